@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The versions that Bytewall is developed on; the package itself takes any torch from 2.9.
+ifeq ($(shell uname -m),aarch64)
+TORCH := torch==2.9.1 torchvision==0.24.1
+else
+TORCH := torch==2.14.1 torchvision==0.29.1
+endif
+
+.PHONY: demo test lint install
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet $(TORCH) --editable ".[vision,dev]"
+	touch $@
+
+demo: install
+	$(BIN)/bytewall demo
+
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,20 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[
+    list[Path],
+    Argument(metavar="DATA...", help="Class folders, archives or label files.", show_default=False),
+]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A Bytewall model file.", show_default=False)]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of every random choice.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.  [default: the best there is]")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+
+
+def comma_list(text: str) -> list[str]:
+    return [part.strip().lower() for part in text.split(",") if part.strip()]

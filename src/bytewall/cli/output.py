@@ -1,0 +1,39 @@
+"""Results to stdout. Everything passes through `printable`, so users' text cannot steer a terminal."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from bytewall.results import to_plain
+
+
+def printable(text: object) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def print_line(text: object = "") -> None:
+    print(printable(text), flush=True)
+
+
+def print_json(result: Any) -> None:
+    """One result as one line."""
+    print(json.dumps(to_plain(result), allow_nan=False), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in header:
+        table.add_column(printable(name), overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    if title:
+        print_line(title)
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000  # a pipe has no edge to fold at
+    console.print(table)
+    print_line()
