@@ -1,0 +1,90 @@
+"""The durable record of a run's finished jobs, tied to the data and settings that produced them."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from bytewall.errors import BytewallError
+from bytewall.progress import log
+from bytewall.results import to_plain
+from bytewall.storage import StrPath, claim_output, write_atomically
+
+FORMAT_VERSION = 1
+_START_AFRESH = "choose another folder, or pass --overwrite to start afresh"
+
+
+class Ledger:
+    """`FOLDER/jobs/` holds `run.json` and a file per finished job. One process has it open at a time."""
+
+    def __init__(
+        self, folder: StrPath, fingerprint: Mapping[str, Any], outputs: Sequence[str], overwrite: bool
+    ) -> None:
+        self._folder = Path(folder)
+        self._fingerprint = to_plain(fingerprint)
+        self._manifest = claim_output(self._folder / "jobs" / "run.json", overwrite=True)
+        self._lock = FileLock(self._manifest.with_name("run.lock"))
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise BytewallError(f"{folder}: another run is using this folder") from None
+        try:
+            if self._manifest.exists() and not overwrite:
+                self._check_same_run()
+            else:
+                self._start_afresh(outputs, overwrite)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def recall(self, keys: Sequence[str]) -> dict[str, Any]:
+        """The results of those jobs that have finished."""
+        results = {}
+        for key in keys:
+            path = self._record_path(key)
+            try:
+                results[key] = json.loads(path.read_bytes())["result"]
+            except FileNotFoundError:
+                pass
+            except (ValueError, KeyError, TypeError):
+                log.warning("%s: damaged, so job %s runs again", path, key)
+        return results
+
+    def record(self, key: str, result: Any) -> None:
+        record = {"format_version": FORMAT_VERSION, "key": key, "result": result}
+        write_atomically(self._record_path(key), json.dumps(record).encode())
+
+    def _record_path(self, key: str) -> Path:
+        return self._manifest.with_name(f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.job.json")
+
+    def _start_afresh(self, outputs: Sequence[str], overwrite: bool) -> None:
+        for name in outputs:
+            claim_output(self._folder / name, overwrite=overwrite)
+        # Old records go first: a kill in between must not leave them under the new fingerprint.
+        for record in self._manifest.parent.glob("*.job.json"):
+            record.unlink()
+        manifest = {"format_version": FORMAT_VERSION, "fingerprint": self._fingerprint}
+        write_atomically(self._manifest, json.dumps(manifest, indent=1).encode())
+
+    def _check_same_run(self) -> None:
+        try:
+            manifest = json.loads(self._manifest.read_bytes())
+            if (version := manifest["format_version"]) != FORMAT_VERSION:
+                raise BytewallError(
+                    f"{self._manifest}: has format {version}, and this Bytewall reads {FORMAT_VERSION}; "
+                    + _START_AFRESH
+                )
+            earlier = dict(manifest["fingerprint"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise BytewallError(f"{self._manifest}: is damaged; {_START_AFRESH}") from error
+        now = self._fingerprint
+        if changed := [name for name in earlier | now if earlier.get(name) != now.get(name)]:
+            raise BytewallError(
+                f"{self._folder}: holds a run that differs in {', '.join(changed)}; {_START_AFRESH}"
+            )
