@@ -1,0 +1,144 @@
+"""Reads each file once, in threads, to admit it and to find its size and digest."""
+
+import functools
+import hashlib
+import itertools
+import os
+import re
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from bytewall.corpus import pe
+from bytewall.corpus.locations import Decompressed, File, Location, Memory
+from bytewall.corpus.options import MEBIBYTE, ReadOptions
+from bytewall.corpus.sample import Problem, Sample, UnreadableError
+from bytewall.corpus.walking import Entry
+from bytewall.errors import BytewallError
+from bytewall.progress import track
+
+_THREADS = min(8, os.cpu_count() or 1)
+_BATCH_FILES = 64  # a task for each small file would cost more than hashing it
+_BATCH_BYTES = 4 * MEBIBYTE
+_OPCODE_LINE = re.compile(r'\W*([a-z][a-z0-9]{1,19})(?: [a-z][a-z0-9]{1,19})*["\s,;]*')
+_DISASSEMBLER_SPELLINGS = {"retn", "jz", "jnz", "jnb", "rep", "repe", "repne", "lock", "setz", "setnz"}
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """A usable file that has no label yet."""
+
+    path: str
+    size: int
+    digest: str
+    location: Location | None
+    sha256: str | None  # of the content as it is, if that was asked for
+
+    def labelled(self, label: str, date: float | None = None, split: str | None = None) -> Sample:
+        return Sample(self.path, self.size, self.digest, label, date, split, self.location)
+
+
+class Indexer:
+    """Turns a walk into contents. What cannot be used is added to `problems`."""
+
+    def __init__(self, options: ReadOptions, *, accept_opcodes: bool) -> None:
+        self.options = options
+        self.problems: list[Problem] = []
+        self._accept_opcodes = accept_opcodes
+        self._held: set[Memory] = set()
+        self._held_bytes = 0
+
+    def index(self, found: Iterable[Entry | Problem], *, with_sha256: bool = False) -> Iterator[Content]:
+        for outcome in track(self._in_threads(found, with_sha256), "Reading samples"):
+            if isinstance(outcome, Problem):
+                self.problems.append(outcome)
+            else:
+                self._account_for_memory(outcome)
+                yield outcome
+
+    def _in_threads(self, found: Iterable[Entry | Problem], with_sha256: bool) -> Iterator[Content | Problem]:
+        def examine_all(batch: list[Entry | Problem]) -> list[Content | Problem]:
+            return [self._examine(each, with_sha256) if isinstance(each, Entry) else each for each in batch]
+
+        # Executor.map would run the whole walk ahead of the hashing, and hold all that it had read.
+        running: deque[Future[list[Content | Problem]]] = deque()
+        with ThreadPoolExecutor(_THREADS) as threads:
+            for batch in _batches(found):
+                running.append(threads.submit(examine_all, batch))
+                if len(running) > _THREADS:
+                    yield from running.popleft().result()
+            for task in running:
+                yield from task.result()
+
+    def _examine(self, entry: Entry, with_sha256: bool) -> Content | Problem:
+        try:
+            chunks = entry.chunks(MEBIBYTE)
+            head = next(chunks, b"")
+            if (reason := pe.refusal(head)) and not (self._accept_opcodes and _is_opcode_list(head)):
+                also = ", and not an opcode list" if self._accept_opcodes and head else ""
+                return Problem(entry.path, reason + also, "not-pe")
+            disarmed = bytearray(head)
+            for offset in pe.disarmed_offsets(head):
+                disarmed[offset] = 0
+            hashes = [hashlib.sha256(disarmed), *([hashlib.sha256(head)] if with_sha256 else [])]
+            size = len(head)
+            for chunk in chunks:
+                size += len(chunk)
+                for each in hashes:
+                    each.update(chunk)
+        except UnreadableError as error:
+            return error.problem
+        sha256 = hashes[1].hexdigest() if with_sha256 else None
+        return Content(entry.path, size, hashes[0].hexdigest(), _for_keeping(entry.location), sha256)
+
+    def _account_for_memory(self, content: Content) -> None:
+        if (memory := _memory_behind(content.location)) and memory not in self._held:
+            self._held.add(memory)
+            self._held_bytes += len(memory.content)
+            if self._held_bytes > self.options.max_memory_mb * MEBIBYTE:
+                raise BytewallError(
+                    f"{content.path}: samples in compressed tars and nested archives are kept in memory, "
+                    f"and these need over {self.options.max_memory_mb} MB; repack them as one zip or "
+                    "plain tar, or raise --max-memory-mb"
+                )
+
+
+def _batches(found: Iterable[Entry | Problem]) -> Iterator[list[Entry | Problem]]:
+    batch: list[Entry | Problem] = []
+    held = 0
+    for each in found:
+        batch.append(each)
+        if isinstance(each, Entry) and (memory := _memory_behind(each.location)):
+            held += len(memory.content)
+        if len(batch) == _BATCH_FILES or held > _BATCH_BYTES:
+            yield batch
+            batch, held = [], 0
+    yield batch
+
+
+def _memory_behind(location: Location | None) -> Memory | None:
+    while parent := getattr(location, "parent", None):
+        location = parent
+    return location if isinstance(location, Memory) else None
+
+
+def _for_keeping(location: Location) -> Location | None:
+    if isinstance(location, Memory):
+        return Decompressed(Memory(zlib.compress(location.content, 1)), "zlib")
+    return None if isinstance(location, File) else location
+
+
+def _is_opcode_list(head: bytes) -> bool:
+    """One word a line, and many of them mnemonics: lists of ids and notes have the one or the other."""
+    lines = filter(str.strip, head[:1024].decode("utf-8-sig", "replace").lower().splitlines())
+    words = [match and match[1] for match in map(_OPCODE_LINE.fullmatch, itertools.islice(lines, 40))]
+    return 2 * sum(word in _mnemonics() for word in words) > len(words)
+
+
+@functools.cache
+def _mnemonics() -> set[str]:
+    from bytewall.corpus.instructions import mnemonic_names
+
+    return {*mnemonic_names().values(), *_DISASSEMBLER_SPELLINGS}

@@ -1,0 +1,106 @@
+"""The little that Bytewall needs to know of the PE format."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+HEAD_SIZE = 65536
+HEADER_LIMIT = HEAD_SIZE - 128  # so that both disarmed fields lie within the head
+
+# From the start of the PE signature.
+MACHINE_OFFSET = 4
+SUBSYSTEM_OFFSET = 92
+_FILE_HEADER_END = 24
+
+_CODE_OR_EXECUTE = 0x20 | 0x20000000
+_TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1a\x1c-\x1f]*")
+_DUMP_LINE = re.compile(
+    rb"^(?:[0-9a-f]{6,16}:?(?: +(?:[0-9a-f?]{2}){1,2}){8}|[.\w]+:[0-9a-f]{8}\s|4d ?5a(?: ?[0-9a-f]{2}){14})",
+    re.IGNORECASE | re.MULTILINE,
+)
+_OTHER_FORMATS = {
+    b"\x7fELF": "an ELF program",
+    b"\xd0\xcf\x11\xe0": "an OLE document",
+    b"%PDF": "a PDF document",
+    b"7z\xbc\xaf": "a 7z archive (repack it as zip or tar)",
+    b"Rar!": "a RAR archive (repack it as zip or tar)",
+    b"\x28\xb5\x2f\xfd": "Zstandard data (repack it as gzip, zip or tar)",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    name: str
+    start: int
+    stop: int
+    executable: bool
+
+
+def header_start(head: bytes) -> int | None:
+    """The offset of the PE signature, if there is one."""
+    if head[:2] != b"MZ" or len(head) < 64:
+        return None
+    start = int.from_bytes(head[60:64], "little")
+    return start if start < HEADER_LIMIT and head[start : start + 4] == b"PE\0\0" else None
+
+
+def refusal(head: bytes) -> str | None:
+    """Why content is not a PE file, or None if it is one. `head` is its first `HEAD_SIZE` bytes or more."""
+    if (start := header_start(head)) is not None:
+        return None if len(head) >= start + _FILE_HEADER_END else "not a PE file: its header is cut short"
+    if not head:
+        return "empty file"
+    opening = bytes(head[:2048])
+    for magic, description in _OTHER_FORMATS.items():
+        if opening.startswith(magic):
+            return f"not a PE file: {description}"
+    if _TEXT.fullmatch(opening):
+        if _DUMP_LINE.search(opening):
+            return "not a PE file: a text dump (hex or disassembly); byte models need the program itself"
+        return "not a PE file: text"
+    if opening.startswith(b"MZ"):
+        return "not a PE file: it starts with MZ, but has no PE header in its first 64 KB"
+    return "not a PE file: it does not start with MZ"
+
+
+def disarmed_offsets(head: bytes) -> list[int]:
+    """Offsets of the bytes of Machine and Subsystem, which public sets zero in their malware."""
+    if (start := header_start(head)) is None:
+        return []
+    offsets = (start + field + byte for field in (MACHINE_OFFSET, SUBSYSTEM_OFFSET) for byte in (0, 1))
+    return [offset for offset in offsets if offset < len(head)]
+
+
+def parse_headers(data: bytes) -> Any:
+    """pefile's view of the headers and the section table, or None if they are malformed."""
+    import pefile
+
+    class Headers(pefile.PE):
+        def close(self) -> None:
+            """pefile runs a full garbage collection here, on every failure; no file is open."""
+
+    if refusal(data):
+        return None
+    try:
+        return Headers(data=bytes(data), fast_load=True)
+    except Exception:  # not only PEFormatError: odd headers also end in struct, index and attribute errors
+        return None
+
+
+def sections(data: bytes) -> list[Section]:
+    """The sections that have bytes in the file, in file order. Empty if the headers are malformed."""
+    headers = parse_headers(data)
+    return sections_of(headers, len(data)) if headers else []
+
+
+def sections_of(headers: Any, file_size: int) -> list[Section]:
+    found = (
+        Section(
+            name=entry.Name.rstrip(b"\0").decode("ascii", "backslashreplace"),
+            start=entry.PointerToRawData,
+            stop=min(entry.PointerToRawData + entry.SizeOfRawData, file_size),
+            executable=bool(entry.Characteristics & _CODE_OR_EXECUTE),
+        )
+        for entry in headers.sections
+    )
+    return sorted((each for each in found if 0 < each.start < each.stop), key=lambda each: each.start)

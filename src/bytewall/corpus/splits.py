@@ -1,0 +1,89 @@
+"""Training, validation and test sets that depend only on content, labels, dates and the seed."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+from bytewall.corpus.sample import Sample
+from bytewall.corpus.vocabulary import BENIGN, MALICIOUS, SPLITS, TEST, TRAIN, VALIDATION
+from bytewall.errors import BytewallError
+from bytewall.progress import log
+
+_Assignment = dict[str, str]  # digest -> split
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: list[Sample]
+    validation: list[Sample]
+    test: list[Sample]
+
+
+def split(samples: Iterable[Sample], seed: int) -> Splits:
+    """By the user's own split, else by time, else by seeded hash. Copies always stay together."""
+    samples = sorted(samples, key=attrgetter("digest", "label"))
+    distinct = list({sample.digest: sample for sample in samples}.values())
+    assignment: _Assignment = {}
+    if has_own_split(distinct):
+        assignment = {sample.digest: sample.split for sample in distinct if sample.split}
+        given = set(assignment.values())
+        lacking = [part for part in (TEST, VALIDATION) if part not in given]
+        assignment |= _hold_out([sample for sample in distinct if sample.split == TRAIN], lacking, seed)
+    rest = [sample for sample in distinct if sample.digest not in assignment]
+    assignment |= _hold_out(rest, [TEST, VALIDATION], seed)
+    return Splits(*([sample for sample in samples if assignment[sample.digest] == part] for part in SPLITS))
+
+
+def has_own_split(samples: Sequence[Sample]) -> bool:
+    """One part alone, such as a folder that happens to be called `test`, is not a split."""
+    return len({sample.split for sample in samples}) > 1
+
+
+def require_both_classes(samples: Iterable[Sample], what: str) -> None:
+    """`what` names the samples in the message, as in "the training set"."""
+    counts = Counter(MALICIOUS if sample.malicious else BENIGN for sample in samples)
+    if len(counts) < 2:
+        raise BytewallError(
+            f"{what} has {counts[BENIGN]} benign and {counts[MALICIOUS]} malicious samples, and needs both "
+            "classes; `bytewall inspect` shows how the data is read and split"
+        )
+
+
+def _held_out_size(total: int) -> int:
+    """A fifth of a small class, a tenth of a large one; at least one of three."""
+    return max(total // 10, min(total // 5, 2000), int(total >= 3))
+
+
+def _hold_out(samples: list[Sample], parts: list[str], seed: int) -> _Assignment:
+    def rank(sample: Sample) -> tuple[float, bytes]:
+        return -(sample.date or 0), hashlib.sha256(f"{seed}:{sample.digest}".encode()).digest()
+
+    ranked = sorted(samples, key=rank)  # newest first
+    undated = [sample for sample in ranked if sample.date is None]
+    dated = [sample for sample in ranked if sample.date is not None]
+    return _deal_by_class(undated, parts) | _deal_by_time(dated, parts)
+
+
+def _deal(ranked: list[Sample], parts: list[str]) -> _Assignment:
+    size = _held_out_size(len(ranked))
+    held_out = [part for part in parts for _ in range(size)]
+    return {each.digest: held_out[at] if at < len(held_out) else TRAIN for at, each in enumerate(ranked)}
+
+
+def _deal_by_class(ranked: list[Sample], parts: list[str]) -> _Assignment:
+    classes = defaultdict(list)
+    for sample in ranked:
+        classes[sample.label].append(sample)
+    return {digest: part for members in classes.values() for digest, part in _deal(members, parts).items()}
+
+
+def _deal_by_time(ranked: list[Sample], parts: list[str]) -> _Assignment:
+    """At the same dates for all classes, unless that leaves a class under a quarter of its due somewhere."""
+    together, apart = _deal(ranked, parts), _deal_by_class(ranked, parts)
+    got, due = (Counter((each.label, dealt[each.digest]) for each in ranked) for dealt in (together, apart))
+    if all(4 * got[cell] >= count for cell, count in due.items()):
+        return together
+    log.warning("the classes cover different periods, so each is split at its own dates")
+    return apart

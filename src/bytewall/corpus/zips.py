@@ -1,0 +1,48 @@
+"""Zip members, plain or encrypted, each readable without the archive's directory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyzipper
+
+from bytewall.corpus.locations import Location
+from bytewall.errors import BytewallError
+
+
+class _UnlistedZip(pyzipper.AESZipFile):
+    def _RealGetContents(self) -> None:
+        """Skip the directory: parsing it for each member would be quadratic."""
+
+
+@dataclass(frozen=True, slots=True)
+class ZipMember:
+    parent: Location
+    info: Any
+    password: str = field(repr=False)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        if self.info.compress_type not in (pyzipper.ZIP_STORED, pyzipper.ZIP_DEFLATED):
+            raise BytewallError(
+                f"zip compression method {self.info.compress_type} is not supported; repack it with deflate"
+            )
+        with self.parent.open() as stream, _UnlistedZip(stream) as archive:
+            try:
+                member = archive.open(self.info, pwd=self.password.encode())
+            except RuntimeError as error:
+                if "password" not in str(error):
+                    raise
+                raise BytewallError("wrong password for this archive; give it with --password") from error
+            with member:
+                yield member
+
+
+def zip_members(archive: Location, password: str) -> Iterator[tuple[str, int, Location]]:
+    """Name, declared size and location of each file, sorted by name."""
+    with archive.open() as stream, pyzipper.AESZipFile(stream) as directory:
+        listing = sorted(directory.infolist(), key=lambda info: info.filename)
+    for info in listing:
+        if not info.filename.endswith("/"):
+            yield info.filename, info.file_size, ZipMember(archive, info, password)
