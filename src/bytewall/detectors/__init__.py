@@ -1,0 +1,1 @@
+"""Architectures, the tile engine, calibration and model files."""

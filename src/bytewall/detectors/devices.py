@@ -1,0 +1,25 @@
+"""Choosing where a model runs."""
+
+import os
+import re
+
+import torch
+
+from bytewall.errors import BytewallError
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or the best there is: under `torchrun`, this process's own GPU."""
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(name).lower()):
+        raise BytewallError(f"device {str(name)!r}: use cpu, cuda or cuda:N")
+    device = torch.device(str(name).lower())
+    if device.type == "cuda":
+        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+        if index >= torch.cuda.device_count():
+            raise BytewallError(
+                f"device {str(name)!r}: this machine has {torch.cuda.device_count()} usable GPUs"
+            )
+        return torch.device("cuda", index)
+    return device

@@ -1,0 +1,1 @@
+"""The tile engine: embed, encode tiles locally, pool, then a small head."""

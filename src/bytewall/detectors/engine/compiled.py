@@ -1,0 +1,209 @@
+"""Numba versions of the engine's hot loops, for the CPU. `kernels` holds their plain definitions."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import prange
+
+Array = np.ndarray
+# An embedding row as one record, so that a gather is one move.
+EMBEDDING_ROW = np.dtype([("values", np.float32, 8)])
+# Sums may be reordered, but infinities keep their meaning.
+_REORDER = {"reassoc", "contract", "nsz"}
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile `function`, to run on as many threads as torch uses in the calling thread."""
+    twin = types.FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ += "_threaded"  # Numba's disk cache tells functions apart by name
+    serial = numba.njit(function, cache=True, nogil=True, fastmath=_REORDER)
+    threaded = numba.njit(twin, cache=True, nogil=True, fastmath=_REORDER, parallel=True)
+
+    def run(*arguments: Any) -> None:
+        arrays = [value.detach().numpy() if torch.is_tensor(value) else value for value in arguments]
+        threads = torch.get_num_threads()
+        if threads == 1:
+            return serial(*arrays)
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        threaded(*arrays)
+        # Starting Numba's pool resets the OpenMP thread count, which torch shares.
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        return None
+
+    return run
+
+
+@kernel
+def gather(tokens: Array, table: Array, out: Array) -> None:
+    for index in prange(len(tokens)):
+        out[index] = table[np.uint16(tokens[index])]
+
+
+@kernel
+def segment_max(values: Array, starts: Array, stops: Array, best: Array, where: Array) -> None:
+    for segment in prange(len(starts)):
+        top, at = best[segment], where[segment]
+        for row in range(starts[segment], stops[segment]):
+            line = values[row]
+            for channel in range(len(line)):
+                higher = line[channel] > top[channel]
+                at[channel] = row if higher else at[channel]
+                top[channel] = line[channel] if higher else top[channel]
+
+
+@numba.njit(cache=True, nogil=True)
+def exceeding(values: Array, limits: Array, starts: Array, stops: Array) -> Array:
+    counts = np.zeros(len(values), np.int32)
+    for segment in range(len(starts)):
+        limit = limits[segment]
+        for row in range(starts[segment], stops[segment]):
+            line, count = values[row], np.int32(0)
+            for column in range(len(line)):
+                count += np.int32(line[column] > limit[column])
+            counts[row] = count
+    found, filled = np.empty((counts.sum(), 3), np.int64), 0
+    for segment in range(len(starts)):
+        for row in range(starts[segment], stops[segment]):
+            for column in range(values.shape[1] if counts[row] else 0):
+                if values[row, column] > limits[segment, column]:
+                    found[filled] = row, column, segment
+                    filled += 1
+    return found
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _embed_window(window: Array, table: Array, out: Array) -> None:
+    for offset in range(len(window)):
+        out[offset] = table[np.uint16(window[offset])]
+
+
+@kernel
+def responses(
+    tokens: Array, table: Array, filters: Array, positions: Array, channel_starts: Array, out: Array
+) -> None:
+    groups, channels, size = filters.shape
+    width = size // 8
+    for channel in prange(channels):
+        records = np.empty(width, EMBEDDING_ROW)
+        embedded = records.view(np.float32)
+        for pair in range(channel_starts[channel], channel_starts[channel + 1]):
+            _embed_window(tokens[positions[pair] : positions[pair] + width], table, records)
+            for group in range(groups):
+                weights = filters[group, channel]
+                total = np.float32(0)
+                for index in range(size):
+                    total += weights[index] * embedded[index]
+                out[pair, group] = total
+
+
+@kernel
+def responses_backward(
+    tokens: Array,
+    table: Array,
+    filters: Array,
+    positions: Array,
+    channel_starts: Array,
+    gradient: Array,
+    on_filters: Array,
+    on_tables: Array,
+) -> None:
+    """Each channel adds into a table of its own, so the sum does not depend on the threads."""
+    groups, channels, size = filters.shape
+    width = size // 8
+    for channel in prange(channels):
+        records = np.empty(width, EMBEDDING_ROW)
+        embedded = records.view(np.float32)
+        on_window = np.empty(size, np.float32)
+        on_table = on_tables[channel]
+        for pair in range(channel_starts[channel], channel_starts[channel + 1]):
+            window = tokens[positions[pair] : positions[pair] + width]
+            _embed_window(window, table, records)
+            on_window.fill(0)
+            for group in range(groups):
+                weights, on_weights = filters[group, channel], on_filters[group, channel]
+                factor = gradient[pair, group]
+                for index in range(size):
+                    on_weights[index] += factor * embedded[index]
+                    on_window[index] += factor * weights[index]
+            for offset in range(width):
+                token = np.uint16(window[offset])
+                for axis in range(8):
+                    on_table[token, axis] += on_window[np.uint32(8 * offset + axis)]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=_REORDER)
+def spread(filters: Array, positions: Array, channels: Array, gradient: Array, out: Array) -> None:
+    groups, _, size = filters.shape
+    for pair in range(len(positions)):
+        window = out[8 * positions[pair] : 8 * positions[pair] + size]
+        for group in range(groups):
+            weights, factor = filters[group, channels[pair]], gradient[pair, group]
+            for index in range(size):
+                window[index] += factor * weights[index]
+
+
+@kernel
+def nearest(points: Array, axes: Array, norms: Array, out: Array) -> None:
+    """`axes` is the byte embedding transposed, [8, 256]."""
+    for index in prange(len(points)):
+        a, b, c, d = points[index, 0], points[index, 1], points[index, 2], points[index, 3]
+        e, f, g, h = points[index, 4], points[index, 5], points[index, 6], points[index, 7]
+        lift = a * a + b * b + c * c + d * d + e * e + f * f + g * g + h * h
+        least = np.int32(0x7FFFFFFF)
+        for value in range(256):
+            dot = a * axes[0, value] + b * axes[1, value] + c * axes[2, value] + d * axes[3, value]
+            dot += e * axes[4, value] + f * axes[5, value] + g * axes[6, value] + h * axes[7, value]
+            bits = np.float32(abs(norms[value] + lift - dot - dot)).view(np.int32)
+            # Non-negative floats order as integers do: with the byte in the low bits, argmin is one min.
+            least = min(least, np.int32((bits & ~0xFF) | value))
+        out[index] = least & 0xFF
+
+
+@kernel
+def gram_maxima(tokens: Array, lookup: Array, stride: int, out: Array) -> None:
+    """For each tile, each channel's largest response to the 8-grams that start in it."""
+    for tile in prange(len(out)):
+        best = out[tile]
+        text = tokens[tile * stride : (tile + 1) * stride + 7]
+        run = 0
+        for start in range(stride):
+            run = run + 1 if text[start + 7] == text[start + 6] else 0
+            if run > 7:
+                continue  # inside a run of one value, the gram repeats
+            t0, t1, t2, t3 = (
+                np.uint16(text[start]),
+                np.uint16(text[start + 1]),
+                np.uint16(text[start + 2]),
+                np.uint16(text[start + 3]),
+            )
+            t4, t5, t6, t7 = (
+                np.uint16(text[start + 4]),
+                np.uint16(text[start + 5]),
+                np.uint16(text[start + 6]),
+                np.uint16(text[start + 7]),
+            )
+            for c in range(len(best)):
+                left = lookup[0, t0, c] + lookup[1, t1, c] + lookup[2, t2, c] + lookup[3, t3, c]
+                right = lookup[4, t4, c] + lookup[5, t5, c] + lookup[6, t6, c] + lookup[7, t7, c]
+                best[c] = max(best[c], left + right)
+
+
+@kernel
+def gram_offsets(
+    tokens: Array, lookup: Array, stride: int, tiles: Array, channels: Array, out: Array
+) -> None:
+    """`lookup` is [channels, 8, tokens] here: one channel's share fits the nearest cache."""
+    for pair in prange(len(tiles)):
+        text, own = tokens[tiles[pair] * stride : (tiles[pair] + 1) * stride + 7], lookup[channels[pair]]
+        best = np.float32(-np.inf)
+        for start in range(stride):
+            total = np.float32(0)
+            for offset in range(8):
+                total += own[offset, np.uint16(text[np.uint32(start + offset)])]
+            if total > best:
+                best, out[pair] = total, start

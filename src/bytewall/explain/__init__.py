@@ -1,0 +1,1 @@
+"""Attributions: which bytes a score rests on."""

@@ -1,0 +1,1 @@
+"""Attacks as measurements: they edit bytes in memory and report scores."""

@@ -1,0 +1,1 @@
+"""One training loop, its augmentations and its checkpoints."""

@@ -1,0 +1,113 @@
+"""A checkpoint is a model file that also holds the optimiser's state and how far training has come."""
+
+import hashlib
+import json
+import time
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bytewall.corpus.splits import Splits
+from bytewall.detectors import model_file
+from bytewall.detectors.detector import Detector
+from bytewall.errors import BytewallError
+from bytewall.progress import log
+from bytewall.training.settings import Settings
+from bytewall.training.team import Team
+
+SAVE_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class EpochRecord:
+    """`tpr` is on the validation files."""
+
+    epoch: int
+    loss: float
+    tpr: float
+    threshold: float
+
+
+@dataclass
+class Position:
+    step: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    epoch_loss: float = 0.0
+    history: list[EpochRecord] = field(default_factory=list)
+
+    def finish_epoch(self, tpr: float, threshold: float) -> None:
+        self.history.append(EpochRecord(len(self.history) + 1, self.epoch_loss, tpr, threshold))
+        self.epoch_loss = 0.0
+
+    def totals(self) -> dict[str, Any]:
+        return {"train_bytes": self.bytes, "train_seconds": self.seconds}
+
+
+def _fingerprint(detector: Detector, splits: Splits, settings: Settings) -> str:
+    """Of all that decides a run, except its length: a run may be resumed for more epochs."""
+    digest = hashlib.sha256(
+        json.dumps([asdict(replace(settings, epochs=None)), detector.net.settings()]).encode()
+    )
+    for part in (splits.train, splits.validation):
+        digest.update(" ".join(sample.digest + sample.label for sample in part).encode() + b"|")
+    for weight in detector.net.parameters():
+        digest.update(weight.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+class Checkpoints:
+    def __init__(
+        self,
+        path: Path | None,
+        detector: Detector,
+        optimiser: torch.optim.Optimizer,
+        splits: Splits,
+        settings: Settings,
+        team: Team,
+    ) -> None:
+        self.path, self.detector, self.optimiser, self.team = path, detector, optimiser, team
+        self.epochs = settings.epochs or 0
+        self.fingerprint = _fingerprint(detector, splits, settings) if path else ""
+        self.saved_at = time.monotonic()
+
+    def save_if_due(self, position: Position, *, force: bool = False) -> None:
+        if not (self.path and self.team.leads and (force or time.monotonic() - self.saved_at > SAVE_SECONDS)):
+            return
+        state = self.optimiser.state_dict()["state"]
+        moments = {f"{index}.{name}": tensor for index, own in state.items() for name, tensor in own.items()}
+        notes = self.detector.training | {"checkpoint": {"fingerprint": self.fingerprint, **asdict(position)}}
+        model_file.save(replace(self.detector, training=notes), self.path, moments)
+        self.saved_at = time.monotonic()
+
+    def resume(self) -> Position:
+        """Restore the detector and the optimiser from the checkpoint, if there is one."""
+        if not all(self.team.gather(bool(self.path and self.path.exists()))) or not self.path:
+            return Position()
+        net = self.detector.net
+        saved, moments = model_file.load_with_extra(
+            self.path, device=str(net.device), module=getattr(net, "module", None)
+        )
+        try:
+            notes = saved.training.pop("checkpoint")
+            if notes.pop("fingerprint") != self.fingerprint or len(notes["history"]) > self.epochs:
+                raise BytewallError(
+                    f"{self.path}: is from a run with other data or settings; "
+                    "repeat that run's command to finish it, or delete this file to start again"
+                )
+            position = Position(**notes | {"history": [EpochRecord(**record) for record in notes["history"]]})
+            state: dict[int, dict[str, torch.Tensor]] = {}
+            for key, tensor in moments.items():
+                index, name = key.split(".")
+                if tensor.shape != (() if name == "step" else list(net.parameters())[int(index)].shape):
+                    raise ValueError(key)
+                state.setdefault(int(index), {})[name] = tensor
+            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+            raise BytewallError(f"{self.path}: is a damaged checkpoint; delete it to start again") from error
+        net.load_state_dict(saved.net.state_dict())
+        self.detector.threshold, self.detector.training = saved.threshold, saved.training
+        log.info("resuming from %s at step %d", self.path, position.step)
+        return position

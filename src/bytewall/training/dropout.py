@@ -1,0 +1,38 @@
+"""Dropout that each file draws from its own generator, so that sharding or resuming changes nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bytewall.detectors.engine.net import Dropout, no_dropout
+from bytewall.detectors.engine.packing import DROPPED, Packed
+
+_PATTERN_TOKENS = 1 << 21
+
+
+def dense_dropout(rate: float, rngs: Sequence[np.random.Generator]) -> Dropout:
+    def drop(hidden: Tensor) -> Tensor:
+        kept = np.stack([rng.random(hidden.shape[1]) >= rate for rng in rngs])
+        return hidden * torch.as_tensor(kept / np.float32(1 - rate), device=hidden.device)
+
+    return drop if rate else no_dropout
+
+
+class InputDropout:
+    """Drops whole byte positions. Masks are cut from one long random pattern: drawing them costs a scan."""
+
+    def __init__(self, rate: float, seed: int, device: torch.device) -> None:
+        self.rate = rate
+        dropped = np.random.default_rng(seed).random(2 * _PATTERN_TOKENS if rate else 0, np.float32) < rate
+        self.pattern = torch.as_tensor(dropped * np.int16(DROPPED), device=device)
+
+    def apply(self, packed: Packed, rngs: Sequence[np.random.Generator]) -> None:
+        if not self.rate:
+            return
+        packed.gain = 1 / (1 - self.rate)
+        for start, length, rng in zip(packed.starts, packed.lengths, rngs, strict=True):
+            for tokens in packed.tokens[start : start + length].split(_PATTERN_TOKENS):
+                first = int(rng.integers(_PATTERN_TOKENS))
+                torch.maximum(tokens, self.pattern[first : first + len(tokens)], out=tokens)

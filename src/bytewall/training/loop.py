@@ -1,0 +1,175 @@
+"""The training loop. Every random draw derives from the seed and the step, so a resumed run is the same run."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bytewall.corpus.sample import Sample
+from bytewall.corpus.splits import Splits
+from bytewall.detectors.calibration import calibrate, detection_rates
+from bytewall.detectors.detector import Detector, identities
+from bytewall.detectors.engine.net import Net
+from bytewall.detectors.engine.screening import has_fast_bf16
+from bytewall.errors import BytewallError
+from bytewall.progress import log, track
+from bytewall.threats.suite import LARGEST_TARGET
+from bytewall.training._augmentations import augment, augmented_count
+from bytewall.training.batches import Example, epoch_batches
+from bytewall.training.checkpoints import Checkpoints
+from bytewall.training.dropout import InputDropout, dense_dropout
+from bytewall.training.settings import Settings
+from bytewall.training.team import Team
+
+# Within a long epoch, the augmentations' threshold is refreshed on some of the validation files.
+_RECALIBRATE_STEPS, _RECALIBRATE_FILES = 1000, 1000
+
+
+class _Loss(nn.Module):
+    """A module of its own, because DDP synchronises gradients around a forward call."""
+
+    def __init__(self, net: Net, settings: Settings) -> None:
+        super().__init__()
+        self.net, self.settings = net, settings
+        self.input_dropout = InputDropout(settings.input_dropout, settings.seed, net.device)
+
+    def forward(self, examples: list[Example], rngs: list[np.random.Generator]) -> Tensor:
+        packed = self.net.pack([example.content for example in examples])
+        self.input_dropout.apply(packed, rngs)
+        malicious = np.array([example.malicious for example in examples])
+        logits = self.net.training_logits(
+            packed, malicious, dense_dropout(self.settings.dense_dropout or 0, rngs)
+        )
+        labels, weights = (
+            logits.new_tensor(malicious),
+            logits.new_tensor([example.weight for example in examples]),
+        )
+        return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
+
+
+class Trainer:
+    """Trains `detector` in place. With a `checkpoint` path, it saves there as it goes, and resumes from it."""
+
+    def __init__(
+        self,
+        detector: Detector,
+        splits: Splits,
+        settings: Settings,
+        checkpoint: Path | None = None,
+        team: Team | None = None,
+    ) -> None:
+        net = detector.net
+        self.detector, self.splits, self.team = detector, splits, team or Team()
+        self.settings = settings = settings.completed(len(splits.train), net.learning_rate)
+        if (settings.batch_size or 0) < self.team.size:
+            raise BytewallError(
+                f"a batch of {settings.batch_size} cannot be shared by {self.team.size} processes"
+            )
+        self.epoch_steps = settings.epoch_steps(len(splits.train))
+        self.optimiser = torch.optim.Adam(net.parameters(), lr=settings.learning_rate or 0, fused=True)
+        self.checkpoints = Checkpoints(checkpoint, detector, self.optimiser, splits, settings, self.team)
+        self.position = self.checkpoints.resume()
+        self.loss = self.team.synchronised(_Loss(net, settings))
+        self.half_precision = net.mixed_precision and has_fast_bf16(net.device)
+        detector.seen = np.union1d(detector.seen, identities([*splits.train, *splits.validation]))
+
+    def epochs(self) -> Iterator[int]:
+        """Train the epochs that are left. After each, the detector is calibrated and its number is yielded."""
+        position, last = self.position, self.settings.epochs or 0
+        while len(position.history) < last:
+            self._train_epoch(len(position.history))
+            record = position.history[-1]
+            left = timedelta(
+                seconds=round(position.seconds / len(position.history) * (last - len(position.history)))
+            )
+            log.info(
+                "epoch %d/%d: loss %.4f, validation TPR %.3f, %s left",
+                record.epoch,
+                last,
+                record.loss,
+                record.tpr,
+                left,
+            )
+            yield len(position.history)
+
+    def _train_epoch(self, epoch: int) -> None:
+        position, detector = self.position, self.detector
+        first = position.step - epoch * self.epoch_steps
+        batches = epoch_batches(
+            self.splits.train, self.settings, epoch, first, self.team, detector.net.max_bytes
+        )
+        started = time.perf_counter() - position.seconds
+        with torch.random.fork_rng([detector.net.device] if detector.net.device.type == "cuda" else []):
+            for examples in track(batches, f"epoch {epoch + 1}", self.epoch_steps - first):
+                if position.step % _RECALIBRATE_STEPS == 0 and augmented_count(self.settings):
+                    self._calibrate(
+                        [s for s in self.splits.validation if not s.malicious][:_RECALIBRATE_FILES]
+                    )
+                loss, size = np.sum(self.team.gather(self._step(examples)), 0)
+                position.step += 1
+                position.epoch_loss += float(loss) / self.epoch_steps
+                position.bytes += int(size)
+                position.seconds = time.perf_counter() - started
+                self.checkpoints.save_if_due(position)
+        tpr = self._calibrate(self.splits.validation)
+        position.seconds = time.perf_counter() - started
+        position.finish_epoch(tpr, detector.threshold)
+        detector.training |= asdict(self.settings) | {"epochs": epoch + 1} | position.totals()
+        self.checkpoints.save_if_due(position, force=True)
+
+    def _step(self, examples: list[Example]) -> tuple[float, int]:
+        """Returns this process's share of the batch's mean loss, and the bytes that it read."""
+        net, settings = self.detector.net, self.settings
+        size = sum(len(example.content) for example in examples)
+        rngs = [
+            np.random.default_rng([settings.seed, self.position.step, example.place, 1])
+            for example in examples
+        ]
+        _seed_torch(net.device, int(rngs[0].bit_generator.seed_seq.generate_state(1)[0]))  # type: ignore[attr-defined]
+        with torch.autocast(
+            net.device.type, torch.bfloat16, enabled=self.half_precision, cache_enabled=False
+        ):
+            for example, rng in zip(examples, rngs, strict=True):
+                if (
+                    example.place < augmented_count(settings)
+                    and example.weight
+                    and len(example.content) <= LARGEST_TARGET
+                ):
+                    example.content = augment(
+                        net, example.content, example.malicious, self.detector.threshold, settings, rng
+                    )
+            net.train()
+            loss = self.loss(examples, rngs) / settings.batch_size
+        self.optimiser.zero_grad()
+        (loss * self.team.size).backward()  # DDP averages the processes' gradients
+        net.eval()
+        if not math.isfinite(value := loss.item()):
+            raise BytewallError("the loss is no longer a finite number; lower the learning rate")
+        self.optimiser.step()
+        net.weights_changed()
+        return value, size
+
+    def _calibrate(self, samples: Sequence[Sample]) -> float:
+        """Set the threshold from these samples, and return the TPR that it gives on them."""
+        scored = self.detector.score_samples(self.team.share(samples))
+        parts = self.team.gather((scored.scores, scored.malicious))
+        scores, malicious = (np.concatenate(column) for column in zip(*parts, strict=True))
+        if malicious.all():
+            raise BytewallError("no benign validation file could be read, so no threshold can be set")
+        self.detector.threshold = calibrate(scores[~malicious])
+        return float(detection_rates(scores, malicious, self.detector.threshold).tpr)
+
+
+def _seed_torch(device: torch.device, seed: int) -> None:
+    """For the dropout layers of a user's own module."""
+    generator = (
+        torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    )
+    generator.manual_seed(seed)

@@ -1,0 +1,61 @@
+"""How a model is trained. Whatever is left as None is chosen from the corpus and the architecture."""
+
+import math
+from dataclasses import dataclass, replace
+
+from bytewall.errors import BytewallError
+
+METHODS = ("greedyblock", "plain", "greedy", "adversarial")
+_PAPER_EPOCHS = 3
+_FEWEST_STEPS = 600
+_LARGE_CORPUS = 20_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`budget` is the share of a file that an augmentation changes; 0 turns augmentation off.
+
+    `attacks` is the mix for the adversarial method. An epoch repeats the corpus until it has had
+    `min_epoch_steps` steps. `batch_size` is over all processes.
+    """
+
+    arch: str = "malconv"
+    method: str = "greedyblock"
+    budget: float = 0.03
+    dense_dropout: float | None = None
+    input_dropout: float = 0.0
+    attacks: tuple[str, ...] = ("kreuk", "disp", "ipr")
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    min_epoch_steps: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise BytewallError(f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
+        for name, highest in (("budget", 0.5), ("dense_dropout", 0.95), ("input_dropout", 0.95)):
+            if not 0 <= (getattr(self, name) or 0) <= highest:
+                raise BytewallError(
+                    f"{name} is a fraction from 0 to {highest} (0.03 is 3%), not {getattr(self, name)}"
+                )
+        for name in ("epochs", "batch_size", "learning_rate", "min_epoch_steps"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise BytewallError(f"{name} must be above 0, not {value}")
+        if self.seed < 0:
+            raise BytewallError(f"seed must not be negative, not {self.seed}")
+
+    def completed(self, files: int, learning_rate: float) -> "Settings":
+        """These settings with the blanks filled, for a training set of `files`."""
+        usual_dropout = 0.3 if self.method == "greedyblock" and self.arch in ("malconv", "avastnet") else 0.0
+        filled = replace(
+            self,
+            batch_size=self.batch_size or (8 if files < _LARGE_CORPUS else 32),
+            learning_rate=self.learning_rate or learning_rate,
+            dense_dropout=usual_dropout if self.dense_dropout is None else self.dense_dropout,
+        )
+        enough = max(_PAPER_EPOCHS, math.ceil(_FEWEST_STEPS / filled.epoch_steps(files)))
+        return replace(filled, epochs=self.epochs or enough)
+
+    def epoch_steps(self, files: int) -> int:
+        return max(self.min_epoch_steps, math.ceil(files / (self.batch_size or 1)))

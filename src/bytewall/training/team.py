@@ -1,0 +1,47 @@
+"""The processes that train together under `torchrun`. Alone, a process is a team of one."""
+
+import atexit
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed, nn
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls, device: torch.device) -> "Team":
+        if int(os.environ.get("WORLD_SIZE", 1)) < 2:
+            return cls()
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        if not distributed.is_initialized():
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            atexit.register(distributed.destroy_process_group)
+        return cls(distributed.get_rank(), distributed.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        return items[self.rank :: self.size]
+
+    def gather(self, own: Item) -> list[Item]:
+        """Every process's value. It also makes them wait for each other."""
+        if self.size == 1:
+            return [own]
+        everyone: list[Any] = [None] * self.size
+        distributed.all_gather_object(everyone, own)
+        return everyone
+
+    def synchronised(self, module: nn.Module) -> nn.Module:
+        return module if self.size == 1 else nn.parallel.DistributedDataParallel(module)
