@@ -5,6 +5,7 @@ from importlib import import_module
 from bytewall.cli.app import app
 
 _COMMAND_MODULES: list[str] = [
+    "inspect",
 ]
 
 for _module in _COMMAND_MODULES:

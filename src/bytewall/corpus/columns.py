@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bytewall.corpus.options import ReadOptions
-from bytewall.corpus.vocabulary import class_named
 from bytewall.errors import BytewallError
 
 HASH_ROLES = ("hash", "sha256", "sha1", "md5")
@@ -14,16 +13,15 @@ HASH = re.compile(r"(?<![0-9a-f])(?:[0-9a-f]{64}|[0-9a-f]{40}|[0-9a-f]{32})(?![0
 
 # The usual names for each role, best first, in lower case and without punctuation.
 _USUAL_NAMES = {
-    "path": ["path", "filepath", "fullpath", "file", "filename", "sample", "name"],
-    "sha256": ["sha256", "sha256hash"],
-    "sha1": ["sha1", "sha1hash"],
-    "md5": ["md5", "md5hash"],
-    "hash": ["hash", "sha", "filehash", "id"],
-    "label": ["label", "ismalware", "ismalicious", "malicious", "malware", "target", "verdict", "malice", "y"]
-    + ["class", "labels"],
-    "family": ["family", "reportedfamily", "avclass", "signature", "familyname", "malwarefamily"],
-    "date": ["date", "timestamp", "firstseen", "firstseenutc", "appeared", "rlfst", "firstsubmissiondate"],
-    "split": ["split", "subset", "set", "partition"],
+    "path": "path filepath fullpath file filename sample name",
+    "sha256": "sha256 sha256hash",
+    "sha1": "sha1 sha1hash",
+    "md5": "md5 md5hash",
+    "hash": "hash sha filehash id",
+    "label": "label ismalware ismalicious malicious malware target verdict malice class labels y",
+    "family": "family reportedfamily avclass signature familyname malwarefamily",
+    "date": "date timestamp firstseen firstseenutc appeared rlfst firstsubmissiondate",
+    "split": "split subset set partition",
 }
 
 Scheme = Literal["labels", "fractions", "all-malicious", "blank-is-benign"]
@@ -37,7 +35,7 @@ class Columns:
 
 def is_known_column(name: str, options: ReadOptions) -> bool:
     key = _plain(name)
-    usual = any(key in names for names in _USUAL_NAMES.values())
+    usual = any(key in names.split() for names in _USUAL_NAMES.values())
     return usual or key in map(_plain, _chosen(options).values())
 
 
@@ -46,7 +44,7 @@ def find_columns(header: Sequence[str], options: ReadOptions) -> Columns:
     listing = ", ".join(filter(None, header))[:300] or "none"
     names = {}
     for role, usual in _USUAL_NAMES.items():
-        if key := next((key for key in usual if key in by_key), None):
+        if key := next((key for key in usual.split() if key in by_key), None):
             names[role] = by_key[key]
     chosen = _chosen(options)
     for role, name in chosen.items():
@@ -69,23 +67,11 @@ def find_columns(header: Sequence[str], options: ReadOptions) -> Columns:
     return Columns(names, scheme)
 
 
-def guess_headerless(cells: Sequence[str], options: ReadOptions) -> list[str] | None:
-    """Column names for a first row that is data in one of maltorch's two layouts."""
-    while not cells[-1]:
-        cells = cells[:-1]
-    if len(cells) == 4 and cells[0][:1].isdigit():
-        return ["date", "hash", "path", "label"]
-    if len(cells) == 2 and HASH.fullmatch(cells[0]):
-        return ["hash", "label"]
-    is_data = re.search(r"[./\\]", cells[0]) or class_named(cells[-1], options) or cells[-1].isdigit()
-    return ["path", "label"] if len(cells) == 2 and is_data else None
-
-
 def _scheme(keys: set[str], names: dict[str, str]) -> Scheme:
-    if keys >= {"md5", "reportedfamily"} or keys >= {"sha256hash", "signature", "reporter"}:
-        return "all-malicious"  # MOTIF, MalwareBazaar
+    if keys >= {"md5", "reportedfamily"}:
+        return "all-malicious"  # MOTIF
     if "label" not in names and keys >= {"sha256hash", "signature"}:
-        return "all-malicious"
+        return "all-malicious"  # MalwareBazaar
     if "label" not in names and keys >= {"sha", "timestamp", "family"}:
         return "blank-is-benign"  # BODMAS
     return "fractions" if _plain(names.get("label", "")) == "malice" else "labels"  # DikeDataset

@@ -58,7 +58,7 @@ def _parse(text: str, day_first: bool) -> datetime:
         return datetime.fromisoformat(text)  # the usual case, and 100 times quicker
     except ValueError:
         with warnings.catch_warnings(action="ignore"):  # an unknown time zone is hours off at most
-            moment = parser.parse(text, _NO_YEAR, dayfirst=day_first and bool(_YEAR_LAST.match(text)))
+            moment = parser.parse(text, default=_NO_YEAR, dayfirst=day_first and bool(_YEAR_LAST.match(text)))
     if moment.year == _NO_YEAR.year:
         raise ValueError("no year")
     return moment

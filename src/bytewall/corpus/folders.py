@@ -49,7 +49,8 @@ def _trails(source: str, contents: Sequence[Content], families: bool) -> list[Tr
 
     def trail_of(content: Content) -> Trail:
         path = content.path
-        if content.location and (archive := path.rpartition(MEMBER_MARK)[0]):
+        if content.location and MEMBER_MARK in path[len(source) :]:
+            archive = path.rpartition(MEMBER_MARK)[0]
             # An archive around a single sample is its wrapping, not its family.
             is_wrapping = families and member_counts[archive] == 1
             path = archive if is_wrapping else source + path[len(source) :].replace(MEMBER_MARK, "/")

@@ -42,73 +42,83 @@ def load_corpus(
     options: ReadOptions | None = None,
 ) -> Corpus:
     """Index class folders, archives, label files and `LABEL=PATH` sources, and log what was skipped."""
-    corpus = gather_corpus(
-        sources,
-        families=families,
-        accept_opcodes=accept_opcodes,
-        keep_duplicates=keep_duplicates,
-        options=options or ReadOptions(),
-    )
+    names = [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    indexer = Indexer(options or ReadOptions(), accept_opcodes=accept_opcodes)
+    gathered = _gather(names, indexer, families)
+    corpus = Corpus([], gathered.skipped, {}, gathered.rows_without_file)
+    for group in _copies(_with_one_spelling(gathered.samples)):
+        if keep_duplicates:
+            corpus.samples.extend(group)
+        else:
+            _collapse(group, corpus)
+    corpus.skipped.sort(key=attrgetter("path", "reason"))
     if not corpus.samples:
-        raise BytewallError(f"{', '.join(_as_paths(sources))}: no usable samples: {why_empty(corpus)}")
+        raise BytewallError(f"{', '.join(names)}: no usable samples: {_why_empty(corpus)}")
+    _warn_of_skipped(corpus)
+    return corpus
+
+
+def _gather(sources: list[str], indexer: Indexer, families: bool) -> Corpus:
+    """Every labelled file, copies included."""
+    options = indexer.options
+    parsed = dict.fromkeys(_parse_source(source, families, options) for source in sources)
+    matcher = Matcher(indexer, families=families)
+    found: list[Sample | Problem] = []
+    tables = set()
+    for label, path in parsed:
+        if os.path.isdir(path) and next(walk(path, options), None) is None:
+            found.append(Problem(path, "no files were found in it", "missing"))
+        elif label:
+            found += (content.labelled(label) for content in indexer.index(walk(path, options)))
+        elif is_table(path):
+            tables.add(path)
+            found += matcher.samples_of(path)
+        else:
+            found += label_by_folder(
+                path, list(indexer.index(walk(path, options))), options, families=families
+            )
+    samples = [each for each in found if isinstance(each, Sample)]
+    problems = [
+        *indexer.problems,
+        *matcher.unlabelled(),
+        *(each for each in found if isinstance(each, Problem)),
+    ]
+    # One source may pass over a file that another labels, or that is itself a source.
+    unlabelled = {each.path for each in problems if each.kind == "unlabelled"}
+    accounted_for = tables | unlabelled.intersection(sample.path for sample in samples)
+    skipped = {(each.path, each.kind): each for each in problems if each.path not in accounted_for}
+    return Corpus(samples, list(skipped.values()), {}, matcher.rows_without_file)
+
+
+def _warn_of_skipped(corpus: Corpus) -> None:
     for problem in corpus.skipped[:_PROBLEMS_SHOWN]:
         log.warning("skipped %s", problem)
     if (more := len(corpus.skipped) - _PROBLEMS_SHOWN) > 0:
         log.warning("skipped %d more; `bytewall inspect --json` lists them all", more)
     if corpus.rows_without_file:
-        log.warning("%d labelled hashes match no file", corpus.rows_without_file)
-    return corpus
+        log.warning("%d labelled hashes match no file (see --samples)", corpus.rows_without_file)
 
 
-def gather_corpus(
-    sources: Sources, *, families: bool, accept_opcodes: bool, keep_duplicates: bool, options: ReadOptions
-) -> Corpus:
-    """`load_corpus` without its warnings. The result may be empty."""
-    named = [_parse_source(source, families, options) for source in _as_paths(sources)]
-    indexer = Indexer(options, accept_opcodes=accept_opcodes)
-    matcher = Matcher(indexer, families=families)
-    found: list[Sample | Problem] = []
-    for label, path in named:
-        if label:
-            found += (content.labelled(label) for content in indexer.index(walk(path, options)))
-        elif is_table(path):
-            found += matcher.samples_of(path)
-        else:
-            contents = list(indexer.index(walk(path, options)))
-            found += label_by_folder(path, contents, options, families=families)
-    samples = [each for each in found if isinstance(each, Sample)]
-    problems = {
-        *indexer.problems,
-        *matcher.unlabelled(),
-        *(each for each in found if isinstance(each, Problem)),
-    }
-    # One source may pass over a file that another labels, or that is itself a source.
-    accounted_for = {sample.path for sample in samples} | {path for _, path in named if is_table(path)}
-    skipped = [problem for problem in problems if problem.path not in accounted_for]
-    corpus = Corpus([], skipped, {}, matcher.rows_without_file)
-    for group in _copies(samples):
-        if keep_duplicates:
-            corpus.samples.extend(group)
-        else:
-            _collapse(group, corpus)
-    skipped.sort(key=attrgetter("path", "reason"))
-    return corpus
-
-
-def why_empty(corpus: Corpus) -> str:
+def _why_empty(corpus: Corpus) -> str:
+    causes = []
+    if corpus.rows_without_file:
+        causes.append("no usable file matches a labelled hash (--samples names their folder or archive)")
     if corpus.skipped:
-        # A missing label is the likelier mistake: most collections have some strays.
-        problems = [each for each in corpus.skipped if each.kind == "unlabelled"] or corpus.skipped
+        # Most collections have some strays, so another cause is the likelier mistake.
+        problems = [each for each in corpus.skipped if each.kind != "not-pe"] or corpus.skipped
         commonest = Counter(problem.reason for problem in problems).most_common(1)[0][0]
         example = next(problem for problem in problems if problem.reason == commonest)
-        return f"{len(corpus.skipped)} skipped, such as {example}"
-    if corpus.rows_without_file:
-        return "no file matches a labelled hash; name the folder or archive of samples with --samples"
-    return "no files were found"
+        causes.append(f"{len(corpus.skipped)} skipped, such as {example}")
+    return "; ".join(causes) or "none were given"
 
 
-def _as_paths(sources: Sources) -> list[str]:
-    return [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+def _with_one_spelling(samples: list[Sample]) -> Iterator[Sample]:
+    """`Zbot` and `zbot` are one family, under the commoner spelling."""
+    counts = Counter(sample.label for sample in samples)
+    usual = {label.casefold(): label for label in sorted(counts, key=lambda label: (counts[label], label))}
+    for sample in samples:
+        label = usual[sample.label.casefold()]
+        yield sample if label == sample.label else dataclasses.replace(sample, label=label)
 
 
 def _parse_source(source: str, families: bool, options: ReadOptions) -> tuple[str | None, str]:

@@ -52,8 +52,7 @@ class Slice:
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
         with self.parent.open() as stream:
-            stream.seek(self.start)
-            yield io.BufferedReader(_SliceReader(stream, self.size))
+            yield io.BufferedReader(_SliceReader(stream, self.start, self.size))
 
 
 def read_chunks(location: Location, size: int) -> Iterator[bytes]:
@@ -68,19 +67,29 @@ def codec_of(head: bytes) -> str | None:
 
 
 class _SliceReader(io.RawIOBase):
-    def __init__(self, stream: Any, size: int) -> None:
-        self._stream, self._left = stream, size
+    def __init__(self, stream: Any, start: int, size: int) -> None:
+        self._stream, self._start, self._size = stream, start, size
+        self.seek(0)
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._stream.seek(offset + (self._start, self._stream.tell(), self._start + self._size)[whence])
+        return self.tell()
+
+    def tell(self) -> int:
+        return self._stream.tell() - self._start
+
     def readinto(self, buffer: Any) -> int:
-        wanted = min(len(buffer), self._left)
+        wanted = max(0, min(len(buffer), self._size - self.tell()))
         piece = self._stream.read(wanted)
         if len(piece) < wanted:
             raise EOFError("the archive is cut short")
         buffer[:wanted] = piece
-        self._left -= wanted
         return wanted
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from unicodedata import normalize
 
 from bytewall.corpus.columns import HASH
 from bytewall.corpus.dates import parse_dates
@@ -53,7 +54,8 @@ class Matcher:
         return [Problem(path, reason, "unlabelled") for path, reason in self._unlabelled.items()]
 
     def _by_path(self, table: str, rows: Iterable[Row]) -> Iterator[_Match]:
-        roots = list(filter(None, [self._samples_root, os.path.dirname(table)]))
+        # An archive comes last, because it is not known to lack a member until it has been read.
+        roots = sorted(filter(None, [self._samples_root, os.path.dirname(table)]), key=os.path.isfile)
         wanted: dict[str, list[Row]] = defaultdict(list)
         files: dict[str, None] = {}
         for row in rows:
@@ -93,9 +95,8 @@ class Matcher:
             yield from ((row, content) for content in contents.values())
 
     def _index_pool(self, root: str) -> dict[str, list[Content]]:
-        """Files by each key that may stand for them. Disarmed ones keep the original's hash only as a name."""
+        """Files by each key that may stand for them. A disarmed file has its old hash only as a name."""
         pool = defaultdict(list)
-        earlier = len(self._indexer.problems)
         for content in self._indexer.index(walk(root, self._options), with_sha256=True):
             self._unlabelled[content.path] = "no label file lists its name or hash"
             name = _SEPARATOR.split(content.path)[-1].lower()
@@ -104,17 +105,17 @@ class Matcher:
             for key in {content.sha256, name.partition(".")[0], *hashes}:
                 if key:
                     pool[key].append(content)
-        dumps = (each for each in self._indexer.problems[earlier:] if "text dump" in each.reason)
-        if not pool and (dump := next(dumps, None)):
-            raise BytewallError(str(dump))
         return pool
 
 
 def _locate(written: str, roots: list[str]) -> tuple[str, str] | None:
     """The file on disk, and the full path of the sample, which may go on inside that file."""
-    for root, spelling in itertools.product(roots, dict.fromkeys([written, written.replace("\\", "/")])):
+    portable = written.replace("\\", "/")
+    # macOS and Windows store accents differently, and label files travel between them.
+    spellings = [written, portable, normalize("NFC", portable), normalize("NFD", portable)]
+    for root, spelling in itertools.product(roots, dict.fromkeys(spellings)):
         if not os.path.isabs(spelling) and os.path.isfile(root):
-            return root, root + MEMBER_MARK + spelling.removeprefix("./")
+            return root, root + MEMBER_MARK + portable.removeprefix("./")
         path = os.path.join(root, spelling)
         for end in [len(path), *(mark.start() for mark in re.finditer(MEMBER_MARK, path))]:
             if (os.path.lexists if end == len(path) else os.path.isfile)(path[:end]):

@@ -16,7 +16,8 @@ _FLAGS = {
     **dict.fromkeys(["0", "0.0", "0.00", "0,0", "0,00", "false", "no", "n", "f", "good"], BENIGN),
     **dict.fromkeys(["1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "y", "t", "bad"], MALICIOUS),
 }
-_MALICE_THRESHOLD = 0.4  # DikeDataset's own
+_MALICE_THRESHOLD = 0.4  # the cut that DikeDataset's description suggests
+_BIG_2015 = ". If this is BIG 2015: each of its files is a text dump, which byte models cannot use"
 
 
 class Row(NamedTuple):
@@ -62,10 +63,11 @@ def _class(record: Record, columns: Columns, options: ReadOptions) -> str | None
         return _FLAGS[word]
     if "*" in options.malicious_labels:
         return MALICIOUS
+    is_big_2015 = list(columns.names.values()) == ["Id", "Class"]
     raise BytewallError(
         f"{text!r} in column {columns.names[role]!r} is neither benign nor malicious. If these are "
         "families, pass --malicious-labels '*' (and --benign-labels for any that are not malware), "
-        "or choose another column with --label-column"
+        "or choose another column with --label-column" + (_BIG_2015 if is_big_2015 else "")
     )
 
 

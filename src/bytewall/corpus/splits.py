@@ -12,6 +12,7 @@ from bytewall.errors import BytewallError
 from bytewall.progress import log
 
 _Assignment = dict[str, str]  # digest -> split
+_HELD_OUT = (TEST, VALIDATION)  # newest first
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,9 @@ def split(samples: Iterable[Sample], seed: int) -> Splits:
     """By the user's own split, else by time, else by seeded hash. Copies always stay together."""
     samples = sorted(samples, key=attrgetter("digest", "label"))
     distinct = list({sample.digest: sample for sample in samples}.values())
-    assignment: _Assignment = {}
-    if has_own_split(distinct):
-        assignment = {sample.digest: sample.split for sample in distinct if sample.split}
-        given = set(assignment.values())
-        lacking = [part for part in (TEST, VALIDATION) if part not in given]
-        assignment |= _hold_out([sample for sample in distinct if sample.split == TRAIN], lacking, seed)
-    rest = [sample for sample in distinct if sample.digest not in assignment]
-    assignment |= _hold_out(rest, [TEST, VALIDATION], seed)
+    assignment = (
+        _by_own_split(distinct, seed) if has_own_split(distinct) else _hold_out(distinct, _HELD_OUT, seed)
+    )
     return Splits(*([sample for sample in samples if assignment[sample.digest] == part] for part in SPLITS))
 
 
@@ -56,7 +52,23 @@ def _held_out_size(total: int) -> int:
     return max(total // 10, min(total // 5, 2000), int(total >= 3))
 
 
-def _hold_out(samples: list[Sample], parts: list[str], seed: int) -> _Assignment:
+def _by_own_split(samples: list[Sample], seed: int) -> _Assignment:
+    """A part that the user lacks is carved from train. Unassigned samples fill what their class lacks."""
+    given = {(sample.label, sample.split) for sample in samples}
+    lacking = tuple(part for part in _HELD_OUT if part not in {split for _, split in given})
+    pools = defaultdict(list)
+    for sample in samples:
+        if sample.split == TRAIN:
+            pools[lacking].append(sample)
+        elif sample.split is None:
+            pools[tuple(part for part in _HELD_OUT if (sample.label, part) not in given)].append(sample)
+    assignment = {sample.digest: sample.split for sample in samples if sample.split}
+    for parts, pool in pools.items():
+        assignment |= _hold_out(pool, parts, seed)
+    return assignment
+
+
+def _hold_out(samples: list[Sample], parts: Sequence[str], seed: int) -> _Assignment:
     def rank(sample: Sample) -> tuple[float, bytes]:
         return -(sample.date or 0), hashlib.sha256(f"{seed}:{sample.digest}".encode()).digest()
 
@@ -66,20 +78,20 @@ def _hold_out(samples: list[Sample], parts: list[str], seed: int) -> _Assignment
     return _deal_by_class(undated, parts) | _deal_by_time(dated, parts)
 
 
-def _deal(ranked: list[Sample], parts: list[str]) -> _Assignment:
+def _deal(ranked: list[Sample], parts: Sequence[str]) -> _Assignment:
     size = _held_out_size(len(ranked))
     held_out = [part for part in parts for _ in range(size)]
     return {each.digest: held_out[at] if at < len(held_out) else TRAIN for at, each in enumerate(ranked)}
 
 
-def _deal_by_class(ranked: list[Sample], parts: list[str]) -> _Assignment:
+def _deal_by_class(ranked: list[Sample], parts: Sequence[str]) -> _Assignment:
     classes = defaultdict(list)
     for sample in ranked:
         classes[sample.label].append(sample)
     return {digest: part for members in classes.values() for digest, part in _deal(members, parts).items()}
 
 
-def _deal_by_time(ranked: list[Sample], parts: list[str]) -> _Assignment:
+def _deal_by_time(ranked: list[Sample], parts: Sequence[str]) -> _Assignment:
     """At the same dates for all classes, unless that leaves a class under a quarter of its due somewhere."""
     together, apart = _deal(ranked, parts), _deal_by_class(ranked, parts)
     got, due = (Counter((each.label, dealt[each.digest]) for each in ranked) for dealt in (together, apart))

@@ -1,15 +1,19 @@
 """Label files as rows of text, streamed, whatever their format."""
 
 import csv
+import gzip
 import itertools
 import json
+import os
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from bytewall.corpus.columns import Columns, find_columns, guess_headerless, is_known_column
+from bytewall.corpus.columns import Columns, find_columns
+from bytewall.corpus.delimited import read_delimited
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
 
@@ -17,18 +21,18 @@ Record = dict[str, str]  # role -> cell
 _Rows = Iterator[tuple[int, Sequence[Any]]]  # line or row number, and one cell for each role
 _Reader = Callable[[str, ReadOptions], Iterator[tuple[Columns, _Rows]]]
 
-_PREAMBLE_LINES = 50
-_DELIMITERS = ",;\t|"
+_ROWS_FOR_KEYS = 50
+_DAMAGE = (OSError, EOFError, ValueError, LookupError, RecursionError, csv.Error, sqlite3.Error, zlib.error)
 
 
 def is_table(path: str) -> bool:
-    return Path(path).suffix.lower() in _READERS and Path(path).is_file()
+    return _format(path) in _READERS and Path(path).is_file()
 
 
 def read_table(path: str, options: ReadOptions) -> Iterator[tuple[Columns, int, Record]]:
     """Each row that is not empty, with its line number and the columns that it was read by."""
     try:
-        for columns, rows in _READERS[Path(path).suffix.lower()](path, options):
+        for columns, rows in _READERS[_format(path)](path, options):
             for number, cells in rows:
                 texts = ["" if cell is None else str(cell).strip() for cell in cells]
                 if any(texts):
@@ -38,77 +42,32 @@ def read_table(path: str, options: ReadOptions) -> Iterator[tuple[Columns, int, 
         raise BytewallError(
             f"{path}: is not {options.encoding.removesuffix('-sig')} text; {advice}"
         ) from error
-    except (
-        BytewallError,
-        OSError,
-        ValueError,
-        LookupError,
-        RecursionError,
-        csv.Error,
-        sqlite3.Error,
-    ) as error:
+    except (BytewallError, *_DAMAGE) as error:
         raise BytewallError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def _format(path: str) -> str:
+    return os.path.splitext(path.lower().removesuffix(".gz"))[1]
+
+
+def _open_text(path: str, options: ReadOptions) -> TextIO:
+    opener: Any = gzip.open if path.lower().endswith(".gz") else open
+    return opener(path, "rt", encoding=options.encoding, newline="")
+
+
 def _read_delimited(path: str, options: ReadOptions) -> Iterator[tuple[Columns, _Rows]]:
-    with open(path, encoding=options.encoding, newline="") as file:
-        opening = list(itertools.islice(file, _PREAMBLE_LINES))
-        skip, delimiter, header = _find_header(opening, options)
-        columns = find_columns(header, options)
-        reader = csv.reader(itertools.chain(opening[skip:], file), delimiter=delimiter, skipinitialspace=True)
-        places = [header.index(name) for name in columns.names.values()]
-
-        def rows() -> _Rows:
-            for cells in reader:
-                if cells and not _is_comment(cells):
-                    cells += [""] * (len(header) - len(cells))
-                    yield skip + reader.line_num, [cells[place] for place in places]
-
-        yield columns, rows()
-
-
-def _is_comment(cells: list[str]) -> bool:
-    """A file's name may start with # too, but then a label follows."""
-    return cells[0].startswith("#") and (cells[0].startswith("# ") or not any(cells[1:]))
-
-
-def _find_header(lines: list[str], options: ReadOptions) -> tuple[int, str, list[str]]:
-    """The number of lines before the data, the delimiter, and the column names."""
-    candidates = [
-        (number, delimiter, [cell.strip() for cell in _cells(line, delimiter)])
-        for number, line in enumerate(lines)
-        for delimiter in _DELIMITERS
-    ]
-    candidates = [each for each in candidates if sum(map(bool, each[2])) > 1]
-    if not candidates:
-        raise BytewallError("a label file needs rows of two or more columns, such as path,label")
-
-    def known(cells: list[str]) -> int:
-        return sum(is_known_column(cell, options) for cell in cells)
-
-    for number, delimiter, cells in candidates:
-        if known(cells) > 1:
-            return number + 1, delimiter, cells
-    # No header that is understood. Data rows outnumber titles, and outweigh a stray delimiter in a name.
-    delimiter = max(_DELIMITERS, key=[delimiter for _, delimiter, _ in candidates].count)
-    number, _, cells = next(each for each in candidates if each[1] == delimiter)
-    names = None if known(cells) else guess_headerless(cells, options)
-    return (number, delimiter, names) if names else (number + 1, delimiter, cells)
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    # MalwareBazaar's header is inside a comment.
-    return next(csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), [])
+    with _open_text(path, options) as file:
+        yield read_delimited(file, options)
 
 
 def _read_json_lines(path: str, options: ReadOptions) -> Iterator[tuple[Columns, _Rows]]:
     def objects() -> Iterator[tuple[int, dict[str, Any]]]:
-        with open(path, encoding=options.encoding) as file:
+        with _open_text(path, options) as file:
             for number, line in enumerate(file, start=1):
                 if line.strip():
                     yield number, _json_object(line, number)
 
-    keys = dict.fromkeys(key for _, row in itertools.islice(objects(), _PREAMBLE_LINES) for key in row)
+    keys = dict.fromkeys(key for _, row in itertools.islice(objects(), _ROWS_FOR_KEYS) for key in row)
     columns = find_columns(list(keys), options)
     yield columns, ((number, [row.get(name) for name in columns.names.values()]) for number, row in objects())
 

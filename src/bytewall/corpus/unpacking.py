@@ -1,5 +1,6 @@
 """Looks through archives and compression, by content and in memory, within the stated limits."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,8 +11,8 @@ from bytewall.errors import BytewallError
 
 MEMBER_MARK = "!"
 SNIFF_SIZE = 512
-_MEMBER_COST = 4096  # so that countless empty members also use up the allowance
-_LARGEST_INNER_ZIP = 256 * MEBIBYTE
+_MEMBER_COST = 2**15  # so that countless empty members also use up the allowance
+LARGEST_IN_MEMORY = 256 * MEBIBYTE
 
 
 class _OverexpandedError(BytewallError):
@@ -92,7 +93,9 @@ class _Unpacker:
             elif depth >= self.options.max_nesting:
                 raise BytewallError(f"nested in more than {depth} layers of archives (--max-nesting)")
             elif not _is_tar(head) and (codec := codec_of(head)):
-                yield from self.entries(path, Decompressed(location, codec), 0, depth + 1)
+                # Between two codecs, nothing else would count the bytes.
+                packed = self._in_memory(location) if isinstance(location, Decompressed) else location
+                yield from self.entries(path, Decompressed(packed, codec), 0, depth + 1)
             else:
                 yield from self._members(path, location, head, depth + 1)
         except _OverexpandedError:
@@ -105,15 +108,19 @@ class _Unpacker:
         if _is_tar(head):
             from bytewall.corpus.tars import tar_members
 
-            members = tar_members(archive)
+            cannot_seek = isinstance(archive, Decompressed) and archive.codec == "zlib"
+            members = tar_members(self._in_memory(archive) if cannot_seek else archive)
         else:
             from bytewall.corpus.zips import zip_members
 
-            members = zip_members(self._seekable(archive), self.options.password)
+            # A zip is read from its end, which a stream out of another archive cannot do.
+            seekable = archive if isinstance(archive, File | Memory) else self._in_memory(archive)
+            members = zip_members(seekable, self.options.password)
         name = None
         for name, size, location in members:
             member_path = f"{path}{MEMBER_MARK}{name}"
-            self.allowance.spend(size + _MEMBER_COST)
+            passed_over = size > self.options.max_file_bytes and not _is_tar(head)
+            self.allowance.spend(_MEMBER_COST + (0 if passed_over else size))
             if location:
                 yield from self.entries(member_path, location, size, depth)
             else:
@@ -121,18 +128,14 @@ class _Unpacker:
         if name is None:
             yield Problem(path, "an archive with no files in it")
 
-    def _seekable(self, archive: Location) -> Location:
-        """A zip is read from its end, which a stream inside another archive cannot do."""
-        if isinstance(archive, File | Memory):
-            return archive
-        pieces = []
+    def _in_memory(self, archive: Location) -> Memory:
+        content = io.BytesIO()
         for piece in read_chunks(archive, MEBIBYTE):
-            pieces.append(piece)
-            self.allowance.spend(len(piece))
-            if len(pieces) * MEBIBYTE > _LARGEST_INNER_ZIP:
-                limit = _LARGEST_INNER_ZIP // MEBIBYTE
-                raise BytewallError(f"a zip of over {limit} MB inside another archive; unpack the outer one")
-        return Memory(b"".join(pieces))
+            self.allowance.spend(content.write(piece))
+            if content.tell() > LARGEST_IN_MEMORY:
+                limit = LARGEST_IN_MEMORY // MEBIBYTE
+                raise BytewallError(f"an archive of over {limit} MB inside another; unpack the outer one")
+        return Memory(content.getvalue())
 
 
 def _is_zip(head: bytes) -> bool:

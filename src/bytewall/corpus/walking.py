@@ -12,7 +12,7 @@ from typing import Any
 from bytewall.corpus.locations import File, Memory
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
-from bytewall.corpus.unpacking import SNIFF_SIZE, Entry, check_size, is_packed, unpack
+from bytewall.corpus.unpacking import LARGEST_IN_MEMORY, SNIFF_SIZE, Entry, check_size, is_packed, unpack
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath
 
@@ -20,7 +20,6 @@ __all__ = ["STANDARD_INPUT", "Entry", "listed_paths", "walk"]
 
 STANDARD_INPUT = "-"
 _SMALL_FILE = 2**16
-_LARGEST_PIPED_ARCHIVE = 256 * MEBIBYTE
 # Non-blocking, in case a pipe takes a file's place between listing and opening.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
@@ -84,9 +83,9 @@ def _read_standard_input(options: ReadOptions) -> Iterator[Entry | Problem]:
     if not is_packed(head):
         yield Entry(STANDARD_INPUT, piped, options)
         return
-    archive = piped.read(_LARGEST_PIPED_ARCHIVE + 1)
-    if len(archive) > _LARGEST_PIPED_ARCHIVE:
-        limit = _LARGEST_PIPED_ARCHIVE // MEBIBYTE
+    archive = piped.read(LARGEST_IN_MEMORY + 1)
+    if len(archive) > LARGEST_IN_MEMORY:
+        limit = LARGEST_IN_MEMORY // MEBIBYTE
         yield Problem(STANDARD_INPUT, f"an archive of over {limit} MB on standard input; give its path")
     else:
         yield from unpack(STANDARD_INPUT, Memory(archive), len(archive), options)

@@ -10,8 +10,20 @@ import pyzipper
 from bytewall.corpus.locations import Location
 from bytewall.errors import BytewallError
 
+# These two are decompressed with no bound on the output, so they get only this many bytes at a time.
+_SIPS = {pyzipper.ZIP_BZIP2: 32, pyzipper.ZIP_LZMA: 1024}
+
+
+class _BoundedMember(pyzipper.zipfile_aes.AESZipExtFile):
+    MIN_READ_SIZE = min(_SIPS.values())
+
+    def _read2(self, size: int) -> bytes:
+        return super()._read2(_SIPS.get(self._compress_type, size))
+
 
 class _UnlistedZip(pyzipper.AESZipFile):
+    zipextfile_cls = _BoundedMember
+
     def _RealGetContents(self) -> None:
         """Skip the directory: parsing it for each member would be quadratic."""
 
@@ -24,13 +36,11 @@ class ZipMember:
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        if self.info.compress_type not in (pyzipper.ZIP_STORED, pyzipper.ZIP_DEFLATED):
-            raise BytewallError(
-                f"zip compression method {self.info.compress_type} is not supported; repack it with deflate"
-            )
         with self.parent.open() as stream, _UnlistedZip(stream) as archive:
             try:
                 member = archive.open(self.info, pwd=self.password.encode())
+            except NotImplementedError as error:
+                raise BytewallError(f"unsupported zip feature, {error}; repack it with deflate") from error
             except RuntimeError as error:
                 if "password" not in str(error):
                     raise

@@ -1,0 +1,85 @@
+"""`bytewall inspect`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from bytewall.cli.app import command
+from bytewall.cli.options import Data, Json, Seed
+from bytewall.cli.output import print_json, print_line, print_table
+from bytewall.cli.reading import with_read_options
+from bytewall.corpus.options import ReadOptions
+
+if TYPE_CHECKING:
+    from bytewall.corpus.inspection import Inspection
+
+_KINDS = {
+    "missing": "missing",
+    "unlabelled": "unlabelled",
+    "conflict": "conflicting labels",
+    "not-pe": "not PE",
+    "unreadable": "unreadable",
+}
+
+
+@command("inspect")
+@with_read_options
+def inspect_command(
+    data: Data,
+    *,
+    families: Annotated[
+        bool, Option("--families", help="Read labels as families; admit opcode lists.")
+    ] = False,
+    seed: Seed = 0,
+    json: Json = False,
+    read_options: ReadOptions,
+) -> None:
+    """Check a corpus before training: classes, splits, duplicates, bad files, shortcuts."""
+    from bytewall.corpus.inspection import inspect
+
+    result = inspect(data, families=families, seed=seed, options=read_options)
+    if json:
+        print_json(result)
+        return
+    _print_classes(result)
+    _print_left_out(result)
+    _print_shortcuts(result)
+    if result.resolvable_fpr:
+        print_line(f"Lowest false-positive rate that this data resolves: {result.resolvable_fpr:.3%}")
+    for warning in result.warnings:
+        print_line(f"Warning: {warning}")
+
+
+def _print_classes(result: "Inspection") -> None:
+    from rich.filesize import decimal
+
+    rows = []
+    for label, each in result.classes.items():
+        sizes = each.smallest_bytes, each.median_bytes, each.largest_bytes, each.total_bytes
+        rows.append([label, each.samples, each.train, each.validation, each.test, *map(decimal, sizes)])
+    header = ["class", "samples", "train", "validation", "test", "smallest", "median", "largest", "total"]
+    print_table(header, rows, f"{result.samples} distinct samples, split by {result.split_by}")
+
+
+def _print_left_out(result: "Inspection") -> None:
+    rows: list[list[object]] = []
+    for kept, copies in list(result.copies.items())[:1]:
+        rows.append(["duplicates", result.duplicates, f"{copies[0]}: a copy of {kept}"])
+    for kind, name in _KINDS.items():
+        if example := next((problem for problem in result.skipped if problem.kind == kind), None):
+            rows.append([name, result.skipped_counts[kind], example])
+    if result.rows_without_file:
+        rows.append(["hashes with no file", result.rows_without_file, ""])
+    if rows:
+        print_table(["cause", "files", "example"], rows, "Left out (--json lists every file)")
+    else:
+        print_line("Nothing is left out.")
+
+
+def _print_shortcuts(result: "Inspection") -> None:
+    rows = [
+        [each.field, f"{each.balanced_accuracy:.3f}", "masked in Bytewall's detectors" if each.masked else ""]
+        for each in result.shortcuts
+    ]
+    if rows:
+        print_table(["field", "balanced accuracy", ""], rows, "Header fields that alone predict the label")
