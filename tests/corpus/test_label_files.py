@@ -55,6 +55,7 @@ SAVED_FORMS = {
     "no header": CLEAN.partition("\n")[2],
     "no header, title, semicolons": "Samples\nbin/a.exe;0;\nbin/café.exe;1;\n",
     "notes over two lines": 'path,notes,label\nbin/a.exe,"x,\ny",0\nbin/café.exe,,1\n',
+    "formatted numbers": "path;label\nbin/a.exe;0,00\nbin/café.exe;1E+00\n",
     "comma for decimals": "path;malice\nbin/a.exe;0,4\nbin/café.exe;0,41\n",
 }
 
@@ -141,6 +142,10 @@ def test_families_count_as_malicious_only_when_asked(load):
     content = "path,family\nbin/a.exe,9\nbin/café.exe,0\n"
     assert labels(load(content, benign_labels=("9",), malicious_labels=("*",))) == EXPECTED
     assert labels(load(content, families=True)) == {"a.exe": "9", "café.exe": "0"}
+
+
+def test_a_column_that_marks_benign_files_counts_the_other_way(load):
+    assert labels(load("path,is_benign\nbin/a.exe,1\nbin/café.exe,0\n", label_column="is_benign")) == EXPECTED
 
 
 def test_one_family_in_two_cases_is_one_family(load):

@@ -113,11 +113,15 @@ def _why_empty(corpus: Corpus) -> str:
 
 
 def _with_one_spelling(samples: list[Sample]) -> Iterator[Sample]:
-    """`Zbot` and `zbot` are one family, under the commoner spelling."""
+    """`Zbot` and `zbot` are one label, as are `clean` and `benign`, under the commoner spelling."""
+
+    def meaning(label: str) -> str:
+        return class_named(label) or label.casefold()
+
     counts = Counter(sample.label for sample in samples)
-    usual = {label.casefold(): label for label in sorted(counts, key=lambda label: (counts[label], label))}
+    usual = {meaning(label): label for label in sorted(counts, key=lambda label: (counts[label], label))}
     for sample in samples:
-        label = usual[sample.label.casefold()]
+        label = usual[meaning(sample.label)]
         yield sample if label == sample.label else dataclasses.replace(sample, label=label)
 
 

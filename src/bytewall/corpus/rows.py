@@ -1,5 +1,6 @@
 """What the rows of a label file say: which file, which label, when it was seen, which split."""
 
+import math
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,10 +13,7 @@ from bytewall.errors import BytewallError
 
 _BLANKS = {"", "n/a", "na", "#n/a", "nan", "nat", "null", "none", "-"}
 _UNLABELLED = _BLANKS | {"-1", "-1.0", "unknown", "unlabeled", "unlabelled", "?"}
-_FLAGS = {
-    **dict.fromkeys(["0", "0.0", "0.00", "0,0", "0,00", "false", "no", "n", "f", "good"], BENIGN),
-    **dict.fromkeys(["1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "y", "t", "bad"], MALICIOUS),
-}
+_TRUTH_WORDS = {**dict.fromkeys(["false", "no", "n", "f"], 0), **dict.fromkeys(["true", "yes", "y", "t"], 1)}
 _MALICE_THRESHOLD = 0.4  # the cut that DikeDataset's description suggests
 _BIG_2015 = ". If this is BIG 2015: each of its files is a text dump, which byte models cannot use"
 
@@ -59,9 +57,10 @@ def _class(record: Record, columns: Columns, options: ReadOptions) -> str | None
     if columns.scheme == "fractions":
         return _class_by_fraction(text)
     # Once the user has said what benign looks like, a 0 among the others is a family like any other.
-    if role == "label" and word in _FLAGS and not (options.benign_labels and "*" in options.malicious_labels):
-        return _FLAGS[word]
-    if "*" in options.malicious_labels:
+    others_are_malicious = "*" in options.malicious_labels
+    if not (options.benign_labels and others_are_malicious) and (label := _class_by_flag(record, columns)):
+        return label
+    if others_are_malicious:
         return MALICIOUS
     is_big_2015 = list(columns.names.values()) == ["Id", "Class"]
     raise BytewallError(
@@ -71,13 +70,26 @@ def _class(record: Record, columns: Columns, options: ReadOptions) -> str | None
     )
 
 
+def _class_by_flag(record: Record, columns: Columns) -> str | None:
+    """What a yes or no in the label column means. A column named `legitimate` counts the other way."""
+    word = record.get("label", "").casefold()
+    if (flag := _TRUTH_WORDS.get(word, _number(word))) not in (0, 1):
+        return None
+    marks_benign = class_named(columns.names["label"].casefold().removeprefix("is").strip("_")) == BENIGN
+    return MALICIOUS if flag != marks_benign else BENIGN
+
+
 def _class_by_fraction(text: str) -> str:
+    if not 0 <= (malice := _number(text)) <= 1:
+        raise BytewallError(f"malice {text!r} is not a fraction between 0 and 1")
+    return MALICIOUS if malice > _MALICE_THRESHOLD else BENIGN
+
+
+def _number(text: str) -> float:
     try:
-        if 0 <= (malice := float(text.replace(",", "."))) <= 1:
-            return MALICIOUS if malice > _MALICE_THRESHOLD else BENIGN
+        return float(text.replace(",", "."))
     except ValueError:
-        pass
-    raise BytewallError(f"malice {text!r} is not a fraction between 0 and 1")
+        return math.nan
 
 
 def _family(record: Record, columns: Columns, options: ReadOptions) -> str | None:
@@ -87,12 +99,8 @@ def _family(record: Record, columns: Columns, options: ReadOptions) -> str | Non
         return None if record["label"].casefold() in _UNLABELLED else record["label"]
     if family := _unless_blank(record["family"]):
         return family
-    word = record.get("label", "").casefold()
-    is_benign = columns.scheme == "blank-is-benign" or BENIGN in (
-        class_named(word, options),
-        _FLAGS.get(word),
-    )
-    return BENIGN if is_benign else None
+    named = class_named(record.get("label", ""), options) or _class_by_flag(record, columns)
+    return BENIGN if named == BENIGN or columns.scheme == "blank-is-benign" else None
 
 
 def _split(text: str) -> str | None:

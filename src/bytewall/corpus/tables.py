@@ -76,9 +76,11 @@ def _json_object(line: str, number: int) -> dict[str, Any]:
     try:
         row = json.loads(line)
     except json.JSONDecodeError as error:
-        raise BytewallError(f"line {number}: not one whole JSON object ({error.msg})") from error
+        raise BytewallError(
+            f"line {number}: not one whole JSON object, as JSON Lines needs ({error.msg})"
+        ) from error
     if not isinstance(row, dict):
-        raise BytewallError(f"line {number}: not a JSON object; JSON Lines has one on each line")
+        raise BytewallError(f"line {number}: not a JSON object, as JSON Lines needs")
     return row
 
 
