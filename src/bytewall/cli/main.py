@@ -6,6 +6,8 @@ from bytewall.cli.app import app
 
 _COMMAND_MODULES: list[str] = [
     "inspect",
+    "flip",
+    "audit",
 ]
 
 for _module in _COMMAND_MODULES:

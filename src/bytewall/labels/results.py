@@ -32,7 +32,7 @@ class Fit:
     family_recall: dict[str, float]
     wrong_labels: float  # share of the training labels that were wrong, after the defence
     test_samples: int
-    seconds: float = field(compare=False)
+    seconds: float = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -89,4 +89,5 @@ class AuditResult:
     noise_rate: float  # estimated share of wrong labels
     noise: list[list[float]]  # noise[i][j]: estimated share of true family i that is labelled j
     flags: list[str]  # reasons to distrust this audit
-    labels: np.ndarray = field(repr=False, compare=False)  # one per input sample, suspects corrected
+    paths: list[str] = field(repr=False, compare=False)  # every labelled sample, audited or not
+    labels: np.ndarray = field(repr=False, compare=False)  # one for each path, with the suspects corrected

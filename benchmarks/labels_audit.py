@@ -1,0 +1,82 @@
+"""The audit against cleanlab with logistic regression, on the same rows and flips, as Markdown tables.
+
+python benchmarks/labels_audit.py OPCODES --targeted zbot winwebsec
+python benchmarks/labels_audit.py --families 30          # made-up, imbalanced families
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from cleanlab.filter import find_label_issues
+from labels_synthetic import many_families
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
+from bytewall.labels.defences import Auditor
+from bytewall.labels.protocol import flip_labels
+from bytewall.labels.samples import read_samples
+
+
+def cleanlab_flags(table: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    folds = StratifiedKFold(5, shuffle=True, random_state=seed)
+    shares = cross_val_predict(
+        LogisticRegression(max_iter=1000), table, labels, cv=folds, method="predict_proba"
+    )
+    return find_label_issues(labels, shares, n_jobs=1)
+
+
+def compare(title: str, dataset: Dataset, targeted: tuple[int, int], seeds: range) -> None:
+    truth, families = dataset.labels, len(dataset.families)
+    table = dataset.features.table(dataset.rows)[dataset.rows]
+    auditor = Auditor(dataset.features, dataset.rows, seed=0)
+    print(f"\n{title}: {len(truth)} samples, {families} families, seeds {seeds[0]}-{seeds[-1]}\n")
+    print("| Flips | Audit F1 | cleanlab F1 | Error ratio | Unflipped flagged: audit | cleanlab |")
+    print("|---|---|---|---|---|---|")
+    for rate, target in [(0, None), (0.2, None), (0.4, None), (0.6, None), (0.3, targeted), (0.4, targeted)]:
+        scores, false_alarms = [], []
+        for seed in seeds if rate else seeds[:1]:
+            labels = flip_labels(truth, families, rate, seed, target)
+            flipped = labels != truth
+            flags = auditor.repair(labels, families) != labels, cleanlab_flags(table, labels, seed)
+            scores.append([f1_score(flipped, each, zero_division=0) for each in flags])
+            false_alarms.append([each[~flipped].mean() for each in flags])
+        ours, theirs = np.mean(scores, axis=0)
+        quality = f"{ours:.3f} | {theirs:.3f} | {(1 - ours) / (1 - theirs):.2f}" if rate else "| |"
+        alarms = " | ".join(f"{each:.2%}" for each in np.mean(false_alarms, axis=0))
+        print(f"| {rate:.0%}{' targeted' if target else ''} | {quality} | {alarms} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument(
+        "--targeted", nargs=2, metavar=("FROM", "TO"), help="default: second largest to largest"
+    )
+    parser.add_argument("--families", type=int, default=30)
+    parser.add_argument("--rows", type=int, default=4000)
+    parser.add_argument("--min-family-size", type=int, default=MIN_FAMILY_SIZE)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=5)
+    given = parser.parse_args()
+
+    if given.data:
+        found = read_samples(given.data, None, None, images=False, pairs=True)
+        versions, least = {"Duplicates kept": True, "Duplicates collapsed": False}, given.min_family_size
+    else:
+        counts, truth = many_families(given.rows, given.families, given.seed)
+        table = TfidfTransformer().fit_transform(counts).toarray()
+        found = read_samples(table, truth, None, images=False, pairs=False)
+        versions, least = {"Made-up families": True}, 2
+    for title, keep in versions.items():
+        dataset = Dataset.select(found, keep_duplicates=keep, min_family_size=least)
+        names = given.targeted or sorted(dataset.families, key=dataset.summary.families.get)[-2:]
+        source, target = map(dataset.families.index, names)
+        compare(title, dataset, (source, target), range(given.seed, given.seed + given.seeds))
+
+
+if __name__ == "__main__":
+    main()

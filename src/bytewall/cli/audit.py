@@ -1,0 +1,66 @@
+"""`bytewall audit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from bytewall.cli.app import command
+from bytewall.cli.flip import MinFamilySize
+from bytewall.cli.options import Data, Overwrite, Seed
+from bytewall.cli.output import print_json, print_line, print_table
+from bytewall.cli.reading import with_read_options
+from bytewall.corpus.options import ReadOptions
+from bytewall.progress import log
+
+if TYPE_CHECKING:
+    from bytewall.labels.results import AuditResult
+
+_LEAST_NOISE_SHOWN = 0.005
+
+
+@command("audit")
+@with_read_options
+def audit_command(
+    data: Data,
+    read_options: ReadOptions,
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write a corrected label file.")] = None,
+    top: Annotated[int, Option(min=0, help="Rows in each table.")] = 20,
+    min_family_size: MinFamilySize = 50,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each suspect.")] = False,
+) -> None:
+    """List the labels that are most likely wrong, and what they should be."""
+    from bytewall.labels.audit import audit
+
+    result = audit(
+        data, out, min_family_size=min_family_size, seed=seed, overwrite=overwrite, options=read_options
+    )
+    if as_json:
+        for suspect in result.suspects:
+            print_json(suspect)
+    else:
+        show_audit(result, top)
+    for flag in result.flags:
+        log.warning("warning: %s", flag)
+
+
+def show_audit(result: "AuditResult", top: int) -> None:
+    families, suspects = list(result.data.families), result.suspects
+    print_line(
+        f"{len(suspects)} of {sum(result.data.families.values())} labels in {len(families)} families are "
+        f"suspect; an estimated {result.noise_rate:.1%} are wrong."
+    )
+    print_line()
+    if rows := [(f"{each.confidence:.3f}", each.label, each.suggested, each.path) for each in suspects[:top]]:
+        title = "Suspects" if len(suspects) <= top else f"The first {top} suspects (--json lists them all)"
+        print_table(["confidence", "label", "suggested", "path"], rows, title)
+    flows = [
+        (share, family, label)
+        for family, shares in zip(families, result.noise, strict=True)
+        for label, share in zip(families, shares, strict=True)
+        if label != family and share >= _LEAST_NOISE_SHOWN
+    ]
+    if largest := [(*names, f"{share:.1%}") for share, *names in sorted(flows, reverse=True)[:top]]:
+        print_table(["true family", "labelled as", "share of the family"], largest, "Estimated noise")

@@ -1,0 +1,86 @@
+"""`audit`: the labels most likely to be wrong, and what they should be."""
+
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bytewall.corpus.loading import Sources
+from bytewall.corpus.options import ReadOptions
+from bytewall.errors import BytewallError
+from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
+from bytewall.labels.defences import Auditor
+from bytewall.labels.features import Matrix
+from bytewall.labels.inference import Beliefs
+from bytewall.labels.label_file import claim_label_file, write_label_file
+from bytewall.labels.results import AuditResult, Suspect
+from bytewall.labels.samples import read_samples
+from bytewall.storage import StrPath
+
+_LEAST_SKILL = 0.02
+_LEAST_LEAD = 0.15  # of a family's own label over its commonest wrong one
+
+
+def audit(
+    data: Sources | Matrix,
+    out: StrPath | None = None,
+    *,
+    labels: Any = None,
+    min_family_size: int = MIN_FAMILY_SIZE,
+    seed: int = 0,
+    overwrite: bool = False,
+    options: ReadOptions | None = None,
+) -> AuditResult:
+    """Audit labelled files, or a feature matrix with its `labels`. Neither is changed.
+
+    `out` names a corrected label file to write. Samples that could not be audited keep their labels in it.
+    """
+    if out is not None:
+        if labels is not None:
+            raise BytewallError("a feature matrix has no paths for a label file; use the result's labels")
+        claim_label_file(out, data, overwrite=overwrite)
+    found = read_samples(data, labels, options, images=False, pairs=True)
+    # Every copy stays: each has a label of its own, which may be the wrong one.
+    dataset = Dataset.select(found, keep_duplicates=True, min_family_size=min_family_size)
+    families = dataset.families
+    with threadpool_limits(1):  # sums, and so borderline verdicts, would vary with the number of cores
+        beliefs = Auditor(dataset.features, dataset.rows, seed).infer(dataset.labels, len(families))
+    suggested = beliefs.corrected(dataset.labels)
+
+    corrected = np.array([sample.label for sample in found.samples] if labels is None else labels)
+    spellings = corrected[dataset.members[np.unique(dataset.labels, return_index=True)[1]]]
+    corrected[dataset.members] = spellings[suggested]
+    suspects = [
+        Suspect(
+            path=found.samples[dataset.members[number]].path,
+            label=families[dataset.labels[number]],
+            suggested=families[suggested[number]],
+            confidence=float(beliefs.probabilities[number, suggested[number]]),
+        )
+        for number in np.flatnonzero(suggested != dataset.labels)
+    ]
+    if out is not None:
+        write_label_file(out, found.samples, corrected.tolist())
+    return AuditResult(
+        data=dataset.summary,
+        suspects=sorted(suspects, key=lambda suspect: (-suspect.confidence, suspect.path)),
+        noise_rate=float(1 - beliefs.probabilities[np.arange(len(suggested)), dataset.labels].mean()),
+        noise=beliefs.noise.tolist(),
+        flags=_reasons_for_doubt(beliefs, families),
+        paths=[sample.path for sample in found.samples],
+        labels=corrected,
+    )
+
+
+def _reasons_for_doubt(beliefs: Beliefs, families: list[str]) -> list[str]:
+    flags = []
+    if beliefs.skill < _LEAST_SKILL:
+        flags.append("the features barely predict the labels: most may be wrong, or the families look alike")
+    own = np.diag(beliefs.noise)
+    leads = own - (beliefs.noise - np.diag(own)).max(axis=1)
+    if contested := [family for family, lead in zip(families, leads, strict=True) if lead < _LEAST_LEAD]:
+        flags.append(
+            f"another label is nearly as common as their own in {', '.join(contested)}, "
+            "so suggestions for them may be the wrong way round"
+        )
+    return flags

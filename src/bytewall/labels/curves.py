@@ -1,0 +1,46 @@
+"""From single fits to curves over the rates, with their spread over the seeds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from bytewall.labels.results import UNDEFENDED, Curve, Fit, Spread
+
+
+def draw_curves(fits: Sequence[Fit], groups: Mapping[str, str]) -> list[Curve]:
+    """Undefended curves first; under each defence, the largest area first. `groups` is by model."""
+    by_curve: dict[tuple[str, str], list[Fit]] = defaultdict(list)
+    for fit in fits:
+        by_curve[fit.model, fit.defence].append(fit)
+    curves = [_curve(own, groups[model]) for (model, _), own in by_curve.items()]
+    return sorted(curves, key=lambda each: (each.defence != UNDEFENDED, each.defence, -each.area, each.model))
+
+
+def _curve(fits: list[Fit], group: str) -> Curve:
+    rates = sorted({fit.rate for fit in fits})
+
+    def spread(score: Callable[[Fit], float]) -> Spread:
+        scores = np.array([[score(fit) for fit in fits if fit.rate == rate] for rate in rates])
+        return Spread(scores.mean(axis=1).tolist(), scores.min(axis=1).tolist(), scores.max(axis=1).tolist())
+
+    def family_spread(family: str) -> Spread:
+        return spread(lambda fit: fit.family_recall[family])
+
+    def area(heights: list[float]) -> float:
+        return float(np.trapezoid(heights, rates) / np.ptp(rates)) if len(rates) > 1 else heights[0]
+
+    accuracy, balanced_accuracy = spread(lambda fit: fit.accuracy), spread(lambda fit: fit.balanced_accuracy)
+    return Curve(
+        model=fits[0].model,
+        group=group,
+        defence=fits[0].defence,
+        rates=rates,
+        accuracy=accuracy,
+        balanced_accuracy=balanced_accuracy,
+        precision=spread(lambda fit: fit.precision),
+        recall=spread(lambda fit: fit.recall),
+        family_recall={family: family_spread(family) for family in fits[0].family_recall},
+        area=area(accuracy.mean),
+        balanced_area=area(balanced_accuracy.mean),
+    )

@@ -1,0 +1,105 @@
+"""The samples that take part: those with features, in families that are large enough."""
+
+import hashlib
+import itertools
+import json
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bytewall.corpus.sample import Problem
+from bytewall.corpus.vocabulary import TEST
+from bytewall.errors import BytewallError
+from bytewall.labels.features import GivenFeatures, OpcodeFeatures
+from bytewall.labels.results import DataSummary
+from bytewall.labels.samples import SampleSet, warn_of
+from bytewall.progress import log
+
+MIN_FAMILY_SIZE = 50
+_FAMILIES_SHOWN = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Parallel arrays over the samples, in an order that file names have no say in."""
+
+    members: np.ndarray  # places in the SampleSet
+    rows: np.ndarray  # of `features`
+    labels: np.ndarray  # places in `families`
+    held_out: np.ndarray | None  # the user's own test set, if there is one
+    dates: np.ndarray | None  # if every sample has one
+    features: OpcodeFeatures | GivenFeatures
+    summary: DataSummary
+    digest: str  # of everything that results depend on
+
+    @property
+    def families(self) -> list[str]:
+        return list(self.summary.families)
+
+    @classmethod
+    def select(cls, found: SampleSet, *, keep_duplicates: bool, min_family_size: int) -> Self:
+        if min_family_size < 2:
+            raise BytewallError(f"--min-family-size must be at least 2, not {min_family_size}")
+        samples = found.samples
+
+        def order(member: int) -> tuple:
+            # Of several copies the first is kept: one that the user holds out, or else the oldest.
+            sample = samples[member]
+            return found.rows[member], sample.label, sample.split != TEST, sample.date or 0
+
+        members = sorted(np.flatnonzero(found.rows >= 0).tolist(), key=order)
+        usable, conflicts = len(members), []
+        if not keep_duplicates:
+            members, conflicts = _collapse(found, members)
+        collapsed = usable - len(members) - len(conflicts)
+        families, dropped = _by_size(Counter(samples[member].label for member in members), min_family_size)
+        members = [member for member in members if samples[member].label in families]
+
+        number_of = {family: number for number, family in enumerate(families)}
+        rows, chosen = found.rows[members], [samples[member] for member in members]
+        held_out, dates = [each.split == TEST for each in chosen], [each.date for each in chosen]
+        identity = json.dumps([[each.label for each in chosen], held_out, dates]).encode()
+        skipped = found.skipped | {problem.path: problem.reason for problem in conflicts}
+        return cls(
+            members=np.array(members),
+            rows=rows,
+            labels=np.array([number_of[each.label] for each in chosen]),
+            held_out=np.array(held_out) if any(held_out) else None,
+            dates=None if None in dates else np.array(dates),
+            features=found.features,
+            summary=DataSummary(families, dropped, collapsed, skipped),
+            digest=hashlib.sha256(identity + b"".join(found.digests[row] for row in rows)).hexdigest(),
+        )
+
+
+def _collapse(found: SampleSet, members: list[int]) -> tuple[list[int], list[Problem]]:
+    """One member for each row, unless its copies disagree: then there is no label to test against."""
+    kept, conflicts = [], []
+    for _, group in itertools.groupby(members, lambda member: found.rows[member]):
+        copies = list(group)
+        labels = sorted({found.samples[member].label for member in copies})
+        if len(labels) == 1:
+            kept.append(copies[0])
+        else:
+            reason = f"its copies are labelled {' and '.join(labels)}; `bytewall audit` can decide"
+            conflicts += [Problem(found.samples[member].path, reason, "conflict") for member in copies]
+    warn_of(conflicts)
+    return kept, conflicts
+
+
+def _by_size(sizes: Counter[str], least: int) -> tuple[dict[str, int], dict[str, int]]:
+    families = {family: size for family, size in sorted(sizes.items()) if size >= least}
+    dropped = {family: size for family, size in sizes.most_common() if size < least}
+    named = ", ".join(f"{family} ({size})" for family, size in list(dropped.items())[:_FAMILIES_SHOWN])
+    if len(dropped) > _FAMILIES_SHOWN:
+        named += f" and {len(dropped) - _FAMILIES_SHOWN} more"
+    if len(families) < 2:
+        advice = f". Too small: {named}; see --min-family-size" if dropped else ""
+        raise BytewallError(
+            f"two families of {least} or more samples are needed, not {len(families)}{advice}"
+        )
+    if dropped:
+        log.warning("dropped the families of under %d samples: %s", least, named)
+    return families, dropped

@@ -1,0 +1,116 @@
+"""The mnemonics of one sample, from an opcode list or from a PE file's code."""
+
+import functools
+import hashlib
+import re
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from bytewall.corpus import instructions, pe
+from bytewall.errors import BytewallError
+
+_PREFIXES = "lock|rep|repe|repne|repz|repnz|bnd|notrack|xacquire|xrelease"
+_INSTRUCTION = re.compile(rf"(?:(?:{_PREFIXES})\s+)*[a-z][a-z0-9_]{{1,31}}")
+_PADDING = " \t\xa0\x1a\"',;"  # what spreadsheets and editors leave around a word
+_COLUMN_TITLES = {"opcode", "opcodes", "mnemonic", "mnemonics", "instruction", "instructions"}
+_MOST_DISTINCT_LINES = 4096  # x86 has under 2,000 mnemonics
+_SLOTS = 2 * _MOST_DISTINCT_LINES
+
+
+@dataclass(frozen=True, eq=False)
+class Opcodes:
+    names: list[str]  # the distinct mnemonics, sorted
+    sequence: np.ndarray  # indices into `names`
+
+    def digest(self) -> bytes:
+        """Equal for equal mnemonics, however they were written down."""
+        return hashlib.sha256(" ".join(self.names).encode() + b"\0" + self.sequence.tobytes()).digest()
+
+
+def read_opcodes(content: bytes) -> Opcodes:
+    return _parse_list(content) if pe.refusal(content) else _disassemble(content)
+
+
+def _disassemble(content: bytes) -> Opcodes:
+    code = instructions.decode(content)
+    if code is None:
+        raise BytewallError("has no x86 code to read: it is packed, .NET, damaged or only resources")
+    present, uses = np.unique(code.mnemonics, return_inverse=True)
+    return _expand([(instructions.mnemonic_names()[number],) for number in present.tolist()], uses)
+
+
+def _parse_list(content: bytes) -> Opcodes:
+    """Only the few distinct lines of a list are decoded and checked."""
+    uses, spans = _number_lines(np.frombuffer(content, np.uint8))
+    meanings = []
+    for start, stop in spans.tolist():
+        if (words := _words_of(content[start:stop])) is None:
+            line, shown = len(content[: start + 1].splitlines()), content[start:stop][:40]
+            raise BytewallError(f"line {line}: expected one mnemonic a line, not {repr(shown)[1:]}")
+        meanings.append(words)
+    if len(spans) == _MOST_DISTINCT_LINES:
+        raise BytewallError(f"is not an opcode list: it has over {_MOST_DISTINCT_LINES} different lines")
+    if not any(meanings):
+        raise BytewallError("has no mnemonics")
+    return _expand(meanings, uses)
+
+
+@functools.lru_cache(_SLOTS)
+def _words_of(line: bytes) -> tuple[str, ...] | None:
+    """A line's prefixes and mnemonic; None if it holds something else."""
+    text = line.decode("utf-8-sig", "replace").lower().strip(_PADDING)
+    if not text or text.startswith("#") or text in _COLUMN_TITLES:
+        return ()
+    return tuple(text.split()) if _INSTRUCTION.fullmatch(text) else None
+
+
+def _expand(meanings: list[tuple[str, ...]], uses: np.ndarray) -> Opcodes:
+    """The words of `meanings[use]` for each use in turn."""
+    words = [word for meaning in meanings for word in meaning]
+    names = sorted(set(words))
+    number_of = {name: number for number, name in enumerate(names)}
+    numbers = np.array([number_of[word] for word in words], np.uint16)
+    if len(words) != len(meanings) or not all(meanings):
+        sizes = np.array([len(meaning) for meaning in meanings])
+        used = sizes[uses]
+        uses = np.repeat(sizes.cumsum()[uses] - used.cumsum(), used) + np.arange(used.sum())
+    return Opcodes(names, numbers.take(uses))
+
+
+@numba.njit(cache=True, nogil=True)
+def _number_lines(text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which distinct line each non-empty line is, and where each distinct line first starts and stops."""
+    slots = np.full(_SLOTS, -1, np.int16)
+    spans = np.empty((_MOST_DISTINCT_LINES, 2), np.int64)
+    uses = np.empty(len(text) // 2 + 1, np.int16)
+    lines = distinct = start = code = 0
+    for stop in range(len(text) + 1):
+        if stop < len(text) and text[stop] != 10 and text[stop] != 13:
+            code = code * 31 + text[stop]
+            continue
+        if stop > start:
+            slot = code & (_SLOTS - 1)
+            while slots[slot] >= 0 and not _same(text, start, stop, spans, slots[slot]):
+                slot = (slot + 1) & (_SLOTS - 1)
+            if slots[slot] < 0:
+                slots[slot] = distinct
+                spans[distinct, 0], spans[distinct, 1] = start, stop
+                distinct += 1
+                if distinct == _MOST_DISTINCT_LINES:
+                    break
+            uses[lines] = slots[slot]
+            lines += 1
+        start, code = stop + 1, 0
+    return uses[:lines], spans[:distinct]
+
+
+@numba.njit(cache=True, nogil=True)
+def _same(text: np.ndarray, start: int, stop: int, spans: np.ndarray, line: int) -> bool:
+    other = spans[line, 0]
+    same = stop - start == spans[line, 1] - other
+    if same:
+        for offset in range(stop - start):
+            same &= text[start + offset] == text[other + offset]
+    return same

@@ -1,0 +1,106 @@
+"""Labelled samples and their features, from files or from the user's own matrix."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from bytewall.corpus.loading import Sources, load_corpus
+from bytewall.corpus.options import ReadOptions
+from bytewall.corpus.sample import Problem, Sample
+from bytewall.errors import BytewallError
+from bytewall.labels.features import GivenFeatures, Matrix, OpcodeFeatures, Summary
+from bytewall.labels.opcodes import read_opcodes
+from bytewall.progress import log, track
+
+_PROBLEMS_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class SampleSet:
+    """Every labelled sample. Copies share a row of `features`, and rows are ordered by their content."""
+
+    samples: list[Sample]
+    rows: np.ndarray  # for each sample; -1 if it has no features
+    features: OpcodeFeatures | GivenFeatures
+    digests: list[bytes]  # for each row
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def read_samples(
+    data: Sources | Matrix, labels: Any, options: ReadOptions | None, *, images: bool, pairs: bool
+) -> SampleSet:
+    is_path = [
+        isinstance(each, str | os.PathLike) for each in (data if type(data) in (list, tuple) else [data])
+    ]
+    if all(is_path) != (labels is None):
+        raise BytewallError("give either paths, or a feature matrix together with labels=")
+    return _from_files(data, options, images, pairs) if labels is None else _from_matrix(data, labels)
+
+
+def _from_files(sources: Sources, options: ReadOptions | None, images: bool, pairs: bool) -> SampleSet:
+    corpus = load_corpus(sources, families=True, accept_opcodes=True, keep_duplicates=True, options=options)
+    summaries: dict[bytes, Summary] = {}
+    digest_of: dict[str, bytes] = {}
+    failures: dict[str, str] = {}
+    for sample in track({each.digest: each for each in corpus.samples}.values(), "Reading mnemonics"):
+        try:
+            opcodes = read_opcodes(sample.read())
+        except BytewallError as error:
+            failures[sample.digest] = Problem.from_error(sample.path, error).reason
+            continue
+        digest_of[sample.digest] = digest = opcodes.digest()
+        summaries[digest] = Summary.of(opcodes, images=images, pairs=pairs)
+    unusable = [
+        Problem(each.path, failures[each.digest]) for each in corpus.samples if each.digest in failures
+    ]
+    if not summaries:
+        raise BytewallError(f"no sample has mnemonics; for one, {unusable[0]}")
+    warn_of(unusable)
+    digests, rows = _number([digest_of.get(sample.digest) for sample in corpus.samples])
+    features = OpcodeFeatures([summaries[digest] for digest in digests])
+    skipped = {problem.path: problem.reason for problem in corpus.skipped + unusable}
+    return SampleSet(corpus.samples, rows, features, digests, skipped)
+
+
+def warn_of(problems: list[Problem]) -> None:
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        log.warning("skipped %s", problem)
+    if len(problems) > _PROBLEMS_SHOWN:
+        log.warning("skipped %d more like these", len(problems) - _PROBLEMS_SHOWN)
+
+
+def _from_matrix(data: Matrix, labels: Any) -> SampleSet:
+    try:
+        matrix = check_array(data, accept_sparse="csr", dtype=(np.float64, np.float32), input_name="features")
+    except (ValueError, TypeError) as error:
+        raise BytewallError(f"the feature matrix is unusable: {str(error).splitlines()[0]}") from error
+    labels = np.asarray(labels, object)
+    if labels.shape != matrix.shape[:1]:
+        raise BytewallError(
+            f"expected {matrix.shape[0]} labels, one a row, but their shape is {labels.shape}"
+        )
+    if len(missing := np.flatnonzero(pd.isna(labels))):
+        raise BytewallError(f"row {missing[0]} has no label")
+    if sparse.issparse(matrix):
+        matrix = sparse.csr_matrix(matrix).sorted_indices()
+        matrix.eliminate_zeros()
+        spans = map(slice, matrix.indptr[:-1], matrix.indptr[1:])
+        contents = (matrix.indices[span].tobytes() + matrix.data[span].tobytes() for span in spans)
+    else:
+        contents = (row.tobytes() for row in matrix)
+    digests, rows = _number([hashlib.sha256(content).digest() for content in contents])
+    samples = [Sample(str(number), 0, "", str(label)) for number, label in enumerate(labels)]
+    return SampleSet(samples, rows, GivenFeatures(matrix[np.unique(rows, return_index=True)[1]]), digests)
+
+
+def _number(digests: list[bytes | None] | list[bytes]) -> tuple[list[bytes], np.ndarray]:
+    """The distinct digests in order, and each one's place among them."""
+    distinct = sorted(set(filter(None, digests)))
+    row_of: dict[bytes | None, int] = {digest: row for row, digest in enumerate(distinct)}
+    return distinct, np.array([row_of.get(digest, -1) for digest in digests])
