@@ -14,7 +14,7 @@ from bytewall.threats._attacks.base import Attack, Generators, Goal, Outcome, Ta
 from bytewall.threats._attacks.optimiser import optimise_from_random
 
 JUMP_BYTES = 5
-RUN_BYTES = 500
+RUN_BYTES = 1000
 
 
 def _jump(source: int, destination: int) -> np.ndarray:

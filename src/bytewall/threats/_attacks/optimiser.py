@@ -8,10 +8,9 @@ from bytewall.detectors.engine.editing import OpenFiles, Patch
 from bytewall.detectors.engine.packing import BYTE_VALUES, Indices
 from bytewall.threats._attacks.base import Generators, Goal, Outcome, random_bytes
 
-# A step's length, in units of a typical byte embedding's.
-STEP = 1.0
-DECAY = 1.0
-SIGN = False
+# Step lengths, in units of a typical byte embedding's. The first all but picks each position's best byte
+# to first order; a file moves on to the next whenever a step fails to improve on its best.
+STEPS = np.array([50, 50, 50, 50, 10, 3], dtype=np.float32)
 # The finished files leave the batch once they are this share of it.
 _NARROW_AT = 0.25
 
@@ -25,46 +24,42 @@ def optimise_from_random(files: OpenFiles, offsets: list[Indices], goal: Goal, r
 
 @torch.no_grad()
 def optimise(patch: Patch, goal: Goal) -> Outcome:
-    """Move the patch's bytes towards the goal, and leave each file at the best that any step reached.
-
-    Each position keeps a point in embedding space, of which its byte is the nearest. Steps add up there,
-    so a byte is not pulled back and forth as the channels that its window wins change.
-    """
-    files = patch.files
-    table = files.table
-    step = STEP * table[:BYTE_VALUES].square().sum(1).mean().sqrt()
+    """Move the patch's bytes towards the goal, and leave each file at the best that any step reached."""
+    files, table = patch.files, patch.files.table
+    unit = float(table[:BYTE_VALUES].square().sum(1).mean().sqrt())
     values = best = patch.read()
-    points = kernels.embed(values, table)
-    gaps = goal.gaps(files.scores)
-    history = [gaps]
+    history = [gaps := goal.gaps(files.scores)]
+    failures = np.zeros(len(files), dtype=np.int64)
     stalled = np.zeros(len(files), dtype=bool)
-    active = np.isin(np.arange(len(files)), patch.touched) & (gaps > 0)
+    active = _any_in_file(patch, slice(None)) & (gaps > 0)
 
     while active.any() and len(history) <= goal.iterations:
         if active.sum() <= (1 - _NARROW_AT) * len(patch.touched):
             keep = patch.per_position(active)
             patch.write(torch.where(keep, values, best))
             patch = files.patch(patch.positions[active[patch.owners]])
-            values, best, points = values[keep], best[keep], points[keep]
+            values, best = values[keep], best[keep]
 
         gradient = patch.gradient()
         norms = torch.linalg.vector_norm(gradient, dim=1)
         moving = ((norms > 0) & patch.per_position(active)).nonzero().squeeze(1)
-        moved = np.zeros(len(files), dtype=bool)
-        moved[patch.owners[moving.cpu().numpy()]] = True
-        stalled |= active & ~moved
-        pushes = (patch.per_position(goal.signs)[moving] * step / norms[moving])[:, None]
-        stepped = points.index_select(0, moving) * DECAY - pushes * gradient.index_select(0, moving)
-        points.index_copy_(0, moving, stepped)
-        values = values.index_copy(0, moving, kernels.nearest_bytes(stepped, table))
-
+        alphas = patch.per_position(goal.signs * unit * STEPS[failures % len(STEPS)])
+        steps = gradient.index_select(0, moving) / norms[moving, None] * alphas[moving, None]
+        perturbed = kernels.embed(values[moving], table) - steps
+        values = values.index_copy(0, moving, kernels.nearest_bytes(perturbed, table))
         reached = goal.gaps(patch.write(values))
+
         improved = active & (reached < gaps)
         best = torch.where(patch.per_position(improved), values, best)
-        gaps = np.where(improved, reached, gaps)
-        active &= moved & (gaps > 0)
-        history.append(gaps)
+        history.append(gaps := np.where(improved, reached, gaps))
+        failures += ~improved
+        stalled |= active & ~_any_in_file(patch, moving.cpu().numpy())
+        active &= ~stalled & (gaps > 0)
 
     if not torch.equal(values, best):
         patch.write(best)
     return Outcome(files, stalled, goal.still_falling(history))
+
+
+def _any_in_file(patch: Patch, chosen: Indices | slice) -> np.ndarray:
+    return np.bincount(patch.owners[chosen], minlength=len(patch.files)) > 0
