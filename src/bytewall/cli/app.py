@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from bytewall.cli.output import printable
 from bytewall.errors import BytewallError
 from bytewall.progress import log
+from bytewall.text import printable
 
 ERROR_EXIT = 2
 
@@ -67,6 +67,6 @@ def command(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
         parameters = [*inspect.signature(function).parameters.values(), *switches]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return app.command(name)(run)
+        return app.command(name, short_help=inspect.getdoc(function))(run)
 
     return register

@@ -5,9 +5,15 @@ from importlib import import_module
 from bytewall.cli.app import app
 
 _COMMAND_MODULES: list[str] = [
+    "demo",
     "inspect",
+    "train",
+    "scan",
+    "evaluate",
+    "explain",
     "flip",
     "audit",
+    "convert",
 ]
 
 for _module in _COMMAND_MODULES:

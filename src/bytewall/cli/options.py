@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -14,6 +14,14 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of every random choice.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.  [default: the best there is]")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+ReportFolder = Annotated[
+    Path | None, Option("--out", metavar="DIR", help="Write an HTML report, figures and CSV tables here.")
+]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user set. The library's defaults stand for the rest."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def comma_list(text: str) -> list[str]:

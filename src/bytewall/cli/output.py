@@ -5,10 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bytewall.results import to_plain
-
-
-def printable(text: object) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+from bytewall.text import printable
 
 
 def print_line(text: object = "") -> None:

@@ -10,7 +10,7 @@ HEADER_LIMIT = HEAD_SIZE - 128  # so that both disarmed fields lie within the he
 # From the start of the PE signature.
 MACHINE_OFFSET = 4
 SUBSYSTEM_OFFSET = 92
-_FILE_HEADER_END = 24
+FILE_HEADER_END = 24
 
 _CODE_OR_EXECUTE = 0x20 | 0x20000000
 _TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1a\x1c-\x1f]*")
@@ -47,7 +47,7 @@ def header_start(head: bytes) -> int | None:
 def refusal(head: bytes) -> str | None:
     """Why content is not a PE file, or None if it is one. `head` is its first `HEAD_SIZE` bytes or more."""
     if (start := header_start(head)) is not None:
-        return None if len(head) >= start + _FILE_HEADER_END else "not a PE file: its header is cut short"
+        return None if len(head) >= start + FILE_HEADER_END else "not a PE file: its header is cut short"
     if not head:
         return "empty file"
     opening = bytes(head[:2048])

@@ -96,7 +96,7 @@ def _rebuild(metadata: dict[str, str], tensors: dict[str, Tensor], module: nn.Mo
             raise BytewallError(f"holds a {settings['module']}; open it with bytewall.load(path, module=...)")
         net: Net = CustomNet(module)
     else:
-        _check_sizes(settings, sum(tensor.numel() for tensor in weights.values()))
+        check_sizes(settings, sum(tensor.numel() for tensor in weights.values()))
         with torch.random.fork_rng([]):
             net = ARCHITECTURES[metadata["architecture"]](**settings)
     net.load_state_dict(weights)
@@ -105,7 +105,7 @@ def _rebuild(metadata: dict[str, str], tensors: dict[str, Tensor], module: nn.Mo
     return Detector(net, threshold, training, seen.numpy())
 
 
-def _check_sizes(settings: dict[str, Any], stored_values: int) -> None:
+def check_sizes(settings: dict[str, Any], stored_values: int) -> None:
     """Refuse settings that would allocate more than the file holds."""
     sizes = [settings.get(name, 1) for name in ("channels", "width", "hidden")]
     if (

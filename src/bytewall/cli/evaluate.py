@@ -1,0 +1,55 @@
+"""`bytewall evaluate`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from bytewall.cli.app import command
+from bytewall.cli.options import Data, Device, Json, ModelPath, Overwrite, ReportFolder, Seed, given
+from bytewall.cli.output import print_json
+from bytewall.cli.pages import claim_report, print_page, save_report
+from bytewall.cli.reading import with_read_options
+from bytewall.corpus.options import ReadOptions
+
+
+@command("evaluate")
+@with_read_options
+def evaluate_command(
+    model: ModelPath,
+    data: Data,
+    *,
+    attacks: Annotated[
+        str | None,
+        Option(
+            metavar="A,B",
+            help="Any of kreuk, pool-aware, disp, ipr, few-byte; disp and ipr are relaxed.  [default: all]",
+        ),
+    ] = None,
+    targets: Annotated[
+        int | None, Option(metavar="N", min=1, help="Detected files to attack.  [default: 100]")
+    ] = None,
+    repeats: Annotated[
+        int | None, Option(metavar="N", min=1, help="Attempts on each file.  [default: 1]")
+    ] = None,
+    iterations: Annotated[
+        int | None, Option(metavar="N", min=1, help="Most steps in an attempt.  [default: 200]")
+    ] = None,
+    out: ReportFolder = None,
+    seed: Seed = 0,
+    device: Device = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+    read_options: ReadOptions,
+) -> None:
+    """Measure detection and robustness on files that the model has not seen."""
+    from bytewall.report.robustness import evaluation_page
+    from bytewall.threats.evaluation import evaluate
+
+    claim_report(out, overwrite)
+    options = given(attacks=attacks, targets=targets, repeats=repeats, iterations=iterations)
+    result = evaluate(model, data, seed=seed, device=device, read_options=read_options, **options)
+    if json:
+        print_json(result)
+    else:
+        print_page(evaluation_page(result))
+    save_report(result, out, overwrite)

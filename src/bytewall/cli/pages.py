@@ -1,0 +1,54 @@
+"""A report's page in the terminal, and its files on disk."""
+
+import shutil
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bytewall.cli.output import print_line, print_table
+from bytewall.progress import log
+from bytewall.text import printable
+
+if TYPE_CHECKING:
+    from bytewall.report.page import Page
+
+_WIDEST = 100
+
+
+def print_paragraph(text: str, lead: str = "") -> None:
+    width = min(shutil.get_terminal_size().columns, _WIDEST)
+    wrapper = textwrap.TextWrapper(
+        width, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
+    )
+    print(wrapper.fill(printable(text)), flush=True)
+
+
+def print_page(page: "Page") -> None:
+    """The answer comes last, where the eye lands."""
+    from bytewall.report.page import STAND_IN, cell_text
+
+    for table in page.tables:
+        if table.rows:
+            print_table(table.header, [list(map(cell_text, row)) for row in table.rows], table.title)
+    for caution in page.cautions:
+        print_paragraph(caution, "Caution: ")
+    if page.cautions:
+        print_line()
+    for sentence in page.answer:
+        print_paragraph(sentence)
+    if page.stand_in:
+        print_paragraph(STAND_IN)
+
+
+def claim_report(folder: Path | None, overwrite: bool) -> None:
+    if folder:
+        from bytewall.report import writing
+
+        writing.claim_report(folder, overwrite=overwrite)
+
+
+def save_report(result: object, folder: Path | None, overwrite: bool) -> None:
+    if folder:
+        from bytewall.report.writing import write_report
+
+        log.info("report: %s", write_report(result, folder, overwrite))

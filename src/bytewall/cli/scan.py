@@ -1,0 +1,74 @@
+"""`bytewall scan`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from bytewall.cli.app import ERROR_EXIT, command
+from bytewall.cli.options import Device, Json, ModelPath
+from bytewall.cli.output import print_json, print_line
+from bytewall.cli.reading import with_file_options
+from bytewall.corpus.options import ReadOptions
+from bytewall.errors import BytewallError
+from bytewall.progress import log
+
+if TYPE_CHECKING:
+    from bytewall.detectors.scanning import Verdict
+
+FOUND_EXIT = 1
+
+
+@command("scan")
+@with_file_options
+def scan_command(
+    model: ModelPath,
+    paths: Annotated[
+        list[str] | None,
+        Argument(metavar="PATH...", help="Files, folders, archives, or - for stdin.", show_default=False),
+    ] = None,
+    *,
+    file_list: Annotated[
+        Path | None, Option(metavar="FILE", help="Also scan the paths in this file (or -), one to a line.")
+    ] = None,
+    certify: Annotated[
+        bool, Option("--certify", help="Give each detection's certified radius (certified models).")
+    ] = False,
+    device: Device = None,
+    json: Json = False,
+    read_options: ReadOptions,
+) -> None:
+    """Score files. Exits with 1 if any is malicious, else 2 on any error, else 0."""
+    if not (paths or file_list):
+        raise BytewallError("name the files or folders to scan, or give - or --file-list")
+    from bytewall.corpus.walking import listed_paths
+    from bytewall.detectors.scanning import scan
+
+    named = [*(paths or []), *(listed_paths(file_list) if file_list else [])]
+    counts: Counter[str] = Counter()
+    for verdict in scan(model, named, certify=certify, device=device, read_options=read_options):
+        counts[verdict.verdict] += 1
+        if json:
+            print_json(verdict)
+        else:
+            print_line(f"{verdict.path}: {verdict.verdict} ({_grounds(verdict, certify)})")
+    if not counts:
+        raise BytewallError("found no file to scan")
+    log.info("malicious: %d, benign: %d, errors: %d", counts["malicious"], counts["benign"], counts["error"])
+    raise Exit(FOUND_EXIT if counts["malicious"] else ERROR_EXIT if counts["error"] else 0)
+
+
+def _grounds(verdict: "Verdict", certify: bool) -> str:
+    if verdict.verdict == "error":
+        return str(verdict.error)
+    grounds = f"score {verdict.score:.3f}, threshold {verdict.threshold:.3f}"
+    if verdict.certified_radius is not None:
+        grounds += (
+            f"; certified radius {verdict.certified_radius:.1%} or {verdict.certified_edits} small edits"
+        )
+    elif certify and verdict.verdict == "malicious":
+        grounds += "; no certificate"
+    if verdict.bytes_read < (verdict.size or 0):
+        grounds += f"; the model read only the first {verdict.bytes_read:,} of {verdict.size:,} bytes"
+    return grounds

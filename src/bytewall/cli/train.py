@@ -1,0 +1,100 @@
+"""`bytewall train`."""
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from bytewall.cli.app import command
+from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, given
+from bytewall.cli.output import print_json, print_line
+from bytewall.cli.reading import with_read_options
+from bytewall.corpus.options import ReadOptions
+from bytewall.progress import log
+from bytewall.training.settings import METHODS, Settings
+
+if TYPE_CHECKING:
+    from bytewall.training.train import Training
+
+_AUTOMATIC = "  [default: chosen for the data and the model]"
+
+
+@command("train")
+@with_read_options
+def train_command(
+    data: Data,
+    *,
+    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    arch: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"malconv, avastnet or certified.  [default: {Settings.arch}]"),
+    ] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help=f"{', '.join(METHODS)}.  [default: {Settings.method}]")
+    ] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help=f"Passes over the data.{_AUTOMATIC}")] = None,
+    budget: Annotated[
+        float | None, Option(help=f"Share of a file that augmentation changes.  [default: {Settings.budget}]")
+    ] = None,
+    dense_dropout: Annotated[float | None, Option(help=f"Dropout in the dense layers.{_AUTOMATIC}")] = None,
+    input_dropout: Annotated[
+        float | None, Option(help=f"Share of the bytes dropped.  [default: {Settings.input_dropout}]")
+    ] = None,
+    attacks: Annotated[
+        str | None,
+        Option(metavar="A,B", help=f"For --method adversarial.  [default: {','.join(Settings.attacks)}]"),
+    ] = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help=f"Files in a step.{_AUTOMATIC}")] = None,
+    learning_rate: Annotated[float | None, Option(help=f"Adam's step size.{_AUTOMATIC}")] = None,
+    start_from: Annotated[Path | None, Option(metavar="MODEL", help="Fine-tune this model.")] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+    read_options: ReadOptions,
+) -> None:
+    """Train a detector and set its threshold. Run it again to resume."""
+    from bytewall.training.train import train
+
+    speaks = os.environ.get("RANK", "0") == "0"  # under torchrun, every process runs this command
+    if not speaks:
+        log.setLevel(logging.ERROR)
+    options = given(
+        arch=arch,
+        method=method,
+        epochs=epochs,
+        budget=budget,
+        dense_dropout=dense_dropout,
+        input_dropout=input_dropout,
+        attacks=attacks,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        start_from=start_from,
+    )
+    result = train(
+        data, out, seed=seed, device=device, overwrite=overwrite, read_options=read_options, **options
+    )
+    if speaks:
+        (print_json if json else _print_training)(result)
+
+
+def _print_training(result: "Training") -> None:
+    from rich.filesize import decimal
+
+    settings, files = result.settings, result.files
+    print_line(f"Wrote {result.model} ({settings.arch}, {settings.method})")
+    print_line(
+        f"  trained    on {files['train']:,} files, epochs: {settings.epochs}, "
+        f"{decimal(result.train_bytes)} in {result.train_seconds:,.0f} s"
+    )
+    print_line(
+        f"  threshold  {result.threshold:.3f}, for an FPR of {result.calibrated_fpr:.2%} "
+        f"on {files['validation']:,} validation files"
+    )
+    print_line(f"  test TPR   {result.tpr.describe()}")
+    print_line(f"  test FPR   {result.fpr.describe()}")
+    if result.skipped:
+        print_line(f"  skipped    {len(result.skipped):,} of the files (--json lists them)")
+    print_line("`bytewall evaluate` measures how well it resists evasion.")

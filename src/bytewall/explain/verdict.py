@@ -1,0 +1,151 @@
+"""Which parts of a file drove its score."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+
+from bytewall.corpus import pe
+from bytewall.corpus.options import MEBIBYTE, ReadOptions
+from bytewall.corpus.sample import Problem
+from bytewall.corpus.walking import walk
+from bytewall.detectors.detector import Detector
+from bytewall.detectors.engine.editing import OpenFiles
+from bytewall.detectors.model_file import load
+from bytewall.errors import BytewallError
+from bytewall.explain.blocks import top_blocks
+from bytewall.storage import StrPath
+
+LARGEST_FILE = 32 * MEBIBYTE  # of what the model reads; an explanation holds it all in memory
+BLOCK_BYTES = 32
+MAP_BINS = 192
+_AS_TEXT = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    start: int
+    stop: int
+    attribution: float
+
+
+@dataclass(frozen=True)
+class Block:
+    start: int
+    stop: int
+    section: str
+    attribution: float
+    text: str  # its printable bytes, with dots for the others
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Attributions are in logits, and positive towards malicious.
+
+    They add up to `score - baseline_score`, but for `completeness_error`. `sections` and `map` each cover
+    every byte that was read; `blocks` are the strongest in the verdict's direction.
+    """
+
+    path: str
+    size: int
+    bytes_read: int
+    score: float
+    threshold: float
+    verdict: str
+    baseline_score: float
+    completeness_error: float
+    steps: int
+    sections: list[Part]
+    blocks: list[Block]
+    bin_bytes: int
+    map: list[float]
+    stand_in: bool
+
+
+def explain(
+    model: StrPath | Detector,
+    file: StrPath,
+    *,
+    top: int = 10,
+    steps: int = 64,
+    device: str | None = None,
+    read_options: ReadOptions | None = None,
+) -> Explanation:
+    """Share a file's score out among its bytes by integrated gradients, in `steps` steps from padding."""
+    if min(top, steps) < 1:
+        raise BytewallError(f"top and steps must be at least 1, not {top} and {steps}")
+    detector = load(model, device=device)
+    net = detector.net
+    path, head, size = _read_one(file, read_options)
+    content = head[: net.max_bytes]
+    if len(content) > LARGEST_FILE:
+        raise BytewallError(f"{path}: over {LARGEST_FILE // MEBIBYTE} MB, the limit for explanations")
+
+    opened = OpenFiles.open(net, [content])
+    (shares,) = opened.integrated_gradients(steps)
+    with torch.no_grad():
+        baseline = net.head(net.pool(net.lay_out(opened.lengths, net.device))).item()
+    score = float(opened.scores[0])
+    malicious = score >= detector.threshold
+    parts = [Part(*span, _total(shares[span[1] : span[2]])) for span in _spans(head, len(content))]
+    bin_bytes = -(-len(content) // MAP_BINS)
+    return Explanation(
+        path=path,
+        size=size,
+        bytes_read=len(content),
+        score=score,
+        threshold=detector.threshold,
+        verdict="malicious" if malicious else "benign",
+        baseline_score=baseline,
+        completeness_error=abs(_total(shares) - (score - baseline)),
+        steps=steps,
+        sections=parts,
+        blocks=list(islice(_blocks(content, shares, parts, 1 if malicious else -1), top)),
+        bin_bytes=bin_bytes,
+        map=[_total(shares[start : start + bin_bytes]) for start in range(0, len(shares), bin_bytes)],
+        stand_in=bool(detector.training.get("stand_in")),
+    )
+
+
+def _read_one(file: StrPath, options: ReadOptions | None) -> tuple[str, bytes, int]:
+    """The path, the content up to just past the limit, and the whole size."""
+    found = list(islice(walk(file, options), 2))
+    if len(found) != 1:
+        raise BytewallError(f"{file}: holds {'several files' if found else 'no file'}; name one PE file")
+    if isinstance(entry := found[0], Problem):
+        raise BytewallError(str(entry))
+    chunks = entry.chunks(LARGEST_FILE + 1)
+    if reason := pe.refusal(head := next(chunks, b"")):
+        raise BytewallError(f"{entry.path}: {reason}")
+    return entry.path, head, len(head) + sum(map(len, chunks))
+
+
+def _spans(content: bytes, length: int) -> Iterator[tuple[str, int, int]]:
+    """Every offset below `length` once. Bytes that two sections claim go to the first."""
+    covered = 0
+    for section in pe.sections(content):
+        start, stop = min(section.start, length), min(section.stop, length)
+        if start > covered:
+            yield "(gap)" if covered else "(headers)", covered, start
+        if stop > max(start, covered):
+            yield section.name or "(unnamed)", max(start, covered), stop
+        covered = max(covered, stop)
+    if covered < length:
+        yield "(overlay)" if covered else "(whole file)", covered, length
+
+
+def _blocks(content: bytes, shares: np.ndarray, parts: list[Part], sign: int) -> Iterator[Block]:
+    for start in top_blocks(sign * shares, BLOCK_BYTES):
+        stop = start + BLOCK_BYTES
+        if sign * (attribution := _total(shares[start:stop])) <= 0:
+            return
+        peak = start + np.argmax(sign * shares[start:stop])
+        section = next(part.name for part in parts if peak < part.stop)
+        yield Block(start, stop, section, attribution, content[start:stop].translate(_AS_TEXT).decode())
+
+
+def _total(shares: np.ndarray) -> float:
+    return float(shares.sum(dtype=np.float64))

@@ -1,0 +1,98 @@
+"""The page of the demo: the first paper's Table 2 for three detectors, then flipped labels."""
+
+from collections.abc import Callable, Iterator
+
+from bytewall.detectors.certificate import BLOCKS
+from bytewall.report import flips, robustness
+from bytewall.report.flip_charts import defence_chart
+from bytewall.report.page import Cell, Page, Table, in_words, listed, percent
+from bytewall.report.robustness_charts import Evaluations, evaluation_charts
+from bytewall.standin.demo import DemoResult
+from bytewall.threats.results import Evaluation
+
+_FAMILIES = {"ipr": "IPR (relaxed)", "disp": "Disp (relaxed)", "kreuk": "Kreuk", "pool-aware": "pool-aware"}
+_BUDGET = "0.05"
+
+
+def demo_page(result: DemoResult) -> Page:
+    evaluations = result.evaluations
+    full = robustness.attack_table, robustness.size_table, robustness.certified_table
+    return Page(
+        title="Three detectors under attack",
+        answer=[
+            f"The task: among {sum(result.files.values())} PE files from Python packages, those built by "
+            f"Cython play the malicious part. {result.files['test']} files are held out for these figures.",
+            *(" ".join(_sentences(name, evaluation)) for name, evaluation in evaluations.items()),
+            f"With packages as families: {flips.verdict(result.flips)}",
+        ],
+        tables=[_success(evaluations), _robustness(evaluations), flips.accuracy_table(result.flips)],
+        charts=[*evaluation_charts(evaluations), defence_chart(result.flips)],
+        details=[
+            _stacked(evaluations, _flags),
+            _stacked(evaluations, _rates),
+            *(_stacked(evaluations, table) for table in full),
+        ],
+        notes=[*robustness.NOTES, flips.AREA_NOTE],
+        stand_in=True,
+    )
+
+
+def _sentences(name: str, result: Evaluation) -> Iterator[str]:
+    yield f"The {name} detector finds {percent(result.tpr)} of them."
+    if (worst := result.worst_case_robustness).total:
+        yield f"Of those, {percent(worst)} survive every attack ({in_words(worst)});"
+        yield f"the paper's measure gives {percent(result.robustness)}."
+    if proved := result.certified.get(_BUDGET):
+        yield (
+            f"Proved: {percent(proved)} of all stay detected with {float(_BUDGET):.0%} of their bytes "
+            f"rewritten in {BLOCKS} blocks and anything appended."
+        )
+    if result.flags:
+        yield f"Flags: {listed([flag.name for flag in result.flags])}."
+
+
+def _success(evaluations: Evaluations) -> Table:
+    def cell(result: Evaluation, family: str) -> str:
+        rates = [attack.success_rate for attack in result.attacks.values() if attack.family == family]
+        return " ".join(map(_short, rates))
+
+    rows: list[list[Cell]] = [
+        [name, *(cell(result, family) for family in _FAMILIES)] for name, result in evaluations.items()
+    ]
+    title = "Attack success at budgets of 1, 3 and 5% (lower is better)"
+    return Table("success", title, ["detector", *_FAMILIES.values()], rows)
+
+
+def _robustness(evaluations: Evaluations) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            name,
+            *map(_short, (result.tpr, result.fpr, result.robustness, result.worst_case_robustness)),
+            _short(result.certified[_BUDGET]) if result.certified else None,
+            round(result.train_seconds or 0),
+        ]
+        for name, result in evaluations.items()
+    ]
+    header = ["detector", "TPR", "FPR", "paper's", "worst case", f"certified {float(_BUDGET):.0%}", "train s"]
+    return Table("robustness", "Detection and robustness", header, rows)
+
+
+def _short(rate: float) -> str:
+    return f"{rate:.2f}".replace("nan", "n/a")
+
+
+def _rates(result: Evaluation) -> Table:
+    table = robustness.summary_table(result)
+    return Table(table.name, "Detection and robustness, with counts", table.header, table.rows)
+
+
+def _flags(result: Evaluation) -> Table:
+    rows = [[flag.name, flag.message] for flag in result.flags]
+    return Table("flags", "Flags from the self-checks", ["flag", "meaning"], rows)
+
+
+def _stacked(evaluations: Evaluations, table_of: Callable[[Evaluation], Table]) -> Table:
+    tables = {name: table_of(result) for name, result in evaluations.items()}
+    first = next(iter(tables.values()))
+    rows = [[name, *row] for name, table in tables.items() for row in table.rows]
+    return Table(first.name, first.title, ["detector", *first.header], rows)

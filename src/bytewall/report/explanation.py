@@ -1,0 +1,82 @@
+"""The page of an explanation."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bytewall.explain.verdict import Explanation
+from bytewall.report.axes import FULL_WIDTH, ROW_HEIGHT
+from bytewall.report.page import Cell, Chart, Page, Table
+from bytewall.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NOTABLE_ERROR = 0.05  # of the score's distance from the baseline
+_NAMED_SHARE = 0.025  # of the map's width; a narrower section has no room for its name
+
+
+def explanation_page(result: Explanation) -> Page:
+    sign = 1 if result.verdict == "malicious" else -1
+    leader = max(result.sections, key=lambda section: sign * section.attribution)
+    sections: list[list[Cell]] = [
+        [each.name, f"{each.start:#x}", each.stop - each.start, each.attribution] for each in result.sections
+    ]
+    blocks: list[list[Cell]] = [
+        [f"{each.start:#x}", each.section, each.attribution, each.text] for each in result.blocks
+    ]
+    bins: list[list[Cell]] = [[at * result.bin_bytes, share] for at, share in enumerate(result.map)]
+    caption = f"Attribution along the file, summed over {result.bin_bytes:,} bytes at a time."
+    return Page(
+        title=f"Why this file is scored {result.verdict}",
+        answer=[
+            f"{result.path} is {result.verdict}: it scores {result.score:.3f} against a threshold of "
+            f"{result.threshold:.3f}.",
+            f"Padding alone scores {result.baseline_score:.3f}. The attributions share out the difference "
+            f"(error {result.completeness_error:.3f}); positive ones point to malicious. The part that "
+            f"pushes hardest towards {result.verdict} is {leader.name} ({leader.attribution:+.3f}).",
+        ],
+        cautions=_cautions(result),
+        tables=[
+            Table("sections", "By section", ["section", "offset", "bytes", "attribution"], sections),
+            Table(
+                "blocks",
+                f"The blocks that push hardest towards {result.verdict}",
+                ["offset", "section", "attribution", "text"],
+                blocks,
+            ),
+        ],
+        charts=[Chart("map", caption, partial(_draw_map, result))],
+        csv_only=[Table("map", "The map's values", ["offset", "attribution"], bins)],
+        notes=[f"Attributions are integrated gradients in {result.steps} steps from an all-padding file."],
+        stand_in=result.stand_in,
+    )
+
+
+def _cautions(result: Explanation) -> list[str]:
+    found = []
+    if result.bytes_read < result.size:
+        found.append(f"The model reads only the first {result.bytes_read:,} of {result.size:,} bytes.")
+    if result.completeness_error > _NOTABLE_ERROR * abs(result.score - result.baseline_score):
+        found.append(f"The attributions miss the score by {result.completeness_error:.3f}; raise --steps.")
+    return found
+
+
+def _draw_map(result: Explanation, figure: "Figure") -> None:
+    figure.set_size_inches(FULL_WIDTH, ROW_HEIGHT)
+    axes = figure.subplots()
+    shares = np.array(result.map)
+    edges = np.minimum(np.arange(len(shares) + 1) * result.bin_bytes, result.bytes_read)
+    axes.stairs(shares.clip(min=0), edges, fill=True, color="C3", label="towards malicious")
+    axes.stairs(shares.clip(max=0), edges, fill=True, color="C0", label="towards benign")
+    for section in result.sections[1::2]:
+        axes.axvspan(section.start, section.stop, color="#f0f0f0", zorder=0)
+    named = [each for each in result.sections if each.stop - each.start > _NAMED_SHARE * result.bytes_read]
+    top = axes.secondary_xaxis("top")
+    top.set_xticks([(each.start + each.stop) / 2 for each in named], [printable(each.name) for each in named])
+    top.tick_params(length=0, labelrotation=30)
+    axes.set(xlim=(0, result.bytes_read), xlabel="offset", ylabel="attribution")
+    axes.xaxis.set_major_formatter(lambda offset, _: f"{int(offset):#x}")
+    axes.grid(False)
+    figure.legend(loc="outside right center")

@@ -1,0 +1,135 @@
+"""The page of an evaluation."""
+
+from collections.abc import Iterator
+
+from bytewall.detectors.certificate import BLOCKS, SMALL_EDIT_BYTES
+from bytewall.report.page import Cell, Page, Table, in_words, listed, percent, skipped_table
+from bytewall.report.robustness_charts import attack_name, evaluation_charts, family_name
+from bytewall.threats.results import Evaluation, SizeBand
+
+NOTES = [
+    "A rate is followed by its counts and its 95% Wilson interval. Targets are malicious test files that "
+    "the model detects, and a budget is a share of the file's size.",
+    "Kreuk appends bytes chosen by the gradient. The pool-aware check appends windows chosen without one. "
+    "Few-byte rewrites a handful of bytes anywhere. Random bytes are a control.",
+    "Disp (moving code) and IPR (rewriting instructions in place) are relaxed: they model the published "
+    "attacks on scores alone, and keep no program working. A file without usable code is not applicable.",
+    "A measured figure can fall when a better attack appears. A certified one cannot, within its threat.",
+]
+
+
+def evaluation_page(result: Evaluation) -> Page:
+    tables = [summary_table(result), attack_table(result), size_table(result), certified_table(result)]
+    return Page(
+        title=f"Robustness of a detector ({result.architecture}, {result.method})",
+        answer=[_detection(result), *_resistance(result), _proof(result)],
+        cautions=cautions(result),
+        tables=tables,
+        charts=evaluation_charts({result.architecture: result}),
+        details=[skipped_table((problem.path, problem.reason) for problem in result.skipped)],
+        notes=NOTES,
+        stand_in=result.stand_in,
+    )
+
+
+def _detection(result: Evaluation) -> str:
+    found = f"It detects {percent(result.tpr)} of the malicious test files ({in_words(result.tpr)})"
+    if not result.fpr.total:
+        return f"{found}. There were no benign test files, so its false-positive rate is unknown."
+    return f"{found} and flags {percent(result.fpr)} of the benign ones ({in_words(result.fpr)})."
+
+
+def _resistance(result: Evaluation) -> Iterator[str]:
+    worst, paper = result.worst_case_robustness, result.robustness
+    tried = [attack for attack in result.attacks.values() if attack.success_rate.total]
+    if not (tried and worst.total):
+        yield "Its robustness was not measured: no detected file could be put through the attacks."
+        return
+    families = listed(list(dict.fromkeys(map(family_name, tried))))
+    yield (
+        f"In the worst case, {percent(worst)} of the attacked files stay detected ({in_words(worst)}). "
+        f"That counts the files that survive every attack: {families}."
+    )
+    if paper.total:
+        yield (
+            f"By the paper's measure, one minus the success of the best of its attacks, robustness is "
+            f"{percent(paper)} ({in_words(paper)})."
+        )
+    if (strongest := max(tried, key=lambda attack: attack.success_rate)).success_rate:
+        yield f"The strongest attack, {attack_name(strongest)}, evades on {percent(strongest.success_rate)}."
+
+
+def _proof(result: Evaluation) -> str:
+    if not result.certified:
+        return "Nothing is proved about this model, so a new attack may do better than these."
+    budget = max(result.certified, key=float)
+    rate = result.certified[budget]
+    return (
+        f"Proved: {percent(rate)} of all malicious test files ({in_words(rate)}) stay detected whatever is "
+        f"appended, with up to {float(budget):.0%} of their bytes rewritten in up to {BLOCKS} blocks."
+    )
+
+
+def cautions(result: Evaluation) -> list[str]:
+    found = [f"{flag.message} [{flag.name}]" for flag in result.flags]
+    if result.cut_off:
+        found.append(f"The model reads only the first {result.cut_off:,} bytes of a file.")
+    if result.method == "imported":
+        found.append("The model was imported, so files that it was trained on cannot be left out.")
+    if result.skipped:
+        found.append(f"Files skipped: {len(result.skipped):,}, such as {result.skipped[0]}")
+    return found
+
+
+def summary_table(result: Evaluation) -> Table:
+    rows: list[list[Cell]] = [
+        ["TPR", result.tpr],
+        ["FPR", result.fpr],
+        ["robustness, the paper's", result.robustness],
+        ["robustness, worst case", result.worst_case_robustness],
+    ]
+    title = f"At the threshold {result.threshold:.3f}"
+    if result.left_out_as_seen:
+        title += f", without {result.left_out_as_seen:,} files that it was trained or calibrated on"
+    return Table("summary", title, ["measure", "rate (count; 95% interval)"], rows)
+
+
+def attack_table(result: Evaluation) -> Table:
+    header = ["attack", "files evaded", "not applicable", "seconds"]
+    rows: list[list[Cell]] = [
+        [attack_name(attack), attack.success_rate, attack.not_applicable, round(attack.seconds)]
+        for attack in result.attacks.values()
+    ]
+    title = f"Attacks on detected files, with up to {result.iterations} iterations"
+    if result.repeats > 1:
+        title += f" and {result.repeats} repeats"
+        header.insert(2, "attempts that evaded")
+        for row, attack in zip(rows, result.attacks.values(), strict=True):
+            row.insert(2, attack.attempt_rate)
+    return Table("attacks", title, header, rows)
+
+
+def size_table(result: Evaluation) -> Table:
+    rows: list[list[Cell]] = [
+        [_sizes(band), band.tpr, band.fpr] for band in result.by_size if band.tpr.total or band.fpr.total
+    ]
+    return Table("by-size", "Detection by file size", ["size", "TPR", "FPR"], rows)
+
+
+def _sizes(band: SizeBand) -> str:
+    if band.largest is None:
+        return f"from {band.smallest >> 10} KB"
+    return f"{band.smallest >> 10}-{band.largest >> 10} KB"
+
+
+def certified_table(result: Evaluation) -> Table:
+    rows: list[list[Cell]] = [
+        [f"{float(budget):.0%} of the bytes, in {BLOCKS} blocks", rate]
+        for budget, rate in result.certified.items()
+    ]
+    rows += (
+        [f"places of up to {SMALL_EDIT_BYTES} bytes: {count}", rate]
+        for count, rate in result.certified_edits.items()
+    )
+    title = "Malicious files proved to stay detected, whatever is appended"
+    return Table("certified", title, ["rewritten", "certified TPR"], rows)

@@ -1,0 +1,117 @@
+"""Charts that set one or several evaluations side by side."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bytewall.detectors.certificate import BLOCKS, RADII
+from bytewall.report.axes import as_percent, error_bars, panels, rate_axis, shared_legend
+from bytewall.report.page import Chart
+from bytewall.threats.results import AttackResult, Evaluation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Evaluations = Mapping[str, Evaluation]
+
+_NAMES = {"kreuk": "Kreuk", "disp": "Disp", "ipr": "IPR", "random": "random bytes"}
+_MARKERS = "osD^v"
+_DODGE = 0.0012  # of the budget axis, so that equal rates do not hide each other
+
+
+def family_name(attack: AttackResult) -> str:
+    return _NAMES.get(attack.family, attack.family) + (" (relaxed)" if attack.relaxed else "")
+
+
+def attack_name(attack: AttackResult) -> str:
+    return family_name(attack) + (f" at {attack.budget:.0%}" if attack.budget else "")
+
+
+def evaluation_charts(results: Evaluations) -> list[Chart]:
+    """The charts for which there is data."""
+    charts = []
+    if all(result.targets and result.attacks for result in results.values()):
+        caption = "Attack success by budget, with 95% intervals. IPR and few-byte have no budget in bytes."
+        charts.append(Chart("success-by-budget", caption, partial(_draw_success, results)))
+    if all(result.benign_scores and result.malicious_scores for result in results.values()):
+        caption = "Detection on the test files. A dot marks the model's threshold."
+        charts.append(Chart("roc", caption, partial(_draw_roc, results)))
+    if any(result.radii for result in results.values()):
+        caption = f"Files proved to stay detected under any appending and any rewrite in {BLOCKS} blocks."
+        charts.append(Chart("certified-curve", caption, partial(_draw_certified, results)))
+    if len(results) > 1:
+        caption = "Robustness against detection rate and training time: the worst case, and the paper's."
+        charts.append(Chart("robustness-trade-offs", caption, partial(_draw_trade_offs, results)))
+    return charts
+
+
+def _draw_success(results: Evaluations, figure: "Figure") -> None:
+    for axes, (name, result) in zip(panels(figure, len(results)), results.items(), strict=True):
+        families: dict[str, list[AttackResult]] = {}
+        for attack in result.attacks.values():
+            families.setdefault(family_name(attack), []).append(attack)
+        for place, (family, runs) in enumerate(families.items()):
+            style: dict[str, Any] = {"label": family, "color": f"C{place + 3}"}
+            rates = [run.success_rate for run in runs]
+            if runs[0].budget is None:
+                axes.axhline(rates[0], linestyle=(place, (4, 3)), linewidth=1.3, **style)
+            else:
+                budgets = [(run.budget or 0) + _DODGE * (place % 4 - 1) for run in runs]
+                marker = _MARKERS[place % len(_MARKERS)]
+                axes.errorbar(budgets, rates, error_bars(rates), marker=marker, elinewidth=0.7, **style)
+        axes.set(title=name, xlabel="budget")
+        axes.set_xticks(sorted({run.budget for run in result.attacks.values() if run.budget}))
+        as_percent(axes.xaxis)
+    rate_axis(figure.axes[0], "files evaded")
+    shared_legend(figure)
+
+
+def _draw_roc(results: Evaluations, figure: "Figure") -> None:
+    from sklearn.metrics import roc_curve
+
+    (axes,) = panels(figure, 1)
+    # A log axis has no zero, so "no false positive" is drawn at half of one.
+    none = 0.5 / max(len(result.benign_scores) for result in results.values())
+    for name, result in results.items():
+        malicious = np.repeat([False, True], [len(result.benign_scores), len(result.malicious_scores)])
+        fpr, tpr, _ = roc_curve(malicious, result.benign_scores + result.malicious_scores)
+        (line,) = axes.plot(np.maximum(fpr[1:], none), tpr[1:], drawstyle="steps-post", label=name)
+        axes.plot(max(result.fpr, none), result.tpr, "o", color=line.get_color(), clip_on=False)
+    axes.set(xscale="log", xlim=(none, 1), xlabel="false-positive rate")
+    ticks = [tick for tick in 10.0 ** -np.arange(8) if tick > 1.8 * none]
+    axes.set_xticks([none, *ticks], ["0", *(f"{100 * tick:g}%" for tick in ticks)])
+    axes.minorticks_off()
+    rate_axis(axes, "true-positive rate")
+    axes.legend(loc="lower right")
+
+
+def _draw_certified(results: Evaluations, figure: "Figure") -> None:
+    (axes,) = panels(figure, 1)
+    for place, (name, result) in enumerate(results.items()):
+        if result.radii:
+            radii = np.array(result.radii, dtype=float)
+            shares = (radii >= RADII[:, None]).mean(1)
+            axes.plot(RADII, shares, drawstyle="steps-pre", label=f"{name}, proved", color=f"C{place}")
+            axes.axhline(result.tpr, linestyle=":", label=f"{name}, unattacked", color=f"C{place}")
+    axes.set(xlabel="share of the file rewritten", xlim=(0, RADII[-1]))
+    as_percent(axes.xaxis)
+    rate_axis(axes, "malicious files detected")
+    axes.legend(loc="lower left")
+
+
+def _draw_trade_offs(results: Evaluations, figure: "Figure") -> None:
+    by_tpr, by_time = panels(figure, 2)
+    for place, (name, result) in enumerate(results.items()):
+        colour, worst = f"C{place}", [result.worst_case_robustness]
+        for axes, x in (by_tpr, result.tpr), (by_time, result.train_seconds or 0):
+            axes.errorbar([x], worst, error_bars(worst), fmt="o", color=colour, label=name, elinewidth=0.7)
+            axes.plot(x, result.robustness, "s", color=colour, markerfacecolor="none", markersize=9)
+    by_tpr.plot([], [], "ko", label="worst case")
+    by_tpr.plot([], [], "ks", markerfacecolor="none", label="the paper's measure")
+    by_tpr.set(xlabel="true-positive rate")
+    by_time.set(xlabel="training time (s)", xlim=(0, None))
+    as_percent(by_tpr.xaxis)
+    rate_axis(by_tpr, "robustness")
+    shared_legend(figure)

@@ -1,0 +1,144 @@
+"""The page of a search."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from bytewall.report import robustness
+from bytewall.report.axes import as_percent, panels, rate_axis, shared_legend
+from bytewall.report.page import Cell, Chart, Page, Table, skipped_table
+from bytewall.search.results import PROXY_NAMES, SearchResult, Standing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_OUTCOMES = {
+    "ipr": "IPR (relaxed) success",
+    "disp": "Disp (relaxed) success",
+    "robustness": "robustness, the paper's",
+    "worst_case_robustness": "worst-case robustness",
+    "mean_robustness": "mean robustness",
+}
+_SETTINGS = ("budget", "dense_dropout", "input_dropout", "epochs")
+
+
+def search_page(result: SearchResult) -> Page:
+    test = robustness.evaluation_page(result.test)
+    objective = _OUTCOMES[result.objective]
+    caption = f"Each model's {objective} against its detection rate and training time, on validation files."
+    charts = [Chart("robustness-trade-offs", caption, partial(_draw_trade_offs, result))]
+    if outcomes := [outcome for outcome in _OUTCOMES if _pairs(result, outcome)]:
+        caption = "Predicted against measured. Each prediction comes from a fit that did not see that model."
+        charts.append(Chart("predicted-against-measured", caption, partial(_draw_fit, result, outcomes)))
+    return Page(
+        title=f"The most robust of {result.pool_size} detectors",
+        answer=[
+            f"The {result.scenario} search chose {result.best.candidate.name} for its {objective}, and "
+            f"saved it as {result.model}. The figures that follow are from files that the search never used.",
+            *test.answer,
+            f"The search trained {result.epochs_trained:,} epochs and attacked {result.models_attacked:,} "
+            f"models. An exhaustive one takes {result.epochs_saved:,} and {result.attacks_saved:,} more.",
+        ],
+        cautions=[*result.notes, *test.cautions],
+        tables=[_standings(result), _predictors(result), *test.tables],
+        charts=[*charts, *test.charts],
+        details=[_rounds(result), skipped_table((each.path, each.reason) for each in result.skipped)],
+        csv_only=[_proxies(result)],
+        notes=test.notes,
+        stand_in=result.stand_in,
+    )
+
+
+def _standings(result: SearchResult) -> Table:
+    header = [
+        "model",
+        *(name.replace("_", " ") for name in _SETTINGS),
+        "role",
+        "TPR",
+        "predicted",
+        "measured",
+    ]
+    rows: list[list[Cell]] = [
+        [
+            each.candidate.name,
+            *(getattr(each.candidate, name) for name in _SETTINGS),
+            each.role,
+            float(each.tpr),
+            *(_plain(values.get(result.objective)) for values in (each.predicted, each.measured)),
+        ]
+        for each in result.standings
+    ]
+    return Table("standings", f"Models by {_OUTCOMES[result.objective]}, on validation files", header, rows)
+
+
+def _plain(rate: float | None) -> float | None:
+    return None if rate is None else float(rate)
+
+
+def _predictors(result: SearchResult) -> Table:
+    rows: list[list[Cell]] = [
+        [_OUTCOMES[each.outcome], ", ".join(each.proxies), each.fitted_on, each.held_out, each.r, each.note]
+        for each in result.predictors
+    ]
+    header = ["outcome", "proxies", "fitted on", "held out", "Pearson's r", "note"]
+    return Table("predictors", "How well the proxies predict", header, rows)
+
+
+def _rounds(result: SearchResult) -> Table:
+    rows: list[list[Cell]] = [[each.epochs, len(each.judged), len(each.kept)] for each in result.rounds]
+    return Table("rounds", "Rounds", ["after epoch", "models judged", "models kept"], rows)
+
+
+def _proxies(result: SearchResult) -> Table:
+    rows: list[list[Cell]] = [
+        [each.candidate.name, *(_plain(each.proxies.get(name)) for name in PROXY_NAMES)]
+        for each in result.standings
+    ]
+    return Table("proxies", "Each model's proxies", ["model", *PROXY_NAMES], rows)
+
+
+def _draw_trade_offs(result: SearchResult, figure: "Figure") -> None:
+    by_tpr, by_time = panels(figure, 2)
+    _scatter(by_tpr, result, lambda each: each.tpr)
+    _scatter(by_time, result, lambda each: each.train_seconds or math.nan)
+    if result.min_tpr:
+        by_tpr.axvline(result.min_tpr, color="#555555", linestyle=":", label="lowest admissible TPR")
+    by_tpr.set(xlabel="true-positive rate")
+    by_time.set(xlabel="training time (s)")
+    as_percent(by_tpr.xaxis)
+    rate_axis(by_tpr, _OUTCOMES[result.objective])
+    shared_legend(figure)
+
+
+def _scatter(axes: "Axes", result: SearchResult, x: Callable[[Standing], float]) -> None:
+    goal = result.objective
+    measured = [(x(each), each.measured[goal]) for each in result.standings if goal in each.measured]
+    predicted = [
+        (x(each), each.predicted[goal])
+        for each in result.standings
+        if goal in each.predicted and goal not in each.measured
+    ]
+    for points, label, face in (measured, "measured", "C0"), (predicted, "predicted only", "none"):
+        if points:
+            axes.plot(*zip(*points, strict=True), "o", color="C0", markerfacecolor=face, label=label)
+    height = (result.best.predicted | result.best.measured).get(goal, math.nan)
+    axes.plot(x(result.best), height, "*", color="C3", markersize=13, label="chosen")
+
+
+def _pairs(result: SearchResult, outcome: str) -> list[tuple[float, float]]:
+    both = [each for each in result.standings if outcome in each.measured and outcome in each.predicted]
+    return [(each.measured[outcome], each.predicted[outcome]) for each in both]
+
+
+def _draw_fit(result: SearchResult, outcomes: list[str], figure: "Figure") -> None:
+    correlations = {each.outcome: each.r for each in result.predictors}
+    for axes, outcome in zip(panels(figure, len(outcomes), len(_OUTCOMES)), outcomes, strict=True):
+        axes.axline((0, 0), slope=1, color="#999999", linewidth=0.8)
+        axes.plot(*zip(*_pairs(result, outcome), strict=True), "o")
+        if (r := correlations.get(outcome)) is not None:
+            axes.text(0.02, 0.96, f"r = {r:.2f}")
+        axes.set(title=_OUTCOMES[outcome], xlabel="measured", xlim=(-0.04, 1.04))
+        as_percent(axes.xaxis)
+    rate_axis(figure.axes[0], "predicted")

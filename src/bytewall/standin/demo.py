@@ -1,0 +1,98 @@
+"""Three detectors and a label-flipping study on the stand-in data, from download to results."""
+
+import itertools
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from bytewall.corpus.splits import Splits, split
+from bytewall.errors import BytewallError
+from bytewall.labels.flip import flip
+from bytewall.labels.results import FlipResult
+from bytewall.progress import log
+from bytewall.standin.data import PACKAGES, stand_in_folder, stand_in_samples
+from bytewall.storage import StrPath, claim_output
+from bytewall.threats.evaluation import evaluate_samples
+from bytewall.threats.results import Evaluation
+from bytewall.training.settings import Settings
+from bytewall.training.train import new_detector, train_on_splits
+
+# For each detector: its architecture and its training method.
+DETECTORS = {
+    "plain": ("malconv", "plain"),
+    "GreedyBlock": ("malconv", "greedyblock"),
+    "certified": ("certified", "plain"),
+}
+FLIP_MODELS = ("svm", "rf", "gnb")
+FLIP_RATES = (0, 0.2, 0.4, 0.6, 0.8, 1)
+FLIP_SEEDS = 2
+_SMALLEST_PACKAGE = 20
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    """`data` and `families` are the stand-in's folders, which any command takes as DATA."""
+
+    folder: Path
+    data: Path
+    families: Path
+    files: dict[str, int]
+    models: dict[str, Path]
+    evaluations: dict[str, Evaluation]
+    flips: FlipResult
+    seconds: float
+    stand_in: bool = True
+
+
+def demo(
+    out: StrPath = "bytewall-demo", *, seed: int = 0, device: str | None = None, overwrite: bool = False
+) -> DemoResult:
+    """The models go into `out`; if anything is there already, into a new `out/run-N`, unless `overwrite`."""
+    started = time.perf_counter()
+    detectors = {name: new_detector(arch, seed, device) for name, (arch, _) in DETECTORS.items()}
+    folder = Path(out) if overwrite else _unused_folder(Path(out))
+    models = {
+        name: claim_output(folder / f"{name.lower()}.safetensors", overwrite=overwrite) for name in DETECTORS
+    }
+    splits = split(stand_in_samples(), seed)
+
+    evaluations = {}
+    for number, (name, detector) in enumerate(detectors.items(), start=1):
+        log.info("[%d/%d] the %s detector", number, len(detectors) + 1, name)
+        detector.training["stand_in"] = True
+        train_on_splits(detector, splits, Settings(method=DETECTORS[name][1], seed=seed), models[name])
+        evaluations[name] = evaluate_samples(detector, splits.test, seed=seed)
+
+    log.info("[%d/%d] flipped labels, with packages as families", *[len(detectors) + 1] * 2)
+    flips = flip(
+        stand_in_folder(PACKAGES),
+        models=FLIP_MODELS,
+        rates=FLIP_RATES,
+        seeds=FLIP_SEEDS,
+        seed=seed,
+        defend=True,
+        min_family_size=_SMALLEST_PACKAGE,
+        workers=1,  # starting more would take longer than these fits do
+    )
+    return DemoResult(
+        folder=folder,
+        data=stand_in_folder(),
+        families=stand_in_folder(PACKAGES),
+        files=_counts(splits),
+        models=models,
+        evaluations=evaluations,
+        flips=flips,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _unused_folder(out: Path) -> Path:
+    if out.exists() and not out.is_dir():
+        raise BytewallError(f"{out}: is a file; name a folder")
+    if not (out.exists() and any(out.iterdir())):
+        return out
+    return next(run for number in itertools.count(2) if not (run := out / f"run-{number}").exists())
+
+
+def _counts(splits: Splits) -> dict[str, int]:
+    return {"train": len(splits.train), "validation": len(splits.validation), "test": len(splits.test)}
