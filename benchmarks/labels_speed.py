@@ -92,7 +92,7 @@ def sweep(given: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     accuracies, slow = timed(plain)
     print(
-        f"{len(paths)} samples, {len(result.fits)} fits: {fast:.1f} s against {slow:.1f} s, {slow / fast:.2f}x"
+        f"{len(paths)} rows, {len(result.fits)} fits: {fast:.1f} s against {slow:.1f} s, {slow / fast:.2f}x"
     )
     for name in PLAIN_MODELS:
         gap = max(abs(fit.accuracy - accuracies[name, fit.rate]) for fit in result.fits if fit.model == name)

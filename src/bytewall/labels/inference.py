@@ -21,7 +21,7 @@ _SHARPENING = 1.5
 _DAMPING = 0.3
 # Under heavy noise, vague predictions with few flips explain the labels as well as sharp ones with many.
 # A prior on the weight of each piece of evidence settles that for sharp ones.
-_USUAL_WEIGHT, _WEIGHT_PRECISION = 0.6, 10.0
+_LEAST_WEIGHT, _USUAL_WEIGHT, _WEIGHT_PRECISION = 0.2, 0.6, 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ def _tune(geometries: Sequence[Geometry], votes: np.ndarray) -> tuple[Smoother, 
         (error(each.ridge(targets, penalty)), each, penalty) for each in smoothers for penalty in _PENALTIES
     ]
     least, smoother, penalty = min(trials, key=lambda trial: trial[0])
-    return smoother, penalty, 1 - least / max(error(targets.mean(axis=0)), 1e-12)
+    return smoother, penalty, 1 - (least + 1e-9) / (error(targets.mean(axis=0)) + 1e-9)
 
 
 def _evidence(smoother: Smoother, targets: np.ndarray, fits: list[np.ndarray]) -> np.ndarray:
@@ -106,7 +106,7 @@ def _fit_weights(evidence: np.ndarray, likelihoods: np.ndarray, start: np.ndarra
         value = _WEIGHT_PRECISION / 2 * offset @ offset - np.log(totals).sum(dtype=np.float64)
         return value, _WEIGHT_PRECISION * offset - np.tensordot(evidence, joint / totals - predicted, 2)
 
-    bounds = [(0, None)] * len(start)
+    bounds = [(_LEAST_WEIGHT, None)] * len(start)
     return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25}).x
 
 

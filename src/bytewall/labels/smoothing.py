@@ -75,8 +75,16 @@ class Smoother:
         scatter = (points.T @ points - (centres.T * sizes) @ centres) / len(points)
         scatter += np.eye(len(scatter)) * (_SHRINKAGE * np.trace(scatter) / len(scatter) + 1e-9)
         whitening = _whitening(scatter)[0]
-        distances = euclidean_distances(points @ whitening, centres @ whitening, squared=True)
-        return distances * (sizes / np.maximum(sizes - targets, 1e-2)) ** 2  # as if it had not pulled on them
+        points, centres = points @ whitening, centres @ whitening
+        distances = euclidean_distances(points, centres, squared=True)
+
+        # Take each sample back out of the scatter (Sherman-Morrison), and then out of the centres.
+        recoil = sizes / np.maximum(sizes - targets, 1e-2)
+        residuals = points - targets @ centres
+        pull = (targets * recoil).sum(axis=1, keepdims=True) / len(points)
+        overlaps = (residuals * points).sum(axis=1, keepdims=True) - residuals @ centres.T
+        slack = np.maximum(1 - pull * (residuals**2).sum(axis=1, keepdims=True), 1e-4)
+        return (distances + pull * overlaps**2 / slack) * recoil**2
 
 
 def _whitening(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

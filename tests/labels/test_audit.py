@@ -1,0 +1,158 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import f1_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.neighbors import NearestNeighbors
+
+import bytewall
+from benchmarks.labels_synthetic import many_families
+from bytewall.corpus.loading import load_corpus
+from bytewall.errors import BytewallError
+from bytewall.labels import smoothing
+from bytewall.labels.defences import NeighbourVote
+from bytewall.labels.features import GivenFeatures
+from bytewall.labels.protocol import flip_labels
+from bytewall.labels.smoothing import Geometry, Smoother
+from tests.labels.families import blobs, write_families
+
+
+def test_the_closed_form_equals_refitting_without_each_sample():
+    points, labels = blobs([12, 8])
+    geometry, targets, weights = Geometry(points, 0), np.eye(2)[labels], np.arange(20) % 3 + 1
+    features, mean = geometry.kernel_features, targets.mean(axis=0)
+    for row, predicted in enumerate(Smoother(geometry, weights).ridge(targets, 0.5)):
+        others = np.arange(20) != row
+        plain = Ridge(0.5, fit_intercept=False).fit(features[others], targets[others] - mean, weights[others])
+        np.testing.assert_allclose(predicted, mean + plain.predict(features[[row]])[0], atol=1e-4)
+
+
+def test_distances_to_centres_equal_refitting_without_each_sample(monkeypatch):
+    monkeypatch.setattr(smoothing, "_SHRINKAGE", 0)
+    points, labels = blobs([12, 8], width=4)
+    distances = Smoother(Geometry(points, 0), np.ones(20)).centre_distances(np.eye(2)[labels])
+    for row in range(20):
+        others, families = np.delete(points, row, 0), np.delete(labels, row)
+        centres = np.array([others[families == family].mean(axis=0) for family in (0, 1)])
+        residuals = others - centres[families]
+        plain = cdist(points[[row]], centres, "mahalanobis", VI=np.linalg.inv(residuals.T @ residuals / 20))
+        np.testing.assert_allclose(distances[row], plain[0] ** 2, rtol=0.03)
+
+
+def test_neighbour_relabelling_equals_a_plain_loop():
+    points, truth = blobs([40, 30, 30])
+    labels = flip_labels(truth, 3, 0.4, 0)
+    expected = labels.copy()
+    for row, near in enumerate(NearestNeighbors(n_neighbors=10).fit(points).kneighbors()[1]):
+        tally = np.bincount(labels[near], minlength=3)
+        if tally.max() >= 5 and tally.max() > tally[labels[row]]:
+            expected[row] = tally.argmax()
+    assert (NeighbourVote(GivenFeatures(points), np.arange(100), 0).repair(labels, 3) == expected).all()
+
+
+@pytest.mark.parametrize(("rate", "targeted"), [(0.4, None), (0.3, (1, 0))])
+def test_it_halves_cleanlabs_error_on_many_imbalanced_families(rate, targeted):
+    find_label_issues = pytest.importorskip("cleanlab.filter").find_label_issues
+    counts, truth = many_families(900, 12, seed=7, mnemonics=100, distinctness=0.4)
+    table, labels = TfidfTransformer().fit_transform(counts), flip_labels(truth, 12, rate, 7, targeted)
+    shares = cross_val_predict(LogisticRegression(max_iter=300), table, labels, method="predict_proba")
+    theirs = f1_score(labels != truth, find_label_issues(labels, shares, n_jobs=1))
+    ours = f1_score(labels != truth, bytewall.audit(table, labels=labels, min_family_size=2).labels != labels)
+    assert ours > 0.9
+    assert 1 - ours < (1 - theirs) / 2
+
+
+def test_right_labels_are_left_alone_even_if_families_overlap():
+    counts, truth = many_families(700, 12, seed=8, mnemonics=100, distinctness=0.2)
+    assert len(bytewall.audit(counts, labels=truth, min_family_size=2).suspects) < 0.005 * 700
+
+
+def test_the_noise_between_families_is_estimated():
+    points, truth = blobs([200, 100, 100])
+    result = bytewall.audit(points, labels=flip_labels(truth, 3, 0.3, 0, (1, 0)))
+    np.testing.assert_allclose(result.noise, [[1, 0, 0], [0.3, 0.7, 0], [0, 0, 1]], atol=0.02)
+    assert result.noise_rate == pytest.approx(30 / 400, abs=0.005)
+    assert (result.labels == truth).all()
+    assert not result.flags
+
+
+def test_the_order_of_rows_does_not_matter():
+    points, truth = blobs([70, 70, 70], width=2)
+    labels, order = flip_labels(truth, 3, 0.4, 0), np.random.default_rng(0).permutation(210)
+    first, second = bytewall.audit(points, labels=labels), bytewall.audit(points[order], labels=labels[order])
+    assert (first.labels[order] == second.labels).all()
+    assert first.noise == second.noise
+
+
+def test_copies_do_not_vouch_for_each_other():
+    points, labels = blobs([100, 100])
+    labels = flip_labels(labels, 2, 0.05, 0)
+    stray = points[[0] * 15] + 0.01
+    result = bytewall.audit(np.vstack([points, stray]), labels=[*labels, *[1] * 15])
+    assert (result.labels[200:] == 0).all()
+
+
+@pytest.mark.parametrize(
+    "table", [np.random.default_rng(0).normal(size=(200, 5)), np.ones((200, 3)), sparse.csr_array((200, 300))]
+)
+def test_features_that_say_nothing_are_flagged(table):
+    result = bytewall.audit(table, labels=np.arange(200) % 2)
+    assert "barely predict" in result.flags[0]
+    assert np.isfinite(result.noise).all()
+
+
+def test_a_matrix_with_gaps_is_refused():
+    with pytest.raises(BytewallError, match="NaN"):
+        bytewall.audit([[0, np.nan], [1, 2]], labels=["a", "b"])
+
+
+def test_the_command_finds_misfiled_samples_and_writes_labels_that_read_back(cli, tmp_path):
+    data = write_families(tmp_path / "data", {"=1+1": 60, "bé, b": 60, "tiny": 3})
+    for name in ("=1+1000.txt", "=1+1001.txt"):
+        shutil.move(data / "=1+1" / name, data / "bé, b")
+    shutil.copy(data / "bé, b/bé, b007.txt", data / "=1+1")
+    before = {path: path.read_bytes() for path in data.glob("*/*")}
+    truth = {str(path): path.stem[:-3] for path in before}
+
+    done = cli("audit", data, "--json", "--out", tmp_path / "fixed.csv")
+    suspects = [json.loads(line) for line in done.stdout.splitlines()]
+    wrong = {str(path): path.parent.name for path in before if path.parent.name != truth[str(path)]}
+    assert {each["path"]: each["label"] for each in suspects} == wrong
+    assert all(each["suggested"] == truth[each["path"]] and each["confidence"] > 0.8 for each in suspects)
+    assert before == {path: path.read_bytes() for path in data.glob("*/*")}
+
+    with (tmp_path / "fixed.csv").open(encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["path", "label"]
+    assert not any(cell.startswith("=") for row in rows for cell in row)
+    corpus = load_corpus(tmp_path / "fixed.csv", families=True, accept_opcodes=True, keep_duplicates=True)
+    assert {sample.path: sample.label for sample in corpus.samples} == truth
+    assert "0 of 121 labels" in cli("audit", tmp_path / "fixed.csv").stdout
+    assert "3 of 121 labels" in cli("audit", data).stdout
+
+
+def test_a_label_file_keeps_its_dates_and_splits_and_is_never_replaced(cli, tmp_path):
+    paths = sorted(write_families(tmp_path, {"a": 6, "b": 6}).glob("*/*"))
+    rows = [
+        f"{path},{path.parent.name},2020-03-0{n % 9 + 1},{'train' if n else 'test'}"
+        for n, path in enumerate(paths)
+    ]
+    source, fixed = tmp_path / "labels.csv", tmp_path / "fixed.csv"
+    source.write_text("\n".join(["path,label,date,split", *rows]))
+    bytewall.audit(source, fixed, min_family_size=5)
+    original, copy = (load_corpus(each, families=True, accept_opcodes=True) for each in (source, fixed))
+    assert copy.samples == original.samples
+    for arguments, message in [
+        ([fixed], "already exists"),
+        ([source, "--overwrite"], "never changed"),
+        ([tmp_path / "x"], ".csv"),
+    ]:
+        refused = cli("audit", source, "--out", *arguments)
+        assert (refused.exit_code, message in refused.stderr) == (2, True)
