@@ -3,7 +3,8 @@
     python benchmarks/corpus_scale.py [--files 278316]
 
 The default is the size of the GreedyBlock paper's corpus. Files are 512 bytes, so that the cost for each
-file shows; they take about 1.5 GB of temporary disk space. Each row is measured in a fresh process.
+file shows; they take about 1.5 GB of temporary disk space. Each row is measured in a fresh process,
+in CPU seconds over all threads, which leaves out waiting for the disk.
 """
 
 import argparse
@@ -52,19 +53,19 @@ def peak_megabytes() -> float:
 
 
 def measure(source: Path, count: int) -> tuple[float, float, float, float]:
-    """Seconds to index, to split and to read everything in random order, and megabytes added."""
-    memory_before, start = peak_megabytes(), time.perf_counter()
+    """CPU seconds to index, to split and to read everything in random order, and megabytes added."""
+    memory_before, start = peak_megabytes(), time.process_time()
     options = ReadOptions(samples=source.parent / "files" if source.name == FORMS["labels by hash"] else None)
     samples = load_corpus(source, options=options).samples
-    indexed = time.perf_counter()
+    indexed = time.process_time()
     split(samples, seed=0)
-    was_split = time.perf_counter()
+    was_split = time.process_time()
     random.Random(0).shuffle(samples)
     assert sum(len(sample.read()) for sample in samples) == 512 * count
     return (
         indexed - start,
         was_split - indexed,
-        time.perf_counter() - was_split,
+        time.process_time() - was_split,
         peak_megabytes() - memory_before,
     )
 

@@ -13,7 +13,9 @@ from datetime import UTC, datetime
 import pyarrow
 import pyarrow.parquet
 import pytest
+import safetensors.numpy
 
+import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.splits import split
@@ -299,3 +301,15 @@ def test_opcode_lists_load_by_family_and_strays_are_skipped(tmp_path):
     assert {problem.path for problem in corpus.skipped} == {f"{archive}!{name}" for name in strays}
     with pytest.raises(BytewallError, match="not a PE file: text"):
         load_corpus(archive, families=True)
+
+
+def test_every_layout_trains_the_same_model(tmp_path):
+    def weights(layout):
+        root = tmp_path / layout.__name__
+        sources, options = layout(root)
+        reading = ReadOptions(**options, ignore_dates=True)
+        bytewall.train(sources, root / "model", epochs=1, device="cpu", read_options=reading)
+        return {name: array.tobytes() for name, array in safetensors.numpy.load_file(root / "model").items()}
+
+    expected = weights(folders)
+    assert [layout.__name__ for layout in UNDATED[1:] + DATED if weights(layout) != expected] == []

@@ -22,7 +22,17 @@ _Rows = Iterator[tuple[int, Sequence[Any]]]  # line or row number, and one cell 
 _Reader = Callable[[str, ReadOptions], Iterator[tuple[Columns, _Rows]]]
 
 _ROWS_FOR_KEYS = 50
-_DAMAGE = (OSError, EOFError, ValueError, LookupError, RecursionError, csv.Error, sqlite3.Error, zlib.error)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    ArithmeticError,
+    RuntimeError,
+    csv.Error,
+    sqlite3.Error,
+    zlib.error,
+)
 
 
 def is_table(path: str) -> bool:
