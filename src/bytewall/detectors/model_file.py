@@ -23,6 +23,7 @@ from bytewall.storage import StrPath, write_atomically
 FORMAT_VERSION = 1
 ARCHITECTURES: dict[str, type[Net]] = {net.architecture: net for net in (MalConv, AvastNet, CertifiedNet)}
 _WEIGHTS, _EXTRA = "net.", "extra."
+_SWITCHES = ("rectified", "pools_padding", "masks_header")
 _LARGEST_SIZE = 4096  # of any layer that a file may ask for
 
 
@@ -116,6 +117,8 @@ def check_sizes(settings: dict[str, Any], stored_values: int) -> None:
     cut_off = settings.get("max_bytes")
     if cut_off is not None and not (type(cut_off) is int and sizes[1] <= cut_off < 1 << 40):
         raise ValueError("its cut-off is out of range")
+    if not all(type(settings.get(name, False)) is bool for name in _SWITCHES):
+        raise ValueError("its settings are malformed")
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,0 +1,147 @@
+import os
+import zipfile
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from bytewall import BytewallError, evaluate, import_checkpoint, load, scan, train
+from bytewall.detectors import foreign
+from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
+from tests.imitations import make_pe, write_corpus
+
+
+def saved(checkpoint, folder, **options):
+    torch.save(checkpoint, folder / "foreign.pt", **options)
+    return folder / "foreign.pt"
+
+
+def random_contents(lengths):
+    rng = np.random.default_rng(0)
+    return [rng.bytes(length) for length in lengths]
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize(("kind", "width"), [(Secml, 500), (Secml, 512), (MalConv2, 512), (RsDel, 500)])
+def test_an_imported_model_gives_its_projects_logits(tmp_path, kind, width, zipped):
+    plain = random_foreign(kind, 8, width)
+    path = saved(plain.checkpoint(), tmp_path, _use_new_zipfile_serialization=zipped)
+    import_checkpoint(path, tmp_path / "model")
+    contents = [*random_contents([1, width - 1, width, width + 1]), b"\xff" * 900, b"\0" * 900, make_pe(0)]
+    expected = [plain.logit(content) for content in contents]
+    assert np.ptp(expected) > 0.1
+    np.testing.assert_allclose(load(tmp_path / "model").score(contents), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [500, 512])
+def test_lengths_around_the_cut_off(tmp_path, width):
+    plain = random_foreign(Secml, 8, width)
+    detector = import_checkpoint(saved(plain.checkpoint(), tmp_path)).detector
+    # Only the end varies, so that the last windows decide the score.
+    (end,) = random_contents([3000])
+    whole = bytes(2**20 - 1500) + end
+    contents = [whole[: 2**20 + change] for change in (-600, -576, -513, -512, -77, -76, -1, 0, 1, 1500)]
+    np.testing.assert_allclose(detector.score(contents), [plain.logit(each) for each in contents], atol=1e-4)
+
+
+def test_data_parallel_names_half_precision_and_safetensors(tmp_path):
+    plain = random_foreign(RsDel)
+    weights = {f"module.{name}": tensor.half() for name, tensor in plain.state_dict().items()}
+    safetensors.torch.save_file(weights, tmp_path / "foreign.safetensors")
+    (score,) = import_checkpoint(tmp_path / "foreign.safetensors").detector.score([make_pe(0)])
+    assert score == pytest.approx(plain.half().float().logit(make_pe(0)), abs=1e-4)
+
+
+def test_rs_dels_own_cut_off_is_kept_and_its_preprocessing_is_named(tmp_path, caplog):
+    plain = random_foreign(RsDel)
+    path = saved(plain.checkpoint() | {"conf": {"data_size": 2000, "header": "remove"}}, tmp_path)
+    (score,) = import_checkpoint(path).detector.score([make_pe(0)])
+    assert score == pytest.approx(plain.logit(make_pe(0)[:2000]), abs=1e-4)
+    assert "header=remove" in caplog.text
+    assert import_checkpoint(path, max_bytes=3000).cut_off == 3000
+
+
+def test_the_threshold_is_zero_given_or_calibrated(tmp_path):
+    path = saved(random_foreign(MalConv2).checkpoint(), tmp_path)
+    samples = write_corpus(tmp_path / "samples", 6)
+    assert import_checkpoint(path).threshold == 0
+    assert import_checkpoint(path, threshold=-2.5).detector.threshold == -2.5
+
+    result = import_checkpoint(path, tmp_path / "model", calibrate_on=samples)
+    highest = max(verdict.score for verdict in scan(tmp_path / "model", samples / "benign"))
+    assert highest < result.threshold < highest + 0.01
+    assert (result.calibration_files, result.calibrated_fpr) == (6, 1 / 7)
+    measured = evaluate(tmp_path / "model", samples, attacks=[])
+    assert (measured.left_out_as_seen, measured.fpr.total, measured.tpr.total) == (6, 0, 6)
+
+    with pytest.raises(BytewallError, match="no benign file"):
+        import_checkpoint(path, calibrate_on=samples / "malicious")
+    with pytest.raises(BytewallError, match="not both"):
+        import_checkpoint(path, threshold=1, calibrate_on=samples)
+    with pytest.raises(BytewallError, match="finite"):
+        import_checkpoint(path, threshold=float("nan"))
+
+
+def test_an_imported_model_can_be_hardened(tmp_path):
+    before = import_checkpoint(saved(random_foreign(Secml).checkpoint(), tmp_path)).detector
+    after = train(write_corpus(tmp_path / "samples", 10), start_from=before, epochs=1).detector
+    assert after.net.settings() == before.net.settings()
+    assert not torch.equal(after.net.filters, before.net.filters)
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_checkpoint_that_would_run_code_is_refused(tmp_path, monkeypatch, zipped):
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+    checkpoint = random_foreign(MalConv2).checkpoint() | {"extra": MakesAFolder(tmp_path / "ran")}
+    path = saved(checkpoint, tmp_path, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(BytewallError, match="could run code"):
+        import_checkpoint(path, tmp_path / "model")
+    with pytest.raises(BytewallError, match="not a Bytewall model"):
+        load(path)
+    assert os.listdir(tmp_path) == ["foreign.pt"]
+    torch.load(path, weights_only=False)
+    assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"context_net.convs.0.weight": torch.zeros(2)}, "not a MalConv of.*context_net"),
+        ({"embd.weight": torch.zeros(258, 8)}, "only 257 tokens"),
+        ({"fc_2.weight": torch.zeros(9, 16)}, "9 outputs"),
+        ({"fc_1.bias": torch.full((16,), torch.nan)}, "not finite"),
+        ({"conv_2.weight": torch.zeros(16, 8, 499)}, "damaged"),
+        ({"conv_1.weight": torch.zeros(1).expand(4096, 8, 4096)}, "larger than its data"),
+    ],
+)
+def test_weights_that_cannot_be_matched_are_refused(tmp_path, change, message):
+    path = saved(random_foreign(MalConv2).state_dict() | change, tmp_path)
+    with pytest.raises(BytewallError, match=f"foreign.pt: .*{message}"):
+        import_checkpoint(path)
+
+
+def test_other_refusals(tmp_path, monkeypatch):
+    checkpoint = random_foreign(MalConv2).checkpoint()
+    with pytest.raises(BytewallError, match="another stride"):
+        import_checkpoint(saved(checkpoint | {"stride": 64}, tmp_path))
+    with pytest.raises(BytewallError, match="cut-off is out of range"):
+        import_checkpoint(saved(checkpoint, tmp_path), max_bytes=499)
+    with pytest.raises(BytewallError, match="holds a Tensor"):
+        import_checkpoint(saved(torch.zeros(3), tmp_path))
+    with pytest.raises(BytewallError, match="no such checkpoint"):
+        import_checkpoint(tmp_path)
+
+    monkeypatch.setattr(foreign, "LARGEST_CHECKPOINT", 1 << 20)
+    with zipfile.ZipFile(tmp_path / "small.pt", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("archive/data/0", bytes(2 << 20))
+    with pytest.raises(BytewallError, match="over 1 MB"):
+        import_checkpoint(tmp_path / "small.pt")

@@ -1,0 +1,92 @@
+import gzip
+import struct
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from captum.attr import IntegratedGradients
+
+from bytewall import BytewallError, Detector, explain
+from bytewall.corpus.pe import disarmed_offsets
+from bytewall.detectors.certified import CertifiedNet
+from bytewall.explain import verdict
+from tests.imitations import HEADER_START, make_pe
+from tests.plain_models import NETS, plain_twin, random_net
+
+
+def written(folder, content):
+    (folder / "sample").write_bytes(content)
+    return folder / "sample"
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_sections_and_the_map_agree_with_captum(tmp_path, name):
+    net, content = random_net(name), make_pe(0, size=3000) + b"an overlay" * 20
+    result = explain(Detector(net), written(tmp_path, content), steps=8)
+
+    plain, masked = plain_twin(net), np.frombuffer(content[: net.max_bytes], np.uint8).copy()
+    masked[disarmed_offsets(content)] = 0
+    embedded = plain.embed(masked).detach()
+    baseline = plain.embedding.weight[256].detach().expand_as(embedded)
+    shares = IntegratedGradients(plain.classify).attribute(
+        embedded, baseline, n_steps=8, method="riemann_middle"
+    )
+    shares = shares[0].sum(1).detach().numpy()
+    score, start = plain.classify(embedded).item(), plain.classify(baseline).item()
+
+    assert (result.score, result.baseline_score) == pytest.approx((score, start), abs=1e-4)
+    assert result.completeness_error == pytest.approx(abs(shares.sum() - score + start), abs=1e-3)
+    assert (result.size, result.bytes_read) == (len(content), len(masked))
+    for part in *result.sections, *result.blocks:
+        assert part.attribution == pytest.approx(shares[part.start : part.stop].sum(), abs=1e-3)
+    bins = np.add.reduceat(shares, np.arange(0, len(shares), result.bin_bytes))
+    np.testing.assert_allclose(result.map, bins, atol=1e-3)
+    names = ["(headers)", ".text", ".data", "(overlay)"]
+    assert [part.name for part in result.sections] == names[: 2 if net.max_bytes else 4]
+
+
+def test_it_finds_the_one_string_that_a_model_looks_for(tmp_path):
+    net = CertifiedNet(channels=1)
+    with torch.no_grad():
+        for weight in net.parameters():
+            weight.zero_()
+        net.embedding[list(b"NEEDLE!?"), [0, 1, 1, 2, 3, 1, 4, 5]] = 1
+        net.filters[0, 0, range(8), [0, 1, 1, 2, 3, 1, 4, 5]] = 1
+    content = bytearray(make_pe(0))
+    content[3000:3008] = b"NEEDLE!?"
+    result = explain(Detector(net, threshold=1), written(tmp_path, gzip.compress(content)))
+    (block,) = result.blocks
+    assert (result.verdict, block.section) == ("malicious", ".data")
+    assert block.start <= 3000 < 3008 <= block.stop and "NEEDLE!?" in block.text
+    assert block.attribution == pytest.approx(8 * np.log(2), rel=1e-5)
+    assert result.completeness_error < 1e-4
+
+
+@pytest.mark.parametrize(("size", "start"), [(100, 600), (100_000, 512), (512, 3000), (512, 100_000)])
+def test_odd_section_tables_still_cover_each_byte_once(tmp_path, size, start):
+    content = bytearray(make_pe(0))
+    struct.pack_into("<II", content, HEADER_START + 24 + 224 + 40 + 16, size, start)
+    parts = explain(Detector(random_net("certified")), written(tmp_path, content), steps=1).sections
+    assert (parts[0].start, parts[-1].stop) == (0, len(content))
+    assert all(first.start < first.stop == second.start for first, second in pairwise(parts))
+
+
+def test_the_size_limit_applies_to_what_the_model_reads(tmp_path, monkeypatch):
+    monkeypatch.setattr(verdict, "LARGEST_FILE", 2048)
+    path = written(tmp_path, make_pe(0, size=9000))
+    with pytest.raises(BytewallError, match="the limit for explanations"):
+        explain(Detector(random_net("certified")), path)
+    assert explain(Detector(random_net("malconv-cut-off")), path).size == 9000
+
+
+def test_only_one_pe_file_is_explained(tmp_path):
+    detector = Detector(random_net("certified"))
+    for content, message in (b"", "empty file"), (b"words", "not a PE file"):
+        with pytest.raises(BytewallError, match=f"sample: {message}"):
+            explain(detector, written(tmp_path, content))
+    with pytest.raises(BytewallError, match="no such file"):
+        explain(detector, tmp_path / "absent")
+    (tmp_path / "second").write_bytes(make_pe(0))
+    with pytest.raises(BytewallError, match="several files"):
+        explain(detector, tmp_path)
