@@ -47,17 +47,20 @@ class CertifiedNet(MaxPoolNet):
         return dropout(pooled.relu()) @ functional.softplus(self.weights) + self.offset
 
     def _lookup(self, gain: float) -> Tensor:
-        """What each token adds to each channel at each place in a gram: [place, token, channel]."""
+        """What each token adds to each channel at each place in a gram: [token, place, channel]."""
         return self.derived(
             f"lookup {gain}",
-            lambda: torch.einsum("te,cpe->ptc", self.table(gain), self.filters[0]).contiguous(),
+            lambda: torch.einsum("te,cpe->tpc", self.table(gain), self.filters[0]).contiguous(),
         )
 
     @torch.no_grad()
     def encode(self, rows: Tensor, gain: float = 1.0) -> Tensor:
         if fast := kernels.compiled_for(rows):
-            maxima = self.bias.new_full((len(rows) - self.halo, self.channels), -torch.inf)
-            fast.gram_maxima(rows.reshape(-1), self._lookup(gain), self.stride, maxima)
+            lookups = self.derived(f"lanes {gain}", lambda: _in_lanes(self._lookup(gain), fast.LANES))
+            parts = lookups.new_empty(len(lookups), len(rows) - self.halo, fast.LANES)
+            for lookup, part in zip(lookups, parts, strict=True):
+                fast.gram_maxima(rows.reshape(-1), lookup, self.stride, part)
+            maxima = parts.transpose(0, 1).flatten(1)[:, : self.channels]
         else:
             maxima = torch.cat(
                 [self._plain_maxima(chunk, gain) for chunk in kernels.chunk_rows(rows, self.halo)]
@@ -70,7 +73,7 @@ class CertifiedNet(MaxPoolNet):
         return responses.unflatten(0, (-1, self.stride)).amax(1)
 
     def locate(self, tokens: Tensor, tiles: Tensor, channels: Tensor, gain: float = 1.0) -> Tensor:
-        lookup = self.derived(f"by channel {gain}", lambda: self._lookup(gain).permute(2, 0, 1).contiguous())
+        lookup = self.derived(f"by channel {gain}", lambda: self._lookup(gain).permute(2, 1, 0).contiguous())
         if fast := kernels.compiled_for(tokens):
             offsets = torch.zeros(len(tiles), dtype=torch.long, device=tiles.device)
             fast.gram_offsets(tokens, lookup, self.stride, tiles.contiguous(), channels.contiguous(), offsets)
@@ -102,3 +105,7 @@ class CertifiedNet(MaxPoolNet):
             if (tiles >= 0).all():  # a file too short to prove anything about is learnt from its score
                 chosen[file] = packed.index(packed.first_rows[file] + tiles)
         return self.head(self.activate(self.states_at(packed, chosen)), dropout)
+
+
+def _in_lanes(lookup: Tensor, lanes: int) -> Tensor:
+    return torch.stack(functional.pad(lookup, (0, -lookup.shape[2] % lanes)).split(lanes, 2))

@@ -14,6 +14,7 @@ from bytewall.threats._attacks.optimiser import optimise_from_random
 from bytewall.training.settings import Settings
 
 ITERATIONS = 10
+STEP = 10.0  # the algorithm's alpha, in units of a typical byte embedding's length
 MOST_BLOCKS = 5
 
 
@@ -52,7 +53,7 @@ def augment(
     settings: Settings,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    goal = Goal(threshold, np.array([malicious]), ITERATIONS)
+    goal = Goal(threshold, np.array([malicious]), ITERATIONS, steps=(STEP,))
     files = OpenFiles.open(net, [content])
     if settings.method == "adversarial":
         target = Target(content)

@@ -7,7 +7,7 @@ from bytewall.errors import BytewallError
 
 METHODS = ("greedyblock", "plain", "greedy", "adversarial")
 _PAPER_EPOCHS = 3
-_FEWEST_STEPS = 600
+_FEWEST_STEPS = 1000
 _LARGE_CORPUS = 20_000
 
 

@@ -2,16 +2,20 @@
 
 import types
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
 from numba import prange
+from numba.extending import intrinsic
 
 Array = np.ndarray
 # An embedding row as one record, so that a gather is one move.
 EMBEDDING_ROW = np.dtype([("values", np.float32, 8)])
+LANES = 64
 # Sums may be reordered, but infinities keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
 
@@ -164,33 +168,37 @@ def nearest(points: Array, axes: Array, norms: Array, out: Array) -> None:
         out[index] = least & 0xFF
 
 
+@intrinsic
+def _raise_to_sum(_: Any, best: Any, table: Any, rows: Any) -> tuple[Any, Callable[..., None]]:
+    """`best = maximum(best, table[rows].sum(0))` on rows of `LANES` floats, kept in vector registers.
+
+    Numba's own vectoriser checks for overlap on every call, which halves the rate.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        row_pointer = ir.VectorType(ir.FloatType(), LANES).as_pointer()
+        best_at, table_at = (
+            builder.bitcast(context.make_array(kind)(context, builder, array).data, row_pointer)
+            for kind, array in zip(signature.args[:2], arguments, strict=False)
+        )
+        indices = (builder.extract_value(arguments[2], place) for place in range(len(rows)))
+        total = reduce(builder.fadd, [builder.load(builder.gep(table_at, [at]), align=4) for at in indices])
+        old = builder.load(best_at, align=4)
+        builder.store(builder.select(builder.fcmp_ordered(">", total, old), total, old), best_at, align=4)
+
+    return numba.void(best, table, rows), generate
+
+
 @kernel
 def gram_maxima(tokens: Array, lookup: Array, stride: int, out: Array) -> None:
-    """For each tile, each channel's largest response to the 8-grams that start in it."""
+    """For each tile, the largest response to the 8-grams that start in it. `lookup` is [token, 8, LANES]."""
     for tile in prange(len(out)):
-        best = out[tile]
-        text = tokens[tile * stride : (tile + 1) * stride + 7]
-        run = 0
-        for start in range(stride):
-            run = run + 1 if text[start + 7] == text[start + 6] else 0
-            if run > 7:
-                continue  # inside a run of one value, the gram repeats
-            t0, t1, t2, t3 = (
-                np.uint16(text[start]),
-                np.uint16(text[start + 1]),
-                np.uint16(text[start + 2]),
-                np.uint16(text[start + 3]),
-            )
-            t4, t5, t6, t7 = (
-                np.uint16(text[start + 4]),
-                np.uint16(text[start + 5]),
-                np.uint16(text[start + 6]),
-                np.uint16(text[start + 7]),
-            )
-            for c in range(len(best)):
-                left = lookup[0, t0, c] + lookup[1, t1, c] + lookup[2, t2, c] + lookup[3, t3, c]
-                right = lookup[4, t4, c] + lookup[5, t5, c] + lookup[6, t6, c] + lookup[7, t7, c]
-                best[c] = max(best[c], left + right)
+        best, text = out[tile], tokens[tile * stride : (tile + 1) * stride + 7]
+        best[:] = -np.inf
+        for at in range(stride):
+            first = 8 * text[at], 8 * text[at + 1] + 1, 8 * text[at + 2] + 2, 8 * text[at + 3] + 3
+            second = 8 * text[at + 4] + 4, 8 * text[at + 5] + 5, 8 * text[at + 6] + 6, 8 * text[at + 7] + 7
+            _raise_to_sum(best, lookup, first + second)  # type: ignore[call-arg]
 
 
 @kernel

@@ -33,7 +33,7 @@ class Net(nn.Module, ABC):
     # A long file is pooled in pieces that start at multiples of `period` and read `overlap` bytes more.
     period: int | None = None
     overlap = 0
-    learning_rate = 1e-3
+    learning_rate = 3e-4
     mixed_precision = False  # whether training may run the encoder in bf16
     monotone = False  # whether added bytes can never lower a score
 

@@ -39,6 +39,9 @@ class Goal:
     threshold: float
     malicious: np.ndarray
     iterations: int
+    # Step lengths, in units of a typical byte embedding's. The first all but picks each position's best byte
+    # to first order; a file moves on to the next whenever a step fails to improve on its best.
+    steps: tuple[float, ...] = (50, 50, 50, 50, 10, 3)
     overshoot: float = 1e-3  # past the threshold, so that rescoring on another path agrees
 
     @property

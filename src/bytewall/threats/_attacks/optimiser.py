@@ -8,9 +8,6 @@ from bytewall.detectors.engine.editing import OpenFiles, Patch
 from bytewall.detectors.engine.packing import BYTE_VALUES, Indices
 from bytewall.threats._attacks.base import Generators, Goal, Outcome, random_bytes
 
-# Step lengths, in units of a typical byte embedding's. The first all but picks each position's best byte
-# to first order; a file moves on to the next whenever a step fails to improve on its best.
-STEPS = np.array([50, 50, 50, 50, 10, 3], dtype=np.float32)
 # The finished files leave the batch once they are this share of it.
 _NARROW_AT = 0.25
 
@@ -43,7 +40,7 @@ def optimise(patch: Patch, goal: Goal) -> Outcome:
         gradient = patch.gradient()
         norms = torch.linalg.vector_norm(gradient, dim=1)
         moving = ((norms > 0) & patch.per_position(active)).nonzero().squeeze(1)
-        alphas = patch.per_position(goal.signs * unit * STEPS[failures % len(STEPS)])
+        alphas = patch.per_position(goal.signs * unit * np.take(np.float32(goal.steps), failures, mode="wrap"))
         steps = gradient.index_select(0, moving) / norms[moving, None] * alphas[moving, None]
         perturbed = kernels.embed(values[moving], table) - steps
         values = values.index_copy(0, moving, kernels.nearest_bytes(perturbed, table))
