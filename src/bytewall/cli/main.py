@@ -11,6 +11,8 @@ _COMMAND_MODULES: list[str] = [
     "scan",
     "evaluate",
     "explain",
+    "proxies",
+    "search",
     "flip",
     "audit",
     "convert",

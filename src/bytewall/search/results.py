@@ -10,7 +10,7 @@ from bytewall.threats.results import Evaluation
 
 @dataclass(frozen=True)
 class ProxyValues:
-    """Table 3 of Lucas et al. (2024) under its own names, and the pool-aware check's mean success."""
+    """Table 3 of Lucas et al. (2024) under its own names, and the pool-aware check's success at 1%."""
 
     grad_l2_norm: float
     grad_linf_norm: float
@@ -57,7 +57,7 @@ class Proxies(ProxyValues):
 
 @dataclass(frozen=True, order=True)
 class Candidate:
-    """A model of the pool. One that was not trained by the search has only the settings that its file records."""
+    """A model of the pool. One from a folder has only the settings that its file records."""
 
     name: str
     budget: float | None = None

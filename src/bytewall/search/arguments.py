@@ -1,0 +1,33 @@
+"""Refusing bad arguments before any work starts."""
+
+from collections.abc import Collection
+
+from bytewall.errors import BytewallError
+
+
+def choice(what: str, given: str, known: Collection[str]) -> str:
+    if (name := given.strip().lower().replace("-", "_")) not in known:
+        raise BytewallError(f"unknown {what} {given!r}; choose from {', '.join(known)}")
+    return name
+
+
+def check_min_tpr(min_tpr: float) -> None:
+    if not 0 <= min_tpr <= 1:
+        raise BytewallError(f"min_tpr is a fraction from 0 to 1, not {min_tpr}")
+
+
+def check_counts(**counts: int) -> None:
+    for name, value in counts.items():
+        if value < 1:
+            raise BytewallError(f"{name} must be at least 1, not {value}")
+
+
+def check_combination(scenario: str, grid: object, models: object, rates: object, predictor: object) -> None:
+    if models is not None and grid is not None:
+        raise BytewallError("--grid trains models and --models ranks existing ones; give only one")
+    if models is not None and scenario in ("subset", "adaptive"):
+        raise BytewallError(
+            f"the {scenario} scenario needs a grid; with --models use admissible or exhaustive"
+        )
+    if rates is not None and (models is None or predictor is not None or scenario == "exhaustive"):
+        raise BytewallError("--success-rates needs --models and the admissible scenario, and no --predictor")

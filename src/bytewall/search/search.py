@@ -1,0 +1,160 @@
+"""From samples to the most robust model of a pool."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bytewall.corpus.loading import Sources, load_corpus
+from bytewall.corpus.options import ReadOptions
+from bytewall.detectors import model_file
+from bytewall.detectors.detector import identities
+from bytewall.detectors.devices import choose_device
+from bytewall.errors import BytewallError
+from bytewall.progress import log
+from bytewall.results import to_plain
+from bytewall.search import folder as files
+from bytewall.search.arguments import check_combination, check_counts, check_min_tpr, choice
+from bytewall.search.assessment import assess, cautions, standings
+from bytewall.search.grid import read_grid
+from bytewall.search.jobs import JobRunner
+from bytewall.search.outcomes import DEFAULT_OBJECTIVE, OBJECTIVES
+from bytewall.search.plans import FolderPlan, GridPlan, splits_digest
+from bytewall.search.predictor_file import load_predictors, save_predictors
+from bytewall.search.proxies import PROXY_ITERATIONS
+from bytewall.search.results import SearchResult
+from bytewall.search.scenarios import MIN_TPR, SCENARIOS, Search, fit_on
+from bytewall.search.supplied import read_success_rates
+from bytewall.search.work import Bench
+from bytewall.storage import StrPath
+from bytewall.threats.checks import PAPER_TARGETS
+from bytewall.threats.evaluation import evaluate_samples
+from bytewall.threats.suite import ITERATIONS
+from bytewall.training.settings import Settings
+
+EPOCH_STEPS = 200
+
+
+def search(
+    data: Sources,
+    out: StrPath,
+    *,
+    scenario: str = "admissible",
+    objective: str = DEFAULT_OBJECTIVE,
+    grid: StrPath | Mapping[str, Any] | None = None,
+    arch: str = "malconv",
+    epoch_steps: int = EPOCH_STEPS,
+    models: StrPath | None = None,
+    success_rates: StrPath | None = None,
+    predictor: StrPath | None = None,
+    min_tpr: float = MIN_TPR,
+    targets: int = PAPER_TARGETS,
+    iterations: int = ITERATIONS,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    overwrite: bool = False,
+    read_options: ReadOptions | None = None,
+) -> SearchResult:
+    """Find the most robust model of a `grid`, or of the folder `models`, and save it in `out`.
+
+    An epoch has at least `epoch_steps` steps. An earlier search's `predictor`, or a table of `success_rates`
+    from other tools, replaces the attacks that would fit one. After a kill, the same call goes on.
+    """
+    started, out = time.perf_counter(), Path(out).absolute()
+    scenario, objective = (
+        choice("scenario", scenario, SCENARIOS),
+        choice("objective", objective, OBJECTIVES),
+    )
+    arch = choice("architecture", arch, model_file.ARCHITECTURES)
+    check_min_tpr(min_tpr)
+    check_counts(targets=targets, iterations=iterations, epoch_steps=epoch_steps)
+    check_combination(scenario, grid, models, success_rates, predictor)
+    settings, axes = Settings(arch=arch, min_epoch_steps=epoch_steps, seed=seed), read_grid(grid)
+    stored = {} if predictor is None else load_predictors(predictor)
+    if predictor is not None and objective not in stored:
+        raise BytewallError(f"{predictor}: does not predict {objective}")
+    # A scheduler's workers choose their own device, and a bare "cuda" is every local GPU.
+    own_device = choose_device(None if scheduler else device)
+    job_device = device if scheduler or ":" in (device or "") else own_device.type
+
+    corpus = load_corpus(data, options=read_options)
+    plan = (
+        GridPlan(axes, settings, corpus.samples, out)
+        if models is None
+        else FolderPlan(models, corpus.samples, seed)
+    )
+    supplied = {}
+    if success_rates is not None:
+        supplied = read_success_rates(
+            success_rates, plan.candidates, (read_options or ReadOptions()).encoding
+        )
+        if math.isnan(next(iter(supplied.values()))[objective]):
+            raise BytewallError(f"{success_rates}: its attacks do not give {objective}; use mean_robustness")
+
+    bench = Bench(replace(plan.splits, test=[]), targets, iterations, PROXY_ITERATIONS, seed, job_device)
+    fingerprint = plan.fingerprint | {"data": splits_digest(plan.splits), "seed": seed}
+    fingerprint |= {"targets": targets, "iterations": iterations}
+    selection = {"scenario": scenario, "objective": objective, "min_tpr": min_tpr, "predictor": stored}
+    selection = to_plain(selection | {"success_rates": {each.name: own for each, own in supplied.items()}})
+    with JobRunner(
+        out,
+        fingerprint,
+        workers=workers,
+        scheduler=scheduler,
+        device=job_device or "cpu",
+        outputs=[*files.OUTPUTS, *plan.outputs],
+        overwrite=overwrite,
+    ) as runner:
+        if overwrite:
+            files.remove_earlier_search(out, with_models=models is None)
+        files.require_same_selection(out, selection)
+        pool = plan.open(runner, bench)
+        run = Search(pool, objective, np.random.default_rng(seed), min_tpr, stored.get(objective))
+        if supplied:
+            pool.inspect(supplied)
+            run.taught, run.predictor = dict(supplied), fit_on(pool, supplied, objective)
+        SCENARIOS[scenario](run)
+        assessments = assess(run, stored, supplied=bool(supplied))
+        table = standings(run, assessments, pool.train_seconds)
+
+        log.info("testing the winner, %s", table[0].candidate.name)
+        winner = model_file.load(pool.paths[table[0].candidate], device=str(own_device))
+        winner.seen = np.union1d(winner.seen, identities(plan.splits.validation))  # it was chosen on them
+        test = evaluate_samples(winner, plan.splits.test, targets=targets, iterations=iterations, seed=seed)
+        trained, possible = (
+            pool.epochs_for(each if models is None else []) for each in (pool.proxies, pool.paths)
+        )
+        result = SearchResult(
+            scenario=scenario,
+            objective=objective,
+            architecture=winner.net.architecture,
+            min_tpr=min_tpr,
+            model=out / files.BEST,
+            best=table[0],
+            test=test,
+            pool_size=len(pool.candidates),
+            epochs_trained=trained,
+            epochs_saved=possible - trained,
+            models_attacked=len(pool.measured),
+            attacks_saved=len(pool.candidates) - len(pool.measured),
+            targets=targets,
+            iterations=iterations,
+            predictors=[each.summary for each in assessments.values()],
+            rounds=run.rounds,
+            standings=table,
+            notes=cautions(run, assessments),
+            skipped=[*corpus.skipped, *plan.skipped],
+            seconds=time.perf_counter() - started,
+            stand_in=test.stand_in,
+        )
+        model_file.save(winner, result.model)
+        save_predictors({name: each.predictor for name, each in assessments.items()}, out / files.PREDICTOR)
+        files.save_result(out, result, selection)
+        files.remove_checkpoints(out)
+    return result

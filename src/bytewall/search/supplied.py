@@ -1,0 +1,66 @@
+"""Success rates that the user measured with other tools, such as the original IPR and Disp."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from bytewall.corpus.options import ReadOptions
+from bytewall.corpus.tables import is_table, read_table
+from bytewall.errors import BytewallError
+from bytewall.search.outcomes import outcomes_of
+from bytewall.search.predictor import FEWEST_MODELS
+from bytewall.search.results import Candidate
+from bytewall.storage import StrPath
+
+_LAYOUT = "a table of success rates has the columns model, attack and success"
+_RATE = re.compile(r"(\d*[.,]?\d+(?:e-?\d+)?)\s*(%?)", re.IGNORECASE)
+
+
+def read_success_rates(
+    table: StrPath, candidates: Iterable[Candidate], encoding: str
+) -> dict[Candidate, dict[str, float]]:
+    """The outcomes of each model that the table has rows for."""
+    by_name = {each.name: each for each in candidates}
+    rates: dict[Candidate, dict[str, float]] = defaultdict(dict)
+    for line, model, attack, success in _rows(os.fspath(table), encoding):
+        name = re.split(r"[/\\]", model)[-1].removesuffix(".safetensors")
+        if name not in by_name:
+            raise BytewallError(f"{table}: line {line}: there is no model {name!r} among those to rank")
+        if not attack or attack in rates[by_name[name]]:
+            raise BytewallError(
+                f"{table}: line {line}: the attack is blank, or {name} already has a row for it"
+            )
+        rates[by_name[name]][attack] = _fraction(success, f"{table}: line {line}")
+
+    if len(rates) < FEWEST_MODELS:
+        raise BytewallError(
+            f"{table}: has {len(rates)} models, and a predictor needs {FEWEST_MODELS} or more"
+        )
+    attacks = set().union(*rates.values())
+    for candidate, own in rates.items():
+        if missing := attacks - own.keys():
+            raise BytewallError(f"{table}: {candidate.name} has no row for {min(missing)}, as others do")
+    return {
+        candidate: outcomes_of(rates[candidate]) for candidate in sorted(rates, key=lambda each: each.name)
+    }
+
+
+def _rows(path: str, encoding: str) -> list[tuple[int, str, str, str]]:
+    """The reader of label files serves, with our columns in three of its roles."""
+    if not is_table(path):
+        raise BytewallError(f"{path}: no such table (CSV, TSV, JSON Lines, Parquet or SQLite)")
+    roles = ReadOptions(path_column="model", split_column="attack", label_column="success", encoding=encoding)
+    try:
+        records = list(read_table(path, roles))
+    except BytewallError as error:
+        cause = re.sub(r" \(--\w+-column\)", "", str(error))
+        raise BytewallError(f"{cause} ({_LAYOUT})") from error
+    return [(line, row["path"], row["split"].lower(), row["label"]) for _, line, row in records]
+
+
+def _fraction(cell: str, place: str) -> float:
+    match = _RATE.fullmatch(cell)
+    if not match or (value := float(match[1].replace(",", ".")) / (100 if match[2] else 1)) > 1:
+        raise BytewallError(f"{place}: a success rate is written as 0.25 or 25%, not {cell!r}")
+    return value

@@ -1,0 +1,137 @@
+"""The scenarios on a pool whose figures are made up, so that the right answer is known."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bytewall.errors import BytewallError
+from bytewall.results import Rate
+from bytewall.search.assessment import assess, cautions, standings
+from bytewall.search.grid import Grid, run_of
+from bytewall.search.outcomes import Measurement
+from bytewall.search.pool import Pool
+from bytewall.search.predictor import Predictor
+from bytewall.search.results import PROXY_NAMES
+from bytewall.search.scenarios import SCENARIOS, Search
+
+
+def strength(model):
+    return (
+        15 * model.budget + 0.1 * model.epochs + 0.1 * model.input_dropout - 0.07 * model.dense_dropout + 0.1
+    )
+
+
+class PlantedPool(Pool):
+    """Heavy input dropout looks most robust, but detects too little. Kreuk's success misleads."""
+
+    def __init__(self, grid=None, tpr=lambda model: 0.5 if model.input_dropout > 0.5 else 0.9):
+        super().__init__((grid or Grid()).candidates())
+        self.tpr = tpr
+
+    def _inspect(self, candidates):
+        blank = dict.fromkeys(PROXY_NAMES, 0.0)
+        return [
+            blank | {"TPR": self.tpr(each), "IG_nord": 2 * strength(each), "kreukmean": each.budget}
+            for each in candidates
+        ]
+
+    def _attack(self, candidates):
+        assert set(candidates) <= set(self.proxies)
+        survivors = [round(10_000 * strength(each)) for each in candidates]
+        return [
+            Measurement({"ipr": Rate(10_000 - n, 10_000)}, Rate(n, 10_000), Rate(0, 9)) for n in survivors
+        ]
+
+
+def run(scenario, pool=None, seed=0, objective="robustness", **options):
+    search = Search(pool or PlantedPool(), objective, np.random.default_rng(seed), **options)
+    SCENARIOS[scenario](search)
+    return search
+
+
+@pytest.mark.parametrize(
+    ("scenario", "fitted", "attacked"),
+    [("exhaustive", 375, 375), ("subset", 81, 81 + 30), ("admissible", 60, 60 + 24)],
+)
+def test_the_papers_counts_and_the_best_admissible_model(scenario, fitted, attacked):
+    search = run(scenario)
+    assert (len(search.taught), len(search.pool.measured)) == (fitted, attacked)
+    assert search.pool.epochs_for(search.pool.proxies) == 375
+    assert search.finalists()[0].name == "budget0.03-dense0.0-input0.5-epochs3"
+
+
+def test_adaptive_drops_the_inadmissible_and_the_worse_half():
+    search = run("adaptive")
+    by_name = {each.name: each for each in search.pool.candidates}
+    assert [each.epochs for each in search.rounds] == [1, 2, 3]
+    assert len(search.rounds[0].judged) == 98
+    for earlier, later in zip(search.rounds, search.rounds[1:], strict=False):
+        judged = search.accurate(by_name[name] for name in earlier.judged)
+        kept = [by_name[name] for name in earlier.kept]
+        assert len(kept) == (len(judged) + 1) // 2
+        assert min(map(strength, kept)) >= max(strength(each) for each in judged if each not in kept) - 1e-9
+        assert {run_of(by_name[name]) for name in later.judged} == set(map(run_of, kept))
+    trained = search.pool.epochs_for(search.pool.proxies)
+    assert trained == 81 + sum(len(each.judged) for each in search.rounds) < 250
+    assert search.finalists()[0].name == "budget0.03-dense0.0-input0.5-epochs3"
+
+
+def test_a_given_predictor_saves_the_attacks_that_would_fit_one():
+    search = run("admissible", predictor=Predictor({"IG_nord": 0.5}, 0, 50))
+    assert (len(search.taught), len(search.pool.measured)) == (0, 30)
+    assert search.finalists()[0].name == "budget0.03-dense0.0-input0.5-epochs3"
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_no_admissible_model_is_explained(scenario):
+    with pytest.raises(BytewallError, match=r"too few admissible models.*highest is 0\.900.*--min-tpr"):
+        run(scenario, min_tpr=0.95)
+
+
+def test_two_admissible_models_are_both_attacked_and_it_says_why():
+    grid = Grid((0.0, 0.01, 0.03), (0.0,), (0.0,), (1, 2))
+    search = run("admissible", PlantedPool(grid, tpr=lambda model: float(model.budget == 0.01)))
+    assert len(search.pool.measured) == 2
+    assert "Too few admissible models" in cautions(search, assess(search, {}, supplied=False))[0]
+
+
+def test_a_constant_objective_is_reported_and_not_correlated():
+    search = run("admissible", objective="worst_case_robustness")
+    assessments = assess(search, {}, supplied=False)
+    worst, paper = (assessments[name].summary for name in ("worst_case_robustness", "robustness"))
+    assert worst.r is None and "nothing to predict" in worst.note
+    assert paper.r > 0.99 and paper.proxies[0] == "IG_nord" and paper.held_out == 84
+    assert "tie on worst_case_robustness" in cautions(search, assessments)[0]
+    roles = [each.role for each in standings(search, assessments, {})]
+    assert [roles.count(each) for each in ("fitted", "confirmed", "ranked", "inadmissible")] == [
+        60,
+        24,
+        216,
+        75,
+    ]
+
+
+def test_a_prediction_never_comes_from_a_fit_that_saw_the_model():
+    search = run("exhaustive", PlantedPool(Grid(input_dropout=(0.0,), dense_dropout=(0.0, 0.5))))
+    model = search.pool.candidates[7]
+    before = assess(search, {}, supplied=True)["ipr"].predicted
+    search.taught[model] = search.taught[model] | {"ipr": search.taught[model]["ipr"] + 0.1}
+    after = assess(search, {}, supplied=True)["ipr"].predicted
+    assert after[model] == before[model] and after != before
+
+
+def some_of(values):
+    return st.lists(st.sampled_from(values), min_size=1, max_size=3, unique=True).map(sorted).map(tuple)
+
+
+@given(
+    st.builds(Grid, *map(some_of, vars(Grid()).values())), st.sampled_from(list(SCENARIOS)), st.integers(0, 9)
+)
+def test_any_grid_ends_with_its_best_attacked_model(grid, scenario, seed):
+    search = run(scenario, PlantedPool(grid, tpr=lambda _: 1.0), seed)
+    assert strength(search.finalists()[0]) == pytest.approx(
+        max(map(strength, search.pool.measured)), abs=1e-4
+    )
+    assert not search.taught.keys() & set(search.ranked)
+    assert len(search.taught) >= min(4, len(search.pool.candidates))
