@@ -7,6 +7,7 @@ python benchmarks/labels_speed.py audit OPCODES
 """
 
 import argparse
+import os
 import shutil
 import tempfile
 import time
@@ -14,7 +15,7 @@ import tracemalloc
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from lightgbm import LGBMClassifier
@@ -44,9 +45,20 @@ PLAIN_MODELS = {
 }
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
+class Timing(NamedTuple):
+    wall: float
+    cpu: float  # workers included; unlike the wall clock, it means something on a busy machine
+
+    def __str__(self) -> str:
+        return f"{self.wall:.1f} s ({self.cpu:.1f} s of CPU)"
+
+    def against(self, plain: "Timing") -> str:
+        return f"{self} against {plain}: {plain.wall / self.wall:.2f}x ({plain.cpu / self.cpu:.2f}x in CPU)"
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, Timing]:
+    wall, cpu = time.perf_counter(), sum(os.times()[:4])
+    return work(), Timing(time.perf_counter() - wall, sum(os.times()[:4]) - cpu)
 
 
 def load(folder: Path, keep_duplicates: bool) -> tuple[Dataset, np.ndarray]:
@@ -63,7 +75,7 @@ def tfidf(given: argparse.Namespace) -> None:
     _, paths = load(given.data, True)  # both sides start with the files in the page cache
     table, fast = timed(ours)
     plain, slow = timed(lambda: TfidfVectorizer(input="filename").fit_transform(paths))
-    print(f"{len(paths)} files: {fast:.2f} s against {slow:.2f} s, {slow / fast:.1f}x")
+    print(f"{len(paths)} files: {fast.against(slow)}")
     print(f"largest difference: {abs(plain - table).max():.1e}")
 
 
@@ -91,9 +103,7 @@ def sweep(given: argparse.Namespace) -> None:
         )
     warnings.simplefilter("ignore", ConvergenceWarning)
     accuracies, slow = timed(plain)
-    print(
-        f"{len(paths)} rows, {len(result.fits)} fits: {fast:.1f} s against {slow:.1f} s, {slow / fast:.2f}x"
-    )
+    print(f"{len(paths)} rows, {len(result.fits)} fits: {fast.against(slow)}")
     for name in PLAIN_MODELS:
         gap = max(abs(fit.accuracy - accuracies[name, fit.rate]) for fit in result.fits if fit.model == name)
         print(f"{name}: accuracies differ by at most {100 * gap:.2f} points")
@@ -130,7 +140,7 @@ def audit(given: argparse.Namespace) -> None:
             result = bytewall.audit(folder)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            print(f"{len(result.paths)} files: {seconds:.1f} s, {peak / 2**20:.0f} MiB allocated at the peak")
+            print(f"{len(result.paths)} files: {seconds}, {peak / 2**20:.0f} MiB allocated at the peak")
             shutil.rmtree(folder)
 
 

@@ -50,9 +50,8 @@ class Dataset:
             return found.rows[member], sample.label, sample.split != TEST, sample.date or 0
 
         members = sorted(np.flatnonzero(found.rows >= 0).tolist(), key=order)
-        usable, conflicts = len(members), []
-        if not keep_duplicates:
-            members, conflicts = _collapse(found, members)
+        usable = len(members)
+        members, conflicts = (members, []) if keep_duplicates else _collapse(found, members)
         collapsed = usable - len(members) - len(conflicts)
         families, dropped = _by_size(Counter(samples[member].label for member in members), min_family_size)
         members = [member for member in members if samples[member].label in families]

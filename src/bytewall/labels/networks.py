@@ -78,7 +78,7 @@ class ImageClassifier:
             *(nn.Conv2d(1, 16, 5, stride=2, padding=2), nn.MaxPool2d(2), nn.ReLU()),
             *(nn.Conv2d(16, 32, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
             *(nn.Flatten(), nn.Linear(32 * (IMAGE_SIDE // 8) ** 2, 128), nn.ReLU(), nn.Linear(128, families)),
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ).to(memory_format=torch.channels_last)
 
 
 def _standardised(inputs: torch.Tensor, train: np.ndarray, dim: int | None) -> torch.Tensor:

@@ -30,7 +30,7 @@ class Opcodes:
 
 
 def read_opcodes(content: bytes) -> Opcodes:
-    return _parse_list(content) if pe.refusal(content) else _disassemble(content)
+    return _parse_list(content) if pe.header_start(content) is None else _disassemble(content)
 
 
 def _disassemble(content: bytes) -> Opcodes:

@@ -35,10 +35,8 @@ class SampleSet:
 def read_samples(
     data: Sources | Matrix, labels: Any, options: ReadOptions | None, *, images: bool, pairs: bool
 ) -> SampleSet:
-    is_path = [
-        isinstance(each, str | os.PathLike) for each in (data if type(data) in (list, tuple) else [data])
-    ]
-    if all(is_path) != (labels is None):
+    parts = data if isinstance(data, list | tuple) else [data]
+    if all(isinstance(part, str | os.PathLike) for part in parts) != (labels is None):
         raise BytewallError("give either paths, or a feature matrix together with labels=")
     return _from_files(data, options, images, pairs) if labels is None else _from_matrix(data, labels)
 
