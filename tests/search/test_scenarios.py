@@ -103,7 +103,7 @@ def test_a_constant_objective_is_reported_and_not_correlated():
     assert worst.r is None and "nothing to predict" in worst.note
     assert paper.r > 0.99 and paper.proxies[0] == "IG_nord" and paper.held_out == 84
     assert "tie on worst_case_robustness" in cautions(search, assessments)[0]
-    roles = [each.role for each in standings(search, assessments, {})]
+    roles = [each.role for each in standings(search, assessments)]
     assert [roles.count(each) for each in ("fitted", "confirmed", "ranked", "inadmissible")] == [
         60,
         24,

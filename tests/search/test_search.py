@@ -142,6 +142,24 @@ def test_a_lower_min_tpr_reuses_the_work_after_too_few_admissible_models(small, 
     assert small.run(tmp_path / "out", **options, min_tpr=0).best.tpr == 0
 
 
+def test_a_winner_that_flags_everything_is_called_out(small, tmp_path):
+    detector, data = bytewall.load(small.result.model), write_corpus(tmp_path / "new", 20, 2048, seed=2)
+    lowest = detector.score(path.read_bytes() for path in data.glob("malicious/*")).min()
+    for name, threshold in ("fair", float(lowest) - 0.001), ("jumpy", -1e9):
+        work.model_file.save(replace(detector, threshold=threshold), tmp_path / f"{name}.safetensors")
+    options = RANKING | {"models": tmp_path, "data": data, "targets": 10}
+    with pytest.raises(BytewallError, match="holds the models to rank"):
+        small.run(tmp_path, **options)
+    result = small.run(tmp_path / "out", **options)
+    assert result.best.candidate.name == "jumpy" and "flags more benign files" in result.notes[-1]
+
+
+def test_a_worker_that_cannot_see_the_folder_says_so(tmp_path):
+    bench = work.Bench(split([], 0), 1, 1, 1, 0, "cpu", tmp_path / "on another machine")
+    with pytest.raises(BytewallError, match="shared storage"):
+        work.inspect(bench, tmp_path / "model.safetensors")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -1,8 +1,10 @@
 """Refusing bad arguments before any work starts."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 from bytewall.errors import BytewallError
+from bytewall.storage import StrPath
 
 
 def choice(what: str, given: str, known: Collection[str]) -> str:
@@ -20,6 +22,11 @@ def check_counts(**counts: int) -> None:
     for name, value in counts.items():
         if value < 1:
             raise BytewallError(f"{name} must be at least 1, not {value}")
+
+
+def check_folders(out: Path, models: StrPath | None) -> None:
+    if models is not None and Path(models).resolve() == out.resolve():
+        raise BytewallError(f"{out}: holds the models to rank; choose another folder for the results")
 
 
 def check_combination(scenario: str, grid: object, models: object, rates: object, predictor: object) -> None:

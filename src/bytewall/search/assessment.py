@@ -52,9 +52,7 @@ def _out_of_fold(search: Search, outcome: str) -> dict[Candidate, float]:
     return predicted
 
 
-def standings(
-    search: Search, assessments: Mapping[str, Assessment], train_seconds: Mapping[Candidate, float]
-) -> list[Standing]:
+def standings(search: Search, assessments: Mapping[str, Assessment]) -> list[Standing]:
     """The admissible models that were attacked, by their figures; then the others, by their promise."""
     pool, finalists = search.pool, search.finalists()
     order = [*finalists, *search.rank(model for model in pool.proxies if model not in finalists)]
@@ -63,7 +61,8 @@ def standings(
             candidate=model,
             role=_role(search, model),
             tpr=pool.proxies[model]["TPR"],
-            train_seconds=train_seconds.get(model),
+            fpr=pool.fprs.get(model),
+            train_seconds=pool.train_seconds.get(model),
             proxies=dict(pool.proxies[model]),
             predicted={
                 outcome: each.predicted[model]
@@ -103,5 +102,11 @@ def cautions(search: Search, assessments: Mapping[str, Assessment]) -> list[str]
     elif search.ranked and not assessments[search.objective].predictor.weights:
         notes.append(
             f"No proxy predicted {search.objective}, so Kreuk's success chose the models to confirm."
+        )
+    fprs, winner = search.pool.fprs, next(iter(finalists))
+    if fprs and fprs[winner].interval[0] > min(fprs[each].interval[1] for each in search.accurate(fprs)):
+        notes.append(
+            f"The winner flags more benign files than other models do ({fprs[winner].describe()}), and a low "
+            "threshold makes a model look robust. Calibrate the models on the same files."
         )
     return notes

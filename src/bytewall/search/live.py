@@ -23,10 +23,10 @@ class FilePool(Pool):
         super().__init__(paths)
         self.paths, self._runner, self._bench = paths, runner, bench
         self.records: dict[tuple[str, Candidate], work.Record] = {}
-        self.train_seconds: dict[Candidate, float] = {}
 
     def _inspect(self, candidates: Sequence[Candidate]) -> list[Values]:
         records = self._run(work.inspect, {each: self.paths[each] for each in candidates}, "proxies")
+        self.fprs.update(zip(candidates, (Rate(*record["fpr"]) for record in records), strict=True))
         return [record["proxies"] for record in records]
 
     def _attack(self, candidates: Sequence[Candidate]) -> list[Measurement]:
@@ -42,13 +42,11 @@ class FilePool(Pool):
 
 
 class GridPool(FilePool):
-    """A grid's models, trained into `folder` when they are first asked for."""
+    """A grid's models, trained when they are first asked for."""
 
-    def __init__(
-        self, grid: Grid, settings: Settings, folder: Path, runner: JobRunner, bench: work.Bench
-    ) -> None:
-        super().__init__({each: model_path(folder, each) for each in grid.candidates()}, runner, bench)
-        self._grid, self._settings, self._folder = grid, settings, folder
+    def __init__(self, grid: Grid, settings: Settings, runner: JobRunner, bench: work.Bench) -> None:
+        super().__init__({each: model_path(bench.folder, each) for each in grid.candidates()}, runner, bench)
+        self._grid, self._settings = grid, settings
 
     def _inspect(self, candidates: Sequence[Candidate]) -> list[Values]:
         for epochs in self._grid.epochs:
@@ -59,7 +57,9 @@ class GridPool(FilePool):
 
     def _lesson(self, candidate: Candidate) -> work.Lesson:
         settings = replace(self._settings, **{axis: getattr(candidate, axis) for axis in AXES})
-        return work.Lesson(settings, checkpoint_path(self._folder, run_of(candidate)), self.paths[candidate])
+        return work.Lesson(
+            settings, checkpoint_path(self._bench.folder, run_of(candidate)), self.paths[candidate]
+        )
 
 
 def _measurement(counts: Mapping[str, Sequence[int]]) -> Measurement:

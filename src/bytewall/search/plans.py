@@ -28,8 +28,8 @@ from bytewall.training.train import LARGEST_TRAINING_FILE
 class GridPlan:
     """A grid's models, to be trained and calibrated on the usual splits."""
 
-    def __init__(self, grid: Grid, settings: Settings, samples: Sequence[Sample], folder: Path) -> None:
-        self._grid, self._settings, self._folder = grid, settings, folder
+    def __init__(self, grid: Grid, settings: Settings, samples: Sequence[Sample]) -> None:
+        self._grid, self._settings = grid, settings
         splits = split(samples, settings.seed)
         self.splits = replace(splits, train=[s for s in splits.train if s.size <= LARGEST_TRAINING_FILE])
         self.skipped = [
@@ -48,7 +48,7 @@ class GridPlan:
         }
 
     def open(self, runner: JobRunner, bench: Bench) -> FilePool:
-        return GridPool(self._grid, self._settings, self._folder, runner, bench)
+        return GridPool(self._grid, self._settings, runner, bench)
 
 
 class FolderPlan:

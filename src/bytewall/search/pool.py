@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
+from bytewall.results import Rate
 from bytewall.search.grid import run_of
 from bytewall.search.outcomes import Measurement
 from bytewall.search.results import Candidate
@@ -17,6 +18,9 @@ class Pool(ABC):
         self.candidates = list(candidates)
         self.proxies: dict[Candidate, Values] = {}
         self.measured: dict[Candidate, Measurement] = {}
+        # For the report, where they are known.
+        self.fprs: dict[Candidate, Rate] = {}
+        self.train_seconds: dict[Candidate, float] = {}
 
     def inspect(self, candidates: Iterable[Candidate]) -> None:
         """Train these models if need be, and measure their proxies."""

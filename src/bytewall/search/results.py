@@ -83,6 +83,7 @@ class Standing:
     predicted: dict[str, float]
     measured: dict[str, float]
     attacks: dict[str, Rate]  # success of each attack
+    fpr: Rate | None = None
 
 
 @dataclass(frozen=True)

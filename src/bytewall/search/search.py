@@ -18,7 +18,7 @@ from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.results import to_plain
 from bytewall.search import folder as files
-from bytewall.search.arguments import check_combination, check_counts, check_min_tpr, choice
+from bytewall.search.arguments import check_combination, check_counts, check_folders, check_min_tpr, choice
 from bytewall.search.assessment import assess, cautions, standings
 from bytewall.search.grid import read_grid
 from bytewall.search.jobs import JobRunner
@@ -67,14 +67,13 @@ def search(
     from other tools, replaces the attacks that would fit one. After a kill, the same call goes on.
     """
     started, out = time.perf_counter(), Path(out).absolute()
-    scenario, objective = (
-        choice("scenario", scenario, SCENARIOS),
-        choice("objective", objective, OBJECTIVES),
-    )
+    scenario = choice("scenario", scenario, SCENARIOS)
+    objective = choice("objective", objective, OBJECTIVES)
     arch = choice("architecture", arch, model_file.ARCHITECTURES)
     check_min_tpr(min_tpr)
     check_counts(targets=targets, iterations=iterations, epoch_steps=epoch_steps)
     check_combination(scenario, grid, models, success_rates, predictor)
+    check_folders(out, models)
     settings, axes = Settings(arch=arch, min_epoch_steps=epoch_steps, seed=seed), read_grid(grid)
     stored = {} if predictor is None else load_predictors(predictor)
     if predictor is not None and objective not in stored:
@@ -85,19 +84,18 @@ def search(
 
     corpus = load_corpus(data, options=read_options)
     plan = (
-        GridPlan(axes, settings, corpus.samples, out)
+        GridPlan(axes, settings, corpus.samples)
         if models is None
         else FolderPlan(models, corpus.samples, seed)
     )
     supplied = {}
     if success_rates is not None:
-        supplied = read_success_rates(
-            success_rates, plan.candidates, (read_options or ReadOptions()).encoding
-        )
+        encoding = (read_options or ReadOptions()).encoding
+        supplied = read_success_rates(success_rates, plan.candidates, encoding)
         if math.isnan(next(iter(supplied.values()))[objective]):
             raise BytewallError(f"{success_rates}: its attacks do not give {objective}; use mean_robustness")
 
-    bench = Bench(replace(plan.splits, test=[]), targets, iterations, PROXY_ITERATIONS, seed, job_device)
+    bench = Bench(replace(plan.splits, test=[]), targets, iterations, PROXY_ITERATIONS, seed, job_device, out)
     fingerprint = plan.fingerprint | {"data": splits_digest(plan.splits), "seed": seed}
     fingerprint |= {"targets": targets, "iterations": iterations}
     selection = {"scenario": scenario, "objective": objective, "min_tpr": min_tpr, "predictor": stored}
@@ -121,15 +119,13 @@ def search(
             run.taught, run.predictor = dict(supplied), fit_on(pool, supplied, objective)
         SCENARIOS[scenario](run)
         assessments = assess(run, stored, supplied=bool(supplied))
-        table = standings(run, assessments, pool.train_seconds)
+        table = standings(run, assessments)
 
         log.info("testing the winner, %s", table[0].candidate.name)
         winner = model_file.load(pool.paths[table[0].candidate], device=str(own_device))
         winner.seen = np.union1d(winner.seen, identities(plan.splits.validation))  # it was chosen on them
         test = evaluate_samples(winner, plan.splits.test, targets=targets, iterations=iterations, seed=seed)
-        trained, possible = (
-            pool.epochs_for(each if models is None else []) for each in (pool.proxies, pool.paths)
-        )
+        trained = pool.epochs_for(pool.proxies) if models is None else 0
         result = SearchResult(
             scenario=scenario,
             objective=objective,
@@ -140,7 +136,7 @@ def search(
             test=test,
             pool_size=len(pool.candidates),
             epochs_trained=trained,
-            epochs_saved=possible - trained,
+            epochs_saved=pool.epochs_for(pool.candidates) - trained if models is None else 0,
             models_attacked=len(pool.measured),
             attacks_saved=len(pool.candidates) - len(pool.measured),
             targets=targets,

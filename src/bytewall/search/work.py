@@ -12,6 +12,7 @@ from typing import Any
 
 from bytewall.corpus.splits import Splits
 from bytewall.detectors import model_file
+from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.search.proxies import measure_proxies
 from bytewall.threats.evaluation import evaluate_samples
@@ -35,6 +36,7 @@ class Bench:
     proxy_iterations: int
     seed: int
     device: str | None
+    folder: Path  # the search's own
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,10 @@ def _hushed() -> Iterator[None]:
 def _job(function: Callable[[Bench, Any], Record]) -> Callable[[Bench, Any], Record]:
     @functools.wraps(function)
     def run(bench: Bench, job: Any) -> Record:
+        if not bench.folder.is_dir():
+            raise BytewallError(
+                f"{bench.folder}: a worker cannot see this folder; it must be on shared storage"
+            )
         with _ONE_AT_A_TIME, _hushed():
             started = time.process_time()
             return function(bench, job) | {"cpu_seconds": time.process_time() - started}
@@ -85,7 +91,7 @@ def inspect(bench: Bench, model: Path) -> Record:
         iterations=bench.proxy_iterations,
         seed=bench.seed,
     )
-    return {"proxies": result.by_name()}
+    return {"proxies": result.by_name(), "fpr": [result.fpr.count, result.fpr.total]}
 
 
 @_job
