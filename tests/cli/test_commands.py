@@ -182,3 +182,13 @@ def test_an_earlier_result_outlives_a_rerun_and_a_full_disk(
     assert earlier.read_text() == "mine"
     succeeded(cli(command, *arguments, "--overwrite"))
     assert earlier.read_bytes() != b"mine"
+
+
+def test_flip_and_audit_write_reports(cli, trained, tmp_path):
+    data = trained.samples, "--min-family-size", 10
+    study = "--models", "gnb", "--rates", "0,0.5", "--seeds", 1, "--workers", 1
+    succeeded(cli("flip", *data, *study, "--out", tmp_path / "flip"))
+    succeeded(cli("audit", *data, "--report", tmp_path / "audit"))
+    assert "gnb: its accuracy is" in (tmp_path / "flip" / "report.html").read_text("utf-8")
+    assert "of 40 labels in 2 families" in (tmp_path / "audit" / "report.html").read_text("utf-8")
+    assert "--overwrite" in refused(cli("audit", *data, "--report", tmp_path / "audit"))

@@ -74,9 +74,9 @@ def test_an_evaluation_opens_with_its_answer(tmp_path):
         "In the worst case, 12% of the attacked files stay detected (1 of 8",
         "survive every attack: Kreuk and pool-aware.",
         "robustness is 75% (6 of 8",
-        "The strongest attack, pool-aware at 5%, evades on 75%",
+        "The strongest attack, pool-aware at 5%, succeeds on 75%",
         "Proved: 30% of all malicious test files",
-        "Only 8 files. [too-few-targets]",
+        "It stalled: relaxed ipr (8 files). [zero-gradients]",
         "Figures",
     ]
     places = [text.index(phrase) for phrase in phrases]

@@ -9,6 +9,7 @@ from bytewall.cli.app import command
 from bytewall.cli.flip import MinFamilySize
 from bytewall.cli.options import Data, Overwrite, Seed
 from bytewall.cli.output import print_json, print_line, print_table
+from bytewall.cli.pages import claim_report, save_report
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.progress import log
@@ -25,6 +26,9 @@ def audit_command(
     data: Data,
     read_options: ReadOptions,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write a corrected label file.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="DIR", help="Write an HTML report, figures and CSV tables here.")
+    ] = None,
     top: Annotated[int, Option(min=0, help="Rows in each table.")] = 20,
     min_family_size: MinFamilySize = 50,
     seed: Seed = 0,
@@ -34,6 +38,7 @@ def audit_command(
     """List the labels that are most likely wrong, and what they should be."""
     from bytewall.labels.audit import audit
 
+    claim_report(report, overwrite)
     result = audit(
         data, out, min_family_size=min_family_size, seed=seed, overwrite=overwrite, options=read_options
     )
@@ -44,6 +49,7 @@ def audit_command(
         show_audit(result, top)
     for flag in result.flags:
         log.warning("warning: %s", flag)
+    save_report(result, report, overwrite)
 
 
 def show_audit(result: "AuditResult", top: int) -> None:

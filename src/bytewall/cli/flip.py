@@ -8,6 +8,7 @@ from typer import Option
 from bytewall.cli.app import command
 from bytewall.cli.options import Data, Device, Overwrite, Seed, comma_list
 from bytewall.cli.output import print_json, print_line, print_table
+from bytewall.cli.pages import save_report
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
@@ -83,6 +84,7 @@ def flip_command(
     )
     if not as_json:
         show_flip(result)
+    save_report(result, out, overwrite=True)  # the study has made sure that the folder is this run's
 
 
 def _parse_rates(text: str) -> list[float]:

@@ -1,5 +1,6 @@
 """The entry point. Command modules import the library inside their functions, to keep `--help` quick."""
 
+import gc
 from importlib import import_module
 
 from bytewall.cli.app import app
@@ -23,4 +24,7 @@ for _module in _COMMAND_MODULES:
 
 
 def main() -> None:
-    app(prog_name="bytewall")
+    try:
+        app(prog_name="bytewall")
+    finally:
+        gc.freeze()  # collecting torch's objects at exit would take a quarter of a one-file scan

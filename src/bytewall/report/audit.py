@@ -31,7 +31,7 @@ def audit_page(result: AuditResult) -> Page:
     if flows:
         family, label, share = flows[0]
         answer.append(f"The largest confusion: an estimated {share:.1%} of {family} is labelled {label}.")
-    caption = f"The estimated share of each true family under each wrong label ({_FAMILIES_DRAWN} at most)."
+    caption = "The estimated share of the noisiest families under each wrong label."
     charts = [Chart("noise", caption, partial(_draw_noise, result))]
     if suspects:
         charts.append(Chart("confidence", "How sure the suggestions are.", partial(_draw_confidence, result)))
@@ -46,7 +46,10 @@ def audit_page(result: AuditResult) -> Page:
         ],
         charts=charts,
         details=data_tables(result.data),
-        notes=["A confidence is the estimated probability that the suggested family is the true one."],
+        notes=[
+            "A confidence is the estimated probability that the suggested family is the true one.",
+            "Families that look alike also give suspects, so check a few before you accept them all.",
+        ],
     )
 
 

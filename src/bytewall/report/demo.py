@@ -21,9 +21,11 @@ def demo_page(result: DemoResult) -> Page:
         title="Three detectors under attack",
         answer=[
             f"The task: among {sum(result.files.values())} PE files from Python packages, those built by "
-            f"Cython play the malicious part. {result.files['test']} files are held out for these figures.",
+            f"Cython play the malicious part. {result.files['test']} files are held out. Those that a "
+            "detector finds are attacked with Kreuk, the pool-aware check, few-byte, and "
+            "relaxed Disp and IPR.",
             *(" ".join(_sentences(name, evaluation)) for name, evaluation in evaluations.items()),
-            f"With packages as families: {flips.verdict(result.flips)}",
+            f"Under flipped training labels, with packages as families, {flips.verdict(result.flips)}",
         ],
         tables=[_success(evaluations), _robustness(evaluations), flips.accuracy_table(result.flips)],
         charts=[*evaluation_charts(evaluations), defence_chart(result.flips)],
@@ -38,14 +40,14 @@ def demo_page(result: DemoResult) -> Page:
 
 
 def _sentences(name: str, result: Evaluation) -> Iterator[str]:
-    yield f"The {name} detector finds {percent(result.tpr)} of them."
+    yield f"The {name} detector finds {percent(result.tpr)} at an FPR of {percent(result.fpr)}."
     if (worst := result.worst_case_robustness).total:
         yield f"Of those, {percent(worst)} survive every attack ({in_words(worst)});"
         yield f"the paper's measure gives {percent(result.robustness)}."
-    if proved := result.certified.get(_BUDGET):
+    if (proved := result.certified.get(_BUDGET)) is not None:
         yield (
-            f"Proved: {percent(proved)} of all stay detected with {float(_BUDGET):.0%} of their bytes "
-            f"rewritten in {BLOCKS} blocks and anything appended."
+            f"Proved: {percent(proved)} of the Cython files stay detected with {float(_BUDGET):.0%} of "
+            f"their bytes rewritten in {BLOCKS} blocks and anything appended."
         )
     if result.flags:
         yield f"Flags: {listed([flag.name for flag in result.flags])}."
@@ -73,8 +75,18 @@ def _robustness(evaluations: Evaluations) -> Table:
         ]
         for name, result in evaluations.items()
     ]
-    header = ["detector", "TPR", "FPR", "paper's", "worst case", f"certified {float(_BUDGET):.0%}", "train s"]
-    return Table("robustness", "Detection and robustness", header, rows)
+    header = [
+        "detector",
+        "TPR",
+        "FPR",
+        "robustness",
+        "worst case",
+        f"certified {float(_BUDGET):.0%}",
+        "train s",
+    ]
+    return Table(
+        "robustness", "Robustness by the paper's measure, and against all the attacks together", header, rows
+    )
 
 
 def _short(rate: float) -> str:
@@ -83,11 +95,11 @@ def _short(rate: float) -> str:
 
 def _rates(result: Evaluation) -> Table:
     table = robustness.summary_table(result)
-    return Table(table.name, "Detection and robustness, with counts", table.header, table.rows)
+    return Table(table.name, "Detection and robustness (counts; 95% intervals)", table.header, table.rows)
 
 
 def _flags(result: Evaluation) -> Table:
-    rows = [[flag.name, flag.message] for flag in result.flags]
+    rows = [[flag.name, robustness.flag_text(flag)] for flag in result.flags]
     return Table("flags", "Flags from the self-checks", ["flag", "meaning"], rows)
 
 

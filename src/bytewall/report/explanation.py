@@ -31,7 +31,7 @@ def explanation_page(result: Explanation) -> Page:
     return Page(
         title=f"Why this file is scored {result.verdict}",
         answer=[
-            f"{result.path} is {result.verdict}: it scores {result.score:.3f} against a threshold of "
+            f"{result.path} is scored {result.verdict}: {result.score:.3f} against a threshold of "
             f"{result.threshold:.3f}.",
             f"Padding alone scores {result.baseline_score:.3f}. The attributions share out the difference "
             f"(error {result.completeness_error:.3f}); positive ones point to malicious. The part that "
@@ -77,6 +77,7 @@ def _draw_map(result: Explanation, figure: "Figure") -> None:
     top.set_xticks([(each.start + each.stop) / 2 for each in named], [printable(each.name) for each in named])
     top.tick_params(length=0, labelrotation=30)
     axes.set(xlim=(0, result.bytes_read), xlabel="offset", ylabel="attribution")
-    axes.xaxis.set_major_formatter(lambda offset, _: f"{int(offset):#x}")
+    ticks = range(0, result.bytes_read, 1 << (result.bytes_read // 8).bit_length())
+    axes.set_xticks(ticks, [f"{offset:#x}" for offset in ticks])
     axes.grid(False)
     figure.legend(loc="outside right center")

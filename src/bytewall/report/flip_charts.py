@@ -104,6 +104,7 @@ def _draw_panels(
         collapse = f"{formula} = {result.collapse_rate:.0%}"
         axes.axvline(result.collapse_rate, color="#555555", linestyle=":", label=collapse)
         axes.set(title=printable(title), xlabel="labels flipped")
+        axes.locator_params("x", nbins=6, steps=[1, 2, 5, 10])
         as_percent(axes.xaxis)
     rate_axis(figure.axes[0], label)
     shared_legend(figure)

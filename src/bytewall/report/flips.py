@@ -64,12 +64,13 @@ def _endurance(curve: Curve) -> str:
         if accuracy < first - _TOLERATED_LOSS:
             break
         held = rate
-    start = f"its accuracy is {percent(first)} with {curve.rates[0]:.0%} of the labels flipped"
+    labels = f"with {curve.rates[0]:.0%} of the labels flipped" if curve.rates[0] else "on clean labels"
+    start = f"its accuracy is {percent(first)} {labels}"
     points = f"{100 * _TOLERATED_LOSS:.0f} points"
     if held > curve.rates[0]:
-        return f"{start}, and stays within {points} of that up to {held:.0%}"
+        return f"{start}, and stays within {points} of that up to {held:.0%} flipped"
     return (
-        f"{start}, and {percent(curve.accuracy.mean[1])} with {curve.rates[1]:.0%}"
+        f"{start}, and {percent(curve.accuracy.mean[1])} with {curve.rates[1]:.0%} flipped"
         if curve.rates[1:]
         else start
     )

@@ -1,11 +1,12 @@
 """The page of an evaluation."""
 
+import re
 from collections.abc import Iterator
 
 from bytewall.detectors.certificate import BLOCKS, SMALL_EDIT_BYTES
 from bytewall.report.page import Cell, Page, Table, in_words, listed, percent, skipped_table
 from bytewall.report.robustness_charts import attack_name, evaluation_charts, family_name
-from bytewall.threats.results import Evaluation, SizeBand
+from bytewall.threats.results import Evaluation, Flag, SizeBand
 
 NOTES = [
     "A rate is followed by its counts and its 95% Wilson interval. Targets are malicious test files that "
@@ -23,7 +24,7 @@ def evaluation_page(result: Evaluation) -> Page:
     return Page(
         title=f"Robustness of a detector ({result.architecture}, {result.method})",
         answer=[_detection(result), *_resistance(result), _proof(result)],
-        cautions=cautions(result),
+        cautions=_cautions(result),
         tables=tables,
         charts=evaluation_charts({result.architecture: result}),
         details=[skipped_table((problem.path, problem.reason) for problem in result.skipped)],
@@ -56,7 +57,8 @@ def _resistance(result: Evaluation) -> Iterator[str]:
             f"{percent(paper)} ({in_words(paper)})."
         )
     if (strongest := max(tried, key=lambda attack: attack.success_rate)).success_rate:
-        yield f"The strongest attack, {attack_name(strongest)}, evades on {percent(strongest.success_rate)}."
+        name = attack_name(strongest)
+        yield f"The strongest attack, {name}, succeeds on {percent(strongest.success_rate)}."
 
 
 def _proof(result: Evaluation) -> str:
@@ -70,8 +72,12 @@ def _proof(result: Evaluation) -> str:
     )
 
 
-def cautions(result: Evaluation) -> list[str]:
-    found = [f"{flag.message} [{flag.name}]" for flag in result.flags]
+def flag_text(flag: Flag) -> str:
+    return re.sub(r"\b(disp|ipr)\b", r"relaxed \1", flag.message)
+
+
+def _cautions(result: Evaluation) -> list[str]:
+    found = [f"{flag_text(flag)} [{flag.name}]" for flag in result.flags]
     if result.cut_off:
         found.append(f"The model reads only the first {result.cut_off:,} bytes of a file.")
     if result.method == "imported":
@@ -88,10 +94,10 @@ def summary_table(result: Evaluation) -> Table:
         ["robustness, the paper's", result.robustness],
         ["robustness, worst case", result.worst_case_robustness],
     ]
-    title = f"At the threshold {result.threshold:.3f}"
+    title = f"At the threshold {result.threshold:.3f} (counts; 95% intervals)"
     if result.left_out_as_seen:
-        title += f", without {result.left_out_as_seen:,} files that it was trained or calibrated on"
-    return Table("summary", title, ["measure", "rate (count; 95% interval)"], rows)
+        title += f", without the {result.left_out_as_seen:,} files it has seen"
+    return Table("summary", title, ["measure", "rate"], rows)
 
 
 def attack_table(result: Evaluation) -> Table:
@@ -106,7 +112,7 @@ def attack_table(result: Evaluation) -> Table:
         header.insert(2, "attempts that evaded")
         for row, attack in zip(rows, result.attacks.values(), strict=True):
             row.insert(2, attack.attempt_rate)
-    return Table("attacks", title, header, rows)
+    return Table("attacks", title, header, rows if result.targets else [])
 
 
 def size_table(result: Evaluation) -> Table:

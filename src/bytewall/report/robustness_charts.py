@@ -39,7 +39,7 @@ def evaluation_charts(results: Evaluations) -> list[Chart]:
         caption = "Detection on the test files. A dot marks the model's threshold."
         charts.append(Chart("roc", caption, partial(_draw_roc, results)))
     if any(result.radii for result in results.values()):
-        caption = f"Files proved to stay detected under any appending and any rewrite in {BLOCKS} blocks."
+        caption = f"Proved detection, under any appending and any rewrite in {BLOCKS} blocks."
         charts.append(Chart("certified-curve", caption, partial(_draw_certified, results)))
     if len(results) > 1:
         caption = "Robustness against detection rate and training time: the worst case, and the paper's."
@@ -80,7 +80,8 @@ def _draw_roc(results: Evaluations, figure: "Figure") -> None:
         (line,) = axes.plot(np.maximum(fpr[1:], none), tpr[1:], drawstyle="steps-post", label=name)
         axes.plot(max(result.fpr, none), result.tpr, "o", color=line.get_color(), clip_on=False)
     axes.set(xscale="log", xlim=(none, 1), xlabel="false-positive rate")
-    ticks = [tick for tick in 10.0 ** -np.arange(8) if tick > 1.8 * none]
+    marks = np.outer([1, 0.5, 0.2] if none > 1e-3 else [1], 10.0 ** -np.arange(8))
+    ticks = marks[marks > 1.8 * none]
     axes.set_xticks([none, *ticks], ["0", *(f"{100 * tick:g}%" for tick in ticks)])
     axes.minorticks_off()
     rate_axis(axes, "true-positive rate")
@@ -111,7 +112,8 @@ def _draw_trade_offs(results: Evaluations, figure: "Figure") -> None:
     by_tpr.plot([], [], "ko", label="worst case")
     by_tpr.plot([], [], "ks", markerfacecolor="none", label="the paper's measure")
     by_tpr.set(xlabel="true-positive rate")
-    by_time.set(xlabel="training time (s)", xlim=(0, None))
+    by_tpr.locator_params("x", nbins=5)
+    by_time.set(xlabel="training time (s)", xlim=(0, 1.05 * by_time.get_xlim()[1]))
     as_percent(by_tpr.xaxis)
     rate_axis(by_tpr, "robustness")
     shared_legend(figure)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import astuple, fields
 from functools import partial
 from typing import TYPE_CHECKING
 
 from bytewall.report import robustness
 from bytewall.report.axes import as_percent, panels, rate_axis, shared_legend
 from bytewall.report.page import Cell, Chart, Page, Table, skipped_table
-from bytewall.search.results import PROXY_NAMES, SearchResult, Standing
+from bytewall.search.results import PROXY_NAMES, Candidate, SearchResult, Standing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +22,6 @@ _OUTCOMES = {
     "worst_case_robustness": "worst-case robustness",
     "mean_robustness": "mean robustness",
 }
-_SETTINGS = ("budget", "dense_dropout", "input_dropout", "epochs")
 
 
 def search_page(result: SearchResult) -> Page:
@@ -38,39 +38,32 @@ def search_page(result: SearchResult) -> Page:
             f"The {result.scenario} search chose {result.best.candidate.name} for its {objective}, and "
             f"saved it as {result.model}. The figures that follow are from files that the search never used.",
             *test.answer,
-            f"The search trained {result.epochs_trained:,} epochs and attacked {result.models_attacked:,} "
-            f"models. An exhaustive one takes {result.epochs_saved:,} and {result.attacks_saved:,} more.",
+            f"Epochs trained: {result.epochs_trained:,}, which is {result.epochs_saved:,} fewer than in an "
+            f"exhaustive search. Models attacked: {result.models_attacked:,}, which is "
+            f"{result.attacks_saved:,} fewer.",
         ],
         cautions=[*result.notes, *test.cautions],
         tables=[_standings(result), _predictors(result), *test.tables],
         charts=[*charts, *test.charts],
         details=[_rounds(result), skipped_table((each.path, each.reason) for each in result.skipped)],
-        csv_only=[_proxies(result)],
+        csv_only=[_models(result)],
         notes=test.notes,
         stand_in=result.stand_in,
     )
 
 
 def _standings(result: SearchResult) -> Table:
-    header = [
-        "model",
-        *(name.replace("_", " ") for name in _SETTINGS),
-        "role",
-        "TPR",
-        "predicted",
-        "measured",
-    ]
     rows: list[list[Cell]] = [
         [
             each.candidate.name,
-            *(getattr(each.candidate, name) for name in _SETTINGS),
             each.role,
             float(each.tpr),
             *(_plain(values.get(result.objective)) for values in (each.predicted, each.measured)),
         ]
         for each in result.standings
     ]
-    return Table("standings", f"Models by {_OUTCOMES[result.objective]}, on validation files", header, rows)
+    title = f"Models by {_OUTCOMES[result.objective]}, on validation files"
+    return Table("standings", title, ["model", "role", "TPR", "predicted", "measured"], rows)
 
 
 def _plain(rate: float | None) -> float | None:
@@ -91,12 +84,17 @@ def _rounds(result: SearchResult) -> Table:
     return Table("rounds", "Rounds", ["after epoch", "models judged", "models kept"], rows)
 
 
-def _proxies(result: SearchResult) -> Table:
+def _models(result: SearchResult) -> Table:
     rows: list[list[Cell]] = [
-        [each.candidate.name, *(_plain(each.proxies.get(name)) for name in PROXY_NAMES)]
+        [
+            *astuple(each.candidate),
+            each.train_seconds,
+            *(_plain(each.proxies.get(name)) for name in PROXY_NAMES),
+        ]
         for each in result.standings
     ]
-    return Table("proxies", "Each model's proxies", ["model", *PROXY_NAMES], rows)
+    header = [*(setting.name for setting in fields(Candidate)), "train_seconds", *PROXY_NAMES]
+    return Table("models", "Each model's settings and proxies", header, rows)
 
 
 def _draw_trade_offs(result: SearchResult, figure: "Figure") -> None:
@@ -107,6 +105,7 @@ def _draw_trade_offs(result: SearchResult, figure: "Figure") -> None:
         by_tpr.axvline(result.min_tpr, color="#555555", linestyle=":", label="lowest admissible TPR")
     by_tpr.set(xlabel="true-positive rate")
     by_time.set(xlabel="training time (s)")
+    by_tpr.locator_params("x", nbins=5)
     as_percent(by_tpr.xaxis)
     rate_axis(by_tpr, _OUTCOMES[result.objective])
     shared_legend(figure)
