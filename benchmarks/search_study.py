@@ -1,0 +1,73 @@
+"""Train, inspect and attack all 375 models of the paper's grid on the stand-in corpus, and write the table
+that `search_replay.py` reads. It takes about an hour of one core, and resumes if it is run again.
+
+    python benchmarks/search_study.py WORK_FOLDER --table study.csv
+"""
+
+import argparse
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+
+from bytewall.corpus.splits import Splits, split
+from bytewall.progress import log
+from bytewall.search.grid import read_grid
+from bytewall.search.jobs import JobRunner
+from bytewall.search.live import GridPool
+from bytewall.search.proxies import PROXY_ITERATIONS
+from bytewall.search.work import Bench
+from bytewall.standin.data import stand_in_samples
+from bytewall.storage import claim_output, write_atomically
+from bytewall.training.settings import Settings
+
+JOBS = ("train", "inspect", "attack")
+
+
+def row(pool, candidate):
+    """Rates are kept as `count/total`."""
+    cells = asdict(candidate) | pool.proxies[candidate]
+    for name, (count, total) in pool.records["attack", candidate]["counts"].items():
+        cells[name] = f"{count}/{total}"
+    return cells | {
+        f"{job}_cpu_seconds": round(pool.records[job, candidate]["cpu_seconds"], 2) for job in JOBS
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--table", type=Path, required=True)
+    parser.add_argument("--grid", type=Path)
+    parser.add_argument("--epoch-steps", type=int, default=150)
+    parser.add_argument("--targets", type=int, default=30)
+    parser.add_argument("--iterations", type=int, default=20)
+    parser.add_argument("--workers", type=int)
+    options = parser.parse_args()
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    table = claim_output(options.table, overwrite=False)
+
+    splits, grid = split(stand_in_samples(), seed=0), read_grid(options.grid)
+    settings = Settings(arch="malconv", min_epoch_steps=options.epoch_steps)
+    bench = Bench(
+        Splits(splits.train, splits.validation, []),
+        options.targets,
+        options.iterations,
+        PROXY_ITERATIONS,
+        0,
+        "cpu",
+        options.folder.absolute(),
+    )
+    fingerprint = {"grid": grid, "settings": settings, "attacks": [options.targets, options.iterations]}
+    with JobRunner(options.folder, fingerprint, workers=options.workers) as runner:
+        pool = GridPool(grid, settings, runner, bench)
+        pool.inspect(pool.candidates)
+        pool.attack(pool.candidates)
+    rows = pd.DataFrame(row(pool, candidate) for candidate in pool.candidates).drop(columns="name")
+    write_atomically(table, rows.to_csv(index=False, float_format="%.4g").encode())
+
+
+if __name__ == "__main__":
+    main()
