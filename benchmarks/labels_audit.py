@@ -29,14 +29,14 @@ def cleanlab_flags(table: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarr
     return find_label_issues(labels, shares, n_jobs=1)
 
 
-def compare(title: str, dataset: Dataset, targeted: tuple[int, int], seeds: range) -> None:
+def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> None:
     truth, families = dataset.labels, len(dataset.families)
     table = dataset.features.table(dataset.rows)[dataset.rows]
     auditor = Auditor(dataset.features, dataset.rows, seed=0)
     print(f"\n{title}: {len(truth)} samples, {families} families, seeds {seeds[0]}-{seeds[-1]}\n")
     print("| Flips | Audit F1 | cleanlab F1 | Error ratio | Unflipped flagged: audit | cleanlab |")
     print("|---|---|---|---|---|---|")
-    for rate, target in [(0, None), (0.2, None), (0.4, None), (0.6, None), (0.3, targeted), (0.4, targeted)]:
+    for rate, target in flips:
         scores, false_alarms = [], []
         for seed in seeds if rate else seeds[:1]:
             labels = flip_labels(truth, families, rate, seed, target)
@@ -56,6 +56,8 @@ def main() -> None:
     parser.add_argument(
         "--targeted", nargs=2, metavar=("FROM", "TO"), help="default: second largest to largest"
     )
+    parser.add_argument("--rates", type=float, nargs="*", default=[0, 0.2, 0.4, 0.6])
+    parser.add_argument("--targeted-rates", type=float, nargs="*", default=[0.3, 0.4])
     parser.add_argument("--families", type=int, default=30)
     parser.add_argument("--rows", type=int, default=4000)
     parser.add_argument("--min-family-size", type=int, default=MIN_FAMILY_SIZE)
@@ -74,8 +76,9 @@ def main() -> None:
     for title, keep in versions.items():
         dataset = Dataset.select(found, keep_duplicates=keep, min_family_size=least)
         names = given.targeted or sorted(dataset.families, key=dataset.summary.families.get)[-2:]
-        source, target = map(dataset.families.index, names)
-        compare(title, dataset, (source, target), range(given.seed, given.seed + given.seeds))
+        flips = [(rate, None) for rate in given.rates]
+        flips += [(rate, tuple(map(dataset.families.index, names))) for rate in given.targeted_rates]
+        compare(title, dataset, flips, range(given.seed, given.seed + given.seeds))
 
 
 if __name__ == "__main__":

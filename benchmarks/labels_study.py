@@ -52,7 +52,7 @@ def main() -> None:
         targeted = curves("targeted", True, models=QUICK, rates=[0.4], targeted=given.targeted)
         show("Duplicates kept, {} to {}".format(*given.targeted), targeted)
     for keep, title in [(True, "Defended, duplicates kept"), (False, "Defended, duplicates collapsed")]:
-        show(title, curves("defended", keep, models=["rf"], rates=RATES[:4], defend=True))
+        show(title, curves("defended", keep, models=["rf"], rates=[0, 0.4], defend=True))
 
 
 if __name__ == "__main__":
