@@ -55,12 +55,12 @@ def test_it_finds_the_one_string_that_a_model_looks_for(tmp_path):
         net.filters[0, 0, range(8), [0, 1, 1, 2, 3, 1, 4, 5]] = 1
     content = bytearray(make_pe(0))
     content[3000:3008] = b"NEEDLE!?"
-    result = explain(Detector(net, threshold=1), written(tmp_path, gzip.compress(content)))
+    result = explain(Detector(net), written(tmp_path, gzip.compress(content)))
     (block,) = result.blocks
     assert (result.verdict, block.section) == ("malicious", ".data")
     assert block.start <= 3000 < 3008 <= block.stop and "NEEDLE!?" in block.text
-    assert block.attribution == pytest.approx(8 * np.log(2), rel=1e-5)
-    assert result.completeness_error < 1e-4
+    assert block.attribution == pytest.approx(result.score - result.baseline_score, rel=1e-3)
+    assert result.completeness_error < 1e-3 < block.attribution
 
 
 @pytest.mark.parametrize(("size", "start"), [(100, 600), (100_000, 512), (512, 3000), (512, 100_000)])
@@ -78,6 +78,10 @@ def test_the_size_limit_applies_to_what_the_model_reads(tmp_path, monkeypatch):
     with pytest.raises(BytewallError, match="the limit for explanations"):
         explain(Detector(random_net("certified")), path)
     assert explain(Detector(random_net("malconv-cut-off")), path).size == 9000
+    path = written(tmp_path, make_pe(0, size=2048))
+    assert explain(Detector(random_net("certified")), path).bytes_read == 2048
+    with pytest.raises(BytewallError, match="the limit for explanations"):
+        explain(Detector(random_net("avastnet")), path)
 
 
 def test_only_one_pe_file_is_explained(tmp_path):

@@ -26,7 +26,8 @@ def explain_command(
     *,
     top: Annotated[int | None, Option(metavar="N", min=1, help="Blocks to list.  [default: 10]")] = None,
     steps: Annotated[
-        int | None, Option(metavar="N", min=1, help="Steps of integrated gradients.  [default: 64]")
+        int | None,
+        Option(metavar="N", min=1, help="Steps of integrated gradients.  [default: 64; 16 for AvastNet]"),
     ] = None,
     out: ReportFolder = None,
     device: Device = None,

@@ -13,12 +13,16 @@ from bytewall.corpus.sample import Problem
 from bytewall.corpus.walking import walk
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.engine.editing import OpenFiles
+from bytewall.detectors.engine.max_pool import MaxPoolNet
 from bytewall.detectors.model_file import load
 from bytewall.errors import BytewallError
 from bytewall.explain.blocks import top_blocks
 from bytewall.storage import StrPath
 
 LARGEST_FILE = 32 * MEBIBYTE  # of what the model reads; an explanation holds it all in memory
+STEPS = 64
+# A net without a max-pool needs a whole backward pass for each step, so it gets less of both.
+_DENSE_COST = 4
 BLOCK_BYTES = 32
 MAP_BINS = 192
 _AS_TEXT = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
@@ -70,19 +74,21 @@ def explain(
     file: StrPath,
     *,
     top: int = 10,
-    steps: int = 64,
+    steps: int | None = None,
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Explanation:
     """Share a file's score out among its bytes by integrated gradients, in `steps` steps from padding."""
-    if min(top, steps) < 1:
+    if top < 1 or (steps is not None and steps < 1):
         raise BytewallError(f"top and steps must be at least 1, not {top} and {steps}")
     detector = load(model, device=device)
     net = detector.net
     path, head, size = _read_one(file, read_options)
     content = head[: net.max_bytes]
-    if len(content) > LARGEST_FILE:
-        raise BytewallError(f"{path}: over {LARGEST_FILE // MEBIBYTE} MB, the limit for explanations")
+    cost = 1 if isinstance(net, MaxPoolNet) else _DENSE_COST
+    limit, steps = LARGEST_FILE // cost, steps or STEPS // cost
+    if len(content) > limit:
+        raise BytewallError(f"{path}: over {limit // MEBIBYTE} MB, the limit for explanations of this model")
 
     opened = OpenFiles.open(net, [content])
     (shares,) = opened.integrated_gradients(steps)

@@ -90,11 +90,11 @@ def _draw_roc(results: Evaluations, figure: "Figure") -> None:
 
 def _draw_certified(results: Evaluations, figure: "Figure") -> None:
     (axes,) = panels(figure, 1)
+    budgets = np.union1d([0], RADII)
     for place, (name, result) in enumerate(results.items()):
         if result.radii:
-            radii = np.array(result.radii, dtype=float)
-            shares = (radii >= RADII[:, None]).mean(1)
-            axes.plot(RADII, shares, drawstyle="steps-pre", label=f"{name}, proved", color=f"C{place}")
+            shares = (np.array(result.radii, dtype=float) >= budgets[:, None]).mean(1)
+            axes.plot(budgets, shares, drawstyle="steps-pre", label=f"{name}, proved", color=f"C{place}")
             axes.axhline(result.tpr, linestyle=":", label=f"{name}, unattacked", color=f"C{place}")
     axes.set(xlabel="share of the file rewritten", xlim=(0, RADII[-1]))
     as_percent(axes.xaxis)
