@@ -66,8 +66,8 @@ class PlainCertified(Plain):
         self.weights, self.offset = (nn.Parameter(p.detach().clone()) for p in (net.weights, net.offset))
 
     def classify(self, embedded):
-        inputs = self.padded(embedded, -(-embedded.shape[1] // 128) * 128 + 7)
-        return self.grams(inputs).max(2).values.relu() @ functional.softplus(self.weights) + self.offset
+        inputs = self.padded(embedded, -(-embedded.shape[1] // 64) * 64 + 7)
+        return self.grams(inputs).max(2).values.sigmoid() @ functional.softplus(self.weights) + self.offset
 
     def weight_gradients(self):
         return {

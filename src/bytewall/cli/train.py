@@ -32,7 +32,10 @@ def train_command(
         Option(metavar="NAME", help=f"malconv, avastnet or certified.  [default: {Settings.arch}]"),
     ] = None,
     method: Annotated[
-        str | None, Option(metavar="NAME", help=f"{', '.join(METHODS)}.  [default: {Settings.method}]")
+        str | None,
+        Option(
+            metavar="NAME", help=f"{', '.join(METHODS)}.  [default: plain for certified, else greedyblock]"
+        ),
     ] = None,
     epochs: Annotated[int | None, Option(metavar="N", help=f"Passes over the data.{_AUTOMATIC}")] = None,
     budget: Annotated[
@@ -41,6 +44,12 @@ def train_command(
     dense_dropout: Annotated[float | None, Option(help=f"Dropout in the dense layers.{_AUTOMATIC}")] = None,
     input_dropout: Annotated[
         float | None, Option(help=f"Share of the bytes dropped.  [default: {Settings.input_dropout}]")
+    ] = None,
+    bound_budget: Annotated[
+        float | None,
+        Option(
+            help=f"Rewritten share that a certified model trains for.  [default: {Settings.bound_budget}]"
+        ),
     ] = None,
     attacks: Annotated[
         str | None,
@@ -68,6 +77,7 @@ def train_command(
         budget=budget,
         dense_dropout=dense_dropout,
         input_dropout=input_dropout,
+        bound_budget=bound_budget,
         attacks=attacks,
         batch_size=batch_size,
         learning_rate=learning_rate,

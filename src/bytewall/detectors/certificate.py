@@ -4,6 +4,7 @@ A cell is a run of tiles. An edit destroys the 8-grams of the cells that it touc
 of untouched cells are still in the file, wherever they have moved to.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -11,16 +12,20 @@ from importlib import import_module
 import numpy as np
 
 GRAM_BYTES = 8
-TILE_BYTES = 128
+TILE_BYTES = 64
 BLOCKS = 5
 SMALL_EDIT_BYTES = TILE_BYTES - GRAM_BYTES  # an edit this short touches at most two cells
 PIECE_CELL_BYTES = 4096
-RADII = np.arange(21) / 200  # the shares that are tried: up to 10%
+RADII = np.arange(1, 21) / 200  # the shares that are tried: up to 10%
+EDIT_COUNTS = (1, 2, 5, 10, 20, 50, 100)
 _MOST_CELLS = 1024
 # Moving the PE header moves the two masked fields, which then zero bytes of a 90-byte stretch elsewhere.
 _MASK_STRETCH = 90
 # Far more than fp32 rounding differs between paths and devices.
 ROUNDING_MARGIN = 1e-3
+
+# Activations [..., channels] -> what each adds to the score: rising, and zero at minus infinity.
+Strength = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,46 +53,69 @@ def coarsen(cells: np.ndarray, factor: int) -> np.ndarray:
     return merged if whole == len(cells) else np.vstack([merged, cells[whole:].max(0)])
 
 
-def survivors(cells: np.ndarray, cell_bytes: int, budgets: np.ndarray, blocks: int = BLOCKS) -> np.ndarray:
-    """For each ascending budget in bytes, each channel's best cell that no rewrite can leave it below.
+class _Bound:
+    """Which cell stands for each channel in the lower bound, for each of some ascending budgets in bytes.
 
-    The result is [budgets, channels], with -1 where every cell of a channel can be destroyed.
+    A channel keeps its best cell unless the edits touch it, and never falls below its floor: the best
+    cell that they cannot destroy together with all better ones. The score is a sum over channels, so the
+    worst edits are those that touch the best cells with the most to lose.
     """
-    blocks += 1
-    # A block that touches cells i < j holds at least (j - i - 1) * cell_bytes - (GRAM_BYTES - 3) bytes.
-    reaches = (budgets + _MASK_STRETCH + (GRAM_BYTES - 3) * blocks) // cell_bytes + blocks
-    cover = import_module("bytewall.detectors.covering")
-    return cover.first_uncovered(np.ascontiguousarray(cells.T), reaches.astype(np.int64), blocks)
+
+    def __init__(self, cells: np.ndarray, cell_bytes: int, budgets: np.ndarray, strength: Strength) -> None:
+        self.factor = 1 << ((len(cells) - 1) // _MOST_CELLS).bit_length()
+        merged = coarsen(cells, self.factor)
+        self.channels = np.ascontiguousarray(merged.T)
+        self.covering = import_module("bytewall.detectors.covering")
+        self.blocks = BLOCKS + 1  # the moved mask is one more
+        # A block that touches cells i < j holds at least (j - i - 1) * cell_bytes - (GRAM_BYTES - 3) bytes.
+        spare = _MASK_STRETCH + (GRAM_BYTES - 3) * self.blocks
+        self.reaches = (budgets.astype(np.int64) + spare) // (cell_bytes * self.factor) + self.blocks
+        self.tops = self.channels.argmax(1)
+        self.floors = self.covering.first_uncovered(self.channels, self.reaches, self.blocks)
+        strengths = strength(self.values(np.vstack([self.tops, self.floors])))
+        self.top_strengths, self.losses = strengths[0], strengths[0] - strengths[1:]
+
+    def values(self, chosen: np.ndarray) -> np.ndarray:
+        return np.where(chosen < 0, -np.inf, self.channels[np.arange(len(self.channels)), chosen])
+
+    def touched(self, budget: int) -> np.ndarray:
+        """The channels whose best cells the worst edits touch."""
+        return self.covering.heaviest_cover(self.tops, self.losses[budget], self.reaches[budget], self.blocks)
+
+    def total(self, budget: int) -> float:
+        return self.top_strengths.sum() - self.losses[budget, self.touched(budget)].sum()
+
+    def totals_after_small_edits(self, strength: Strength) -> list[float]:
+        """For each of `EDIT_COUNTS`. Each small edit, and the moved mask, touches at most two cells."""
+        destroyed = 2 * (np.array(EDIT_COUNTS) + 1)
+        ranked = np.sort(self.channels)[:, ::-1]
+        floors = np.where(destroyed < ranked.shape[1], ranked.take(destroyed, 1, mode="clip"), -np.inf)
+        losses = self.top_strengths - strength(floors.T)
+        owners = np.unique(self.tops, return_inverse=True)[1]
+        return [
+            self.top_strengths.sum() - np.sort(np.bincount(owners, loss))[-count:].sum()
+            for count, loss in zip(destroyed, losses, strict=True)
+        ]
 
 
-def _factor(cells: np.ndarray) -> int:
-    return 1 << ((len(cells) - 1) // _MOST_CELLS).bit_length()
-
-
-def surviving_tiles(tiles: np.ndarray, budget: int) -> np.ndarray:
-    """The tile that sets each channel's lower bound, or -1."""
-    factor = _factor(tiles)
-    (cells,) = survivors(coarsen(tiles, factor), TILE_BYTES * factor, np.array([budget]))
-    members = np.clip(cells * factor + np.arange(factor)[:, None], 0, len(tiles) - 1)
-    return np.where(cells < 0, -1, cells * factor + np.take_along_axis(tiles, members, 0).argmax(0))
+def bounding_tiles(tiles: np.ndarray, budget: int, strength: Strength) -> np.ndarray:
+    """The tile that stands for each channel in the lower bound at this budget, or -1 for none."""
+    bound = _Bound(tiles, TILE_BYTES, np.array([budget]), strength)
+    cells = np.where(bound.touched(0), bound.floors[0], bound.tops)
+    members = np.clip(cells * bound.factor + np.arange(bound.factor)[:, None], 0, len(tiles) - 1)
+    chosen = cells * bound.factor + np.take_along_axis(tiles, members, 0).argmax(0)
+    return np.where(bound.values(cells) == -np.inf, -1, chosen)
 
 
 def certify(
-    cells: np.ndarray,
-    cell_bytes: int,
-    length: int,
-    head: Callable[[np.ndarray], np.ndarray],
-    threshold: float,
+    cells: np.ndarray, cell_bytes: int, length: int, strength: Strength, needed: float
 ) -> Certificate | None:
-    """The certificate of a file with these discounted cells, or None if it cannot be given one."""
-    factor = _factor(cells)
-    cells = coarsen(cells, factor)
-    chosen = survivors(cells, cell_bytes * factor, np.ceil(RADII * length))
-    by_radius = np.where(chosen < 0, -np.inf, np.take_along_axis(cells, chosen, 0))
-    by_rank = np.sort(cells.T).T[::-1]
-    holds = head(np.vstack([by_radius, by_rank])) >= threshold + ROUNDING_MARGIN
-    radii, ranks = int(holds[: len(RADII)].sum()), int(holds[len(RADII) :].sum())
-    if not radii:
+    """The certificate of a file with these discounted cells, whose channels' strengths must sum to `needed`."""
+    needed += ROUNDING_MARGIN
+    bound = _Bound(cells, cell_bytes, np.ceil(RADII * length), strength)
+    if bound.top_strengths.sum() < needed:
         return None
-    # Each small edit, and the moved mask, can take two cells from every channel.
-    return Certificate(float(RADII[radii - 1]), max(0, (ranks - 1) // 2 - 1))
+    holding = bisect_left(range(len(RADII)), True, key=lambda budget: bound.total(budget) < needed)
+    totals = bound.totals_after_small_edits(strength)
+    edits = [count for count, total in zip(EDIT_COUNTS, totals, strict=True) if total >= needed]
+    return Certificate(float(RADII[holding - 1]) if holding else 0.0, max(edits, default=0))

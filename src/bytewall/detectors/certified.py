@@ -14,27 +14,27 @@ from bytewall.detectors import certificate
 from bytewall.detectors.engine import kernels
 from bytewall.detectors.engine.max_pool import MaxPoolNet
 from bytewall.detectors.engine.net import Dropout, no_dropout
-from bytewall.detectors.engine.packing import PADDING, Indices, Packed
+from bytewall.detectors.engine.packing import EMBEDDING_SIZE, PADDING, Indices, Packed
 
 
 class CertifiedNet(MaxPoolNet):
-    """`bound_budget` is the share of a malicious file that training assumes rewritten; 0 trains on scores."""
-
     architecture = "certified"
     stride, halo = certificate.TILE_BYTES, 1
     period, overlap = certificate.PIECE_CELL_BYTES, certificate.GRAM_BYTES - 1
-    learning_rate = 1e-2
+    learning_rate = 2e-2
     monotone = True
 
-    def __init__(self, channels: int = 64, bound_budget: float = 0.05) -> None:
+    def __init__(self, channels: int = 64) -> None:
         super().__init__(1, channels, certificate.GRAM_BYTES)
-        self.bound_budget = bound_budget
-        self.weights = nn.Parameter(torch.zeros(channels))
-        self.offset = nn.Parameter(torch.zeros(()))
+        self.weights = nn.Parameter(torch.full((channels,), 0.5))  # each channel starts by weighing about 1
+        self.offset = nn.Parameter(torch.tensor(-channels / 2))
+        # Equally long embeddings let a filter prefer any one byte to all others.
+        self.embedding.data = functional.normalize(self.embedding.data) * EMBEDDING_SIZE**0.5
         self.embedding.data[PADDING] = 0
+        self.bias.data -= 2  # about the most that a random filter finds in a file
 
     def settings(self) -> dict[str, Any]:
-        return {"channels": self.channels, "bound_budget": self.bound_budget}
+        return {"channels": self.channels}
 
     def tile_counts(self, lengths: Indices) -> Indices:
         return np.maximum(1, -(-lengths // self.stride))
@@ -43,8 +43,13 @@ class CertifiedNet(MaxPoolNet):
         return states.squeeze(-2)
 
     def head(self, pooled: Tensor, dropout: Dropout = no_dropout) -> Tensor:
-        """Never falls when a pooled value rises. Minus infinity stands for a channel with no evidence."""
-        return dropout(pooled.relu()) @ functional.softplus(self.weights) + self.offset
+        """A sum of terms that each rise with one channel, which is what the certificate relies on."""
+        return dropout(pooled.sigmoid()) @ functional.softplus(self.weights) + self.offset
+
+    def strength(self, activations: np.ndarray) -> np.ndarray:
+        """The head's terms, in double precision."""
+        weights = self.derived("weights", lambda: functional.softplus(self.weights).double().cpu().numpy())
+        return weights * (1 + np.tanh(activations.astype(np.float64) / 2)) / 2
 
     def _lookup(self, gain: float) -> Tensor:
         """What each token adds to each channel at each place in a gram: [token, place, channel]."""
@@ -86,25 +91,14 @@ class CertifiedNet(MaxPoolNet):
         return tiles * self.stride + offsets
 
     def evidence(self, packed: Packed) -> tuple[Tensor, Tensor, list[np.ndarray]]:
-        """What `winners` gives, and each file's tile activations without those that a proof cannot count on."""
+        """What `winners` gives, and each file's tile activations as far as a proof can count on them."""
         activations = self.activate(self.encode(packed.rows, packed.gain))
         pooled, winners = kernels.segment_max(activations, packed.first_rows, packed.tile_ends)
         tiles = activations.cpu().numpy()
         own = [tiles[first:end] for first, end in zip(packed.first_rows, packed.tile_ends, strict=True)]
-        for file_tiles, length, masked in zip(own, packed.lengths, packed.masked, strict=True):
+        for file_tiles, length, masked in zip(own, packed.lengths.tolist(), packed.masked, strict=True):
             certificate.discount(file_tiles, length, masked)
         return pooled, winners, own
-
-    def training_logits(self, packed: Packed, malicious: np.ndarray, dropout: Dropout) -> Tensor:
-        """A malicious file is scored by what survives the worst rewrite; a benign one as it is."""
-        if not self.bound_budget:
-            return super().training_logits(packed, malicious, dropout)
-        _, chosen, evidence = self.evidence(packed)
-        for file in np.flatnonzero(malicious):
-            tiles = certificate.surviving_tiles(evidence[file], int(self.bound_budget * packed.lengths[file]))
-            if (tiles >= 0).all():  # a file too short to prove anything about is learnt from its score
-                chosen[file] = packed.index(packed.first_rows[file] + tiles)
-        return self.head(self.activate(self.states_at(packed, chosen)), dropout)
 
 
 def _in_lanes(lookup: Tensor, lanes: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""How many of a channel's best cells a few blocks of limited total length can cover."""
+"""What a few intervals of limited total length can cover."""
 
 import numba
 import numpy as np
@@ -67,3 +67,31 @@ def _find_widest(ascending: np.ndarray, widest: np.ndarray) -> None:
             widest[place] = widest[place - 1]
             place -= 1
         widest[place] = gap
+
+
+@numba.njit(cache=True, nogil=True)
+def heaviest_cover(cells: np.ndarray, weights: np.ndarray, reach: int, blocks: int) -> np.ndarray:
+    """Which of these weighted points `blocks` intervals cover, at best, with lengths that sum to `reach`."""
+    order = np.argsort(cells)
+    # After some points, by blocks and length used: the best weight, and the best that covers the last one.
+    best = np.zeros((len(cells) + 1, blocks + 1, reach + 1), np.float32)
+    ending = np.full_like(best, -np.inf)
+    gaps = np.zeros(len(cells), np.int64)
+    gaps[1:] = np.diff(cells[order])
+    for point in range(len(cells)):
+        gap, weight = gaps[point], np.float32(weights[order[point]])
+        for used in range(1, blocks + 1):
+            fresh, extended = best[point, used - 1], ending[point, used]
+            covering, without, after = ending[point + 1, used], best[point, used], best[point + 1, used]
+            for length in range(reach + 1):
+                longer = extended[length - gap] if length >= gap else np.float32(-np.inf)
+                covering[length] = weight + max(fresh[length], longer)
+                after[length] = max(without[length], covering[length])
+    covered = np.zeros(len(cells), np.bool_)
+    used, length, inside = blocks, reach, False
+    for point in range(len(cells) - 1, -1, -1):
+        if inside or ending[point + 1, used, length] > best[point, used, length]:
+            covered[order[point]], gap = True, gaps[point]
+            inside = length >= gap and ending[point, used, length - gap] > best[point, used - 1, length]
+            used, length = (used, length - gap) if inside else (used - 1, length)
+    return covered

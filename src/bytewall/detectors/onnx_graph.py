@@ -173,7 +173,7 @@ def _certified(net: CertifiedNet) -> _Layers:
         summary = ReduceMax<axes=[2], keepdims=0>(responses)"""
     head = """
         pooled = ReduceMax<axes=[0], keepdims=0>(summaries)
-        evidence = Relu(pooled)
+        evidence = Sigmoid(pooled)
         weighed = MatMul(evidence, weights)
         logit = Add(weighed, offset)"""
     weights = {"filters": net.filters[0].mT, "bias": net.bias[0], "offset": net.offset}

@@ -60,7 +60,7 @@ def scan(
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Iterator[Verdict]:
-    """One verdict for each file, as the scan goes. What is unreadable or not a PE is an error, never benign."""
+    """Yield a verdict for each file. What is unreadable or not a PE is an error, never benign."""
     detector = load(model, device=device)
     if certify and not isinstance(detector.net, CertifiedNet):
         raise BytewallError(

@@ -143,11 +143,9 @@ def _merge(net: Net, reading: Reading, certify_at: float | None) -> None:
 
 
 def _certify(net: Net, reading: Reading, cells: np.ndarray, cell_bytes: int, threshold: float | None) -> None:
-    def head(pooled: np.ndarray) -> np.ndarray:
-        return net.head(torch.as_tensor(pooled, device=net.device)).cpu().numpy()
-
-    if threshold is not None and reading.score >= threshold:
-        reading.certificate = certificate.certify(cells, cell_bytes, reading.length, head, threshold)
+    if isinstance(net, CertifiedNet) and threshold is not None and reading.score >= threshold:
+        needed = threshold - net.offset.item()
+        reading.certificate = certificate.certify(cells, cell_bytes, reading.length, net.strength, needed)
 
 
 def _map_in_threads(work: Callable[[Batch], Batch], batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -117,5 +117,5 @@ def _unlimited_flags(
         optimise_from_random(files, [np.arange(target.size)], goal, [np.random.default_rng(seed)])
         failures += int(files.scores[0] >= detector.threshold)
     if failures:
-        message = f"With every byte free, the optimiser still failed on {failures} files: it does not work on this model."
+        message = f"Even with every byte free, the optimiser failed on {failures} files."
         yield Flag("unlimited-budget-fails", message)

@@ -10,7 +10,7 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.detectors.calibration import detection_rates, share
-from bytewall.detectors.certificate import Certificate
+from bytewall.detectors.certificate import EDIT_COUNTS, Certificate
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load
 from bytewall.errors import BytewallError
@@ -26,7 +26,6 @@ from bytewall.threats.suite import ITERATIONS, LARGEST_TARGET, InternalError, Tr
 
 ALL_ATTACKS = tuple(FAMILIES)
 _SIZE_EDGES = (0, 32 << 10, 128 << 10, 512 << 10, None)
-_EDIT_COUNTS = (1, 5, 20, 100)
 
 
 def evaluate(
@@ -111,7 +110,7 @@ def evaluate_samples(
         },
         certified_edits={
             str(n): share(np.array([bool(p and p.scattered_edits >= n) for p in proofs]))
-            for n in _EDIT_COUNTS
+            for n in EDIT_COUNTS
             if provable
         },
         flags=run_checks(detector, victims, trials, iterations, seed) if self_checks else [],

@@ -40,7 +40,7 @@ class Trials:
 
     @property
     def evaded(self) -> np.ndarray:
-        return (self.scores < self.threshold).any(0)
+        return np.count_nonzero(self.scores < self.threshold, axis=0) > 0
 
     @property
     def survived(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The training loop. Every random draw derives from the seed and the step, so a resumed run is the same run."""
+"""The training loop. Every random draw derives from the seed and the step, so resuming changes nothing."""
 
 import math
 import time
@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits
 from bytewall.detectors.calibration import calibrate, detection_rates
+from bytewall.detectors.certified import CertifiedNet
 from bytewall.detectors.detector import Detector, identities
 from bytewall.detectors.engine.net import Net
 from bytewall.detectors.engine.screening import has_fast_bf16
@@ -23,8 +23,10 @@ from bytewall.progress import log, track
 from bytewall.threats.suite import LARGEST_TARGET
 from bytewall.training._augmentations import augment, augmented_count
 from bytewall.training.batches import Example, epoch_batches
+from bytewall.training.bound import bound_losses, losses
 from bytewall.training.checkpoints import Checkpoints
 from bytewall.training.dropout import InputDropout, dense_dropout
+from bytewall.training.seeding import seed_filters
 from bytewall.training.settings import Settings
 from bytewall.training.team import Team
 
@@ -40,22 +42,20 @@ class _Loss(nn.Module):
         self.net, self.settings = net, settings
         self.input_dropout = InputDropout(settings.input_dropout, settings.seed, net.device)
 
-    def forward(self, examples: list[Example], rngs: list[np.random.Generator]) -> Tensor:
+    def forward(self, examples: list[Example], rngs: list[np.random.Generator], step: int) -> Tensor:
         packed = self.net.pack([example.content for example in examples])
         self.input_dropout.apply(packed, rngs)
         malicious = np.array([example.malicious for example in examples])
-        logits = self.net.training_logits(
-            packed, malicious, dense_dropout(self.settings.dense_dropout or 0, rngs)
-        )
-        labels, weights = (
-            logits.new_tensor(malicious),
-            logits.new_tensor([example.weight for example in examples]),
-        )
-        return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
+        dropout = dense_dropout(self.settings.dense_dropout or 0, rngs)
+        if isinstance(self.net, CertifiedNet) and self.settings.bound_budget:
+            each = bound_losses(self.net, packed, malicious, dropout, self.settings.bound_budget, step)
+        else:
+            each = losses(self.net.head(self.net.pool(packed), dropout), malicious)
+        return (each * each.new_tensor([example.weight for example in examples])).sum()
 
 
 class Trainer:
-    """Trains `detector` in place. With a `checkpoint` path, it saves there as it goes, and resumes from it."""
+    """Trains `detector` in place. It saves to `checkpoint` as it goes, and resumes from there."""
 
     def __init__(
         self,
@@ -76,12 +76,16 @@ class Trainer:
         self.optimiser = torch.optim.Adam(net.parameters(), lr=settings.learning_rate or 0, fused=True)
         self.checkpoints = Checkpoints(checkpoint, detector, self.optimiser, splits, settings, self.team)
         self.position = self.checkpoints.resume()
+        if isinstance(net, CertifiedNet) and not len(detector.seen) and not self.position.step:
+            started = time.perf_counter()
+            seed_filters(net, splits.train, settings.seed)
+            self.position.seconds += time.perf_counter() - started
         self.loss = self.team.synchronised(_Loss(net, settings))
         self.half_precision = net.mixed_precision and has_fast_bf16(net.device)
         detector.seen = np.union1d(detector.seen, identities([*splits.train, *splits.validation]))
 
     def epochs(self) -> Iterator[int]:
-        """Train the epochs that are left. After each, the detector is calibrated and its number is yielded."""
+        """Train the epochs that are left, yielding each one's number with the detector calibrated."""
         position, last = self.position, self.settings.epochs or 0
         while len(position.history) < last:
             self._train_epoch(len(position.history))
@@ -132,7 +136,7 @@ class Trainer:
             np.random.default_rng([settings.seed, self.position.step, example.place, 1])
             for example in examples
         ]
-        _seed_torch(net.device, int(rngs[0].bit_generator.seed_seq.generate_state(1)[0]))  # type: ignore[attr-defined]
+        _seed_torch(net.device, [settings.seed, self.position.step, self.team.rank])
         with torch.autocast(
             net.device.type, torch.bfloat16, enabled=self.half_precision, cache_enabled=False
         ):
@@ -146,7 +150,7 @@ class Trainer:
                         net, example.content, example.malicious, self.detector.threshold, settings, rng
                     )
             net.train()
-            loss = self.loss(examples, rngs) / settings.batch_size
+            loss = self.loss(examples, rngs, self.position.step) / settings.batch_size
         self.optimiser.zero_grad()
         (loss * self.team.size).backward()  # DDP averages the processes' gradients
         net.eval()
@@ -167,9 +171,9 @@ class Trainer:
         return float(detection_rates(scores, malicious, self.detector.threshold).tpr)
 
 
-def _seed_torch(device: torch.device, seed: int) -> None:
+def _seed_torch(device: torch.device, entropy: list[int]) -> None:
     """For the dropout layers of a user's own module."""
     generator = (
         torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
     )
-    generator.manual_seed(seed)
+    generator.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))

@@ -9,21 +9,24 @@ METHODS = ("greedyblock", "plain", "greedy", "adversarial")
 _PAPER_EPOCHS = 3
 _FEWEST_STEPS = 1000
 _LARGE_CORPUS = 20_000
+_DROPOUTS = {("malconv", "greedyblock"): 0.3, ("avastnet", "greedyblock"): 0.1}
 
 
 @dataclass(frozen=True)
 class Settings:
     """`budget` is the share of a file that an augmentation changes; 0 turns augmentation off.
 
+    `bound_budget` is the share that the certified architecture learns to withstand; 0 trains it on scores.
     `attacks` is the mix for the adversarial method. An epoch repeats the corpus until it has had
     `min_epoch_steps` steps. `batch_size` is over all processes.
     """
 
-    arch: str = "malconv"
+    arch: str = "certified"
     method: str = "greedyblock"
     budget: float = 0.03
     dense_dropout: float | None = None
     input_dropout: float = 0.0
+    bound_budget: float = 0.05
     attacks: tuple[str, ...] = ("kreuk", "disp", "ipr")
     epochs: int | None = None
     batch_size: int | None = None
@@ -34,7 +37,12 @@ class Settings:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise BytewallError(f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
-        for name, highest in (("budget", 0.5), ("dense_dropout", 0.95), ("input_dropout", 0.95)):
+        for name, highest in (
+            ("budget", 0.5),
+            ("bound_budget", 0.5),
+            ("dense_dropout", 0.95),
+            ("input_dropout", 0.95),
+        ):
             if not 0 <= (getattr(self, name) or 0) <= highest:
                 raise BytewallError(
                     f"{name} is a fraction from 0 to {highest} (0.03 is 3%), not {getattr(self, name)}"
@@ -47,7 +55,7 @@ class Settings:
 
     def completed(self, files: int, learning_rate: float) -> "Settings":
         """These settings with the blanks filled, for a training set of `files`."""
-        usual_dropout = 0.3 if self.method == "greedyblock" and self.arch in ("malconv", "avastnet") else 0.0
+        usual_dropout = _DROPOUTS.get((self.arch, self.method), 0.1 if self.arch == "certified" else 0.0)
         filled = replace(
             self,
             batch_size=self.batch_size or (8 if files < _LARGE_CORPUS else 32),

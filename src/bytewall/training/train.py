@@ -53,11 +53,12 @@ def train(
     out: StrPath | None = None,
     *,
     arch: str | nn.Module | None = None,
-    method: str = Settings.method,
+    method: str | None = None,
     epochs: int | None = None,
     budget: float = Settings.budget,
     dense_dropout: float | None = None,
     input_dropout: float = Settings.input_dropout,
+    bound_budget: float = Settings.bound_budget,
     attacks: str | Iterable[str] = Settings.attacks,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -69,13 +70,16 @@ def train(
 ) -> Training:
     """Train a detector, or fine-tune `start_from`. `arch` is an architecture's name or your own module.
 
+    The default `method` is GreedyBlock, except for the certified architecture, which has its bound.
     Progress is saved to `<out>.checkpoint`: after a kill, the same call goes on from there.
     """
+    detector = _starting_point(arch, start_from, seed, device)
     settings = Settings(
-        method=method.lower(),
+        method=(method or ("plain" if detector.net.monotone else "greedyblock")).lower(),
         budget=budget,
         dense_dropout=dense_dropout,
         input_dropout=input_dropout,
+        bound_budget=bound_budget,
         attacks=tuple(attack.family for attack in attacks_named(attacks, [budget])),
         epochs=epochs,
         batch_size=batch_size,
@@ -85,7 +89,6 @@ def train(
     if settings.method == "adversarial" and not settings.attacks:
         raise BytewallError("adversarial training needs at least one attack")
     path = None if out is None else claim_output(out, overwrite=overwrite)
-    detector = _starting_point(arch, start_from, seed, device)
     if isinstance(detector.net, CustomNet) and dense_dropout:
         raise BytewallError("dense_dropout cannot reach inside your module; give it `nn.Dropout` layers")
     corpus = load_corpus(data, options=read_options)

@@ -119,7 +119,7 @@ class _FusedResponses(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         table_shape, filter_shape = context.shapes
         on_filters = gradient.new_zeros(filter_shape)
         on_tables = gradient.new_zeros(filter_shape[1], *table_shape)

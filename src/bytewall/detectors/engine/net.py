@@ -75,9 +75,6 @@ class Net(nn.Module, ABC):
         """A file's summary from those of its pieces."""
         return pieces.sum(0)
 
-    def training_logits(self, packed: Packed, malicious: np.ndarray, dropout: Dropout) -> Tensor:
-        return self.head(self.pool(packed), dropout)
-
     @property
     def device(self) -> torch.device:
         return self.byte_embedding().device

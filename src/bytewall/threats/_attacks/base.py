@@ -88,7 +88,7 @@ class Attack(ABC):
 
     @abstractmethod
     def run(self, files: OpenFiles, targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
-        """Attack `files`, which it may change. Each file has its own generator, so batching changes nothing."""
+        """Attack `files`, which it may change. Each has its own generator, so batching changes nothing."""
 
     def may_change(self, target: Target, offsets: Indices) -> bool:
         """Whether the attack's threat model allows these bytes of the original to differ."""

@@ -40,7 +40,9 @@ def optimise(patch: Patch, goal: Goal) -> Outcome:
         gradient = patch.gradient()
         norms = torch.linalg.vector_norm(gradient, dim=1)
         moving = ((norms > 0) & patch.per_position(active)).nonzero().squeeze(1)
-        alphas = patch.per_position(goal.signs * unit * np.take(np.float32(goal.steps), failures, mode="wrap"))
+        alphas = patch.per_position(
+            goal.signs * unit * np.take(np.array(goal.steps, np.float32), failures, mode="wrap")
+        )
         steps = gradient.index_select(0, moving) / norms[moving, None] * alphas[moving, None]
         perturbed = kernels.embed(values[moving], table) - steps
         values = values.index_copy(0, moving, kernels.nearest_bytes(perturbed, table))

@@ -24,7 +24,7 @@ class PoolAware(Attack):
     @torch.no_grad()
     def run(self, files: OpenFiles, targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
         suffixes = random_suffixes(self, files, rngs)
-        grown, patch = files.append(suffixes)
+        _, patch = files.append(suffixes)
         if isinstance(files.net, MaxPoolNet):
             pooled = files.net.pool_except(files.packed, files.states, np.arange(len(files)), np.arange(0))
             starts = [

@@ -10,7 +10,7 @@ import numpy as np
 EQUIVALENT, REASSIGN, REORDER, SAVES = range(4)
 _SWAPPABLE = np.array([0, 1, 2, 3, 6, 7])  # the stack and frame registers have encodings of their own
 
-# What an opcode's register fields are: none, in the opcode, both fields of ModRM, its r/m, or only an address.
+# Where an opcode names registers: in itself, in both fields of ModRM, in its r/m, or only in an address.
 _IN_OPCODE, _BOTH, _RM, _ADDRESS = 1, 2, 3, 4
 _FIELDS = np.zeros(256, np.uint8)
 _FIELDS[0x40:0x60] = _FIELDS[0xB8:0xC0] = _IN_OPCODE

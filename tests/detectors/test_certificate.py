@@ -1,0 +1,194 @@
+"""The certificate's soundness: by exhaustive search on tiny models, and under random and optimised edits."""
+
+from dataclasses import replace
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bytewall
+from bytewall.detectors import scoring
+from bytewall.detectors.certificate import BLOCKS, SMALL_EDIT_BYTES, Certificate
+from bytewall.detectors.certified import CertifiedNet
+from bytewall.detectors.covering import first_uncovered, heaviest_cover
+from bytewall.detectors.detector import Detector
+from bytewall.detectors.engine import kernels
+from bytewall.detectors.engine.editing import OpenFiles
+from bytewall.detectors.scoring import Reading, score_readings
+from bytewall.threats._attacks.base import Goal
+from bytewall.threats._attacks.optimiser import optimise_from_random
+from bytewall.threats.evaluation import evaluate_samples
+from bytewall.threats.suite import InternalError
+from tests.imitations import make_pe
+from tests.plain_models import random_net
+from tests.threats.tiny import samples_of, trapdoor
+
+GRAMS = [bytes(range(first, first + 8)) for first in range(128, 232, 8)]
+
+
+def matcher(grams=GRAMS):
+    """Each gram that a file holds adds its own weight to the score."""
+    net = CertifiedNet(len(grams))
+    with torch.no_grad():
+        net.embedding[:256] = (
+            torch.tensor(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1)) * 2.0 - 1
+        )
+        net.filters[0] = 20 * net.embedding[torch.tensor([list(gram) for gram in grams])]
+        net.bias[:], net.offset[()] = -20 * 63, 0
+        net.weights[:] = torch.arange(len(grams)) % 3 + 1.0
+    return net.eval()
+
+
+def certify(net, content, threshold):
+    (reading,) = score_readings(net, [Reading([content])], certify_at=threshold)
+    return reading.certificate
+
+
+def planted(length, places, header=b""):
+    content = bytearray(header.ljust(length, b"."))
+    for place, gram in places.items():
+        content[place : place + 8] = gram
+    return content
+
+
+def shortest_cover(cells, blocks):
+    gaps = sorted(np.diff(sorted(cells)))
+    return sum(gaps[: max(0, len(gaps) - blocks + 1)])
+
+
+def every_cover(count, blocks, reach):
+    intervals = [
+        (first, last) for first in range(count) for last in range(first, min(count, first + reach + 1))
+    ]
+    for chosen in product(intervals, repeat=blocks):
+        if sum(last - first for first, last in chosen) <= reach:
+            yield {cell for first, last in chosen for cell in range(first, last + 1)}
+
+
+@given(st.integers(0, 999), st.integers(1, 3), st.integers(0, 4))
+def test_the_heaviest_cover_is_that_of_exhaustive_search(seed, blocks, reach):
+    rng = np.random.default_rng(seed)
+    cells, weights = rng.integers(9, size=8), rng.random(8)
+    best = max(
+        weights[np.isin(cells, list(cover))].sum()
+        for cover in set(map(frozenset, every_cover(9, blocks, reach)))
+    )
+    covered = heaviest_cover(cells, weights, reach, blocks)
+    assert weights[covered].sum() == pytest.approx(best, abs=1e-5)
+    assert shortest_cover(cells[covered], blocks) <= reach
+
+
+@given(st.integers(0, 999), st.integers(1, 150), st.integers(1, 6))
+def test_floors_match_a_plain_search(seed, count, blocks):
+    values, reaches = np.random.default_rng(seed).random((3, count), np.float32), np.array([0, 3, 20, 60])
+    for reach, floors in zip(reaches, first_uncovered(values, reaches, blocks), strict=True):
+        for channel, floor in zip(values, floors, strict=True):
+            order = np.argsort(-channel)
+            assert floor == next(
+                (c for n, c in enumerate(order) if shortest_cover(order[: n + 1], blocks) > reach), -1
+            )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_rewrite_within_the_radius_flips_a_tiny_model(seed):
+    """Every set of planted grams is tried, at the fewest bytes that destroy it."""
+    rng, net, length = np.random.default_rng(seed), matcher(), 40_000
+    places = np.sort(rng.choice(np.arange(0, length - 80, 301), 13, replace=False)).tolist()
+    kinds = dict(zip(places, rng.permutation(np.arange(13) * (np.arange(13) > seed)).tolist(), strict=True))
+    content = planted(length, {place: GRAMS[kind] for place, kind in kinds.items()})
+    worth = net.strength(np.full(13, np.inf))
+    attacks = []
+    for lost in (lost for count in range(14) for lost in combinations(places, count)):
+        # A block reaches from a gram's last byte to a later one's first; one more block is the moved mask.
+        gaps = sorted(np.diff(lost).tolist())[: max(0, len(lost) - BLOCKS - 1)]
+        cost = sum(gaps) - 6 * min(len(gaps), BLOCKS + 1)
+        attacks.append((cost, len(lost), worth[list({kinds[p] for p in places if p not in lost})].sum()))
+    costs, counts, scores = np.array(attacks).T
+    proofs = {threshold: certify(net, content, threshold) for threshold in np.arange(0.5, 30, 0.5)}
+    assert proofs[0.5].radius > 0 and proofs[0.5].scattered_edits > 0
+    for threshold, proof in proofs.items():
+        if proof and proof.radius:
+            assert scores[costs <= proof.radius * length + 90].min() >= threshold
+        if proof and proof.scattered_edits:
+            assert scores[counts <= proof.scattered_edits + 1].min() >= threshold
+
+
+def test_the_radius_of_evenly_spread_evidence_is_close_to_the_truth():
+    # Ten grams 2,000 bytes apart: six blocks must bridge four gaps, which is 8% of the file.
+    content = planted(100_000, dict.fromkeys(range(1000, 21000, 2000), GRAMS[0]))
+    assert 0.06 <= certify(matcher(), content, 1.0).radius < 0.08
+
+
+def test_a_gram_that_needs_padding_or_the_mask_proves_nothing():
+    net = matcher([b"PE\0\0\0\0\x02\0", b"tail" + bytes(4)])
+    net.embedding.data[256] = net.embedding.data[0]
+    for content in (make_pe(0), b"." * 4000 + b"tail"):
+        assert Detector(net).score([content])[0] > 1
+        assert certify(net, content, 1.0) is None
+
+
+def test_moving_the_header_counts_against_the_proof():
+    """One block rewrites the header pointer and a gram; the moved mask then destroys one more for free."""
+    places = dict.fromkeys([20, 1000, 2000, 3000, 4000, 5004], GRAMS[0])
+    content = planted(6000, places, b"MZ".ljust(60, b".") + (300).to_bytes(4, "little"))
+    content[5000:5004] = b"PE\0\0"
+    edited = planted(6000, dict.fromkeys(list(places)[:5], bytes(8)), bytes(content))
+    edited[60:64] = (5000).to_bytes(4, "little")
+    assert Detector(matcher()).score([edited])[0] < 1
+    assert certify(matcher(), content, 1.0).radius == 0
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 9999), st.integers(3000, 90_000), st.sampled_from([0.3, 0.6, 1.0, 2.0]), st.booleans())
+def test_random_and_optimised_edits_never_flip_a_certified_file(seed, size, margin, in_pieces):
+    rng, net = np.random.default_rng(seed), random_net("certified", seed % 3)
+    content = make_pe(seed, size=size)
+    files = OpenFiles.open(net, [content])
+    threshold = float(files.scores[0]) - margin
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scoring, "PIECE_BYTES", 8192 if in_pieces else scoring.PIECE_BYTES)
+        proof = certify(net, content, threshold)
+    if proof is None:
+        return
+    important = np.argsort(-files.integrated_gradients()[0])[:200]
+    edited = [content + rng.bytes(int(rng.integers(1, 3 * size)))]
+    for places, length in (
+        (BLOCKS, int(proof.radius * size) // BLOCKS),
+        (proof.scattered_edits, SMALL_EDIT_BYTES),
+    ):
+        if not (places and length):
+            continue
+        starts = np.sort(
+            np.clip(rng.choice(important, places) - rng.integers(length, size=places), 0, size - length)
+        )
+        offsets = np.unique(starts[:, None] + np.arange(length))
+        goal = Goal(threshold, np.array([True]), 5)
+        optimised = optimise_from_random(files.copy(), [offsets], goal, [rng]).files
+        edited.append(optimised.split(optimised.packed.tokens)[0].astype(np.uint8))
+        # The same places, each replaced by bytes of another length, which shifts the rest.
+        kept = np.setdiff1d(np.arange(size), offsets)
+        parts = np.split(np.frombuffer(content, np.uint8)[kept], np.flatnonzero(np.diff(kept) > 1) + 1)
+        edited.append(b"".join(part.tobytes() + rng.bytes(int(rng.integers(300))) for part in parts))
+    assert Detector(net).score(edited).min() >= threshold
+
+
+def test_scan_gives_one_certificate_on_every_path(tmp_path):
+    (tmp_path / "file").write_bytes(
+        planted(40_000, dict.fromkeys(range(2000, 39_000, 900), GRAMS[0]), make_pe(0, size=1024))
+    )
+    (verdict,) = bytewall.scan(Detector(matcher(), 1.0), tmp_path, certify=True)
+    assert (verdict.certified_radius, verdict.certified_edits) == (0.1, 10)
+    for portable in (False, True):
+        with kernels.portable(portable):
+            assert certify(matcher(), (tmp_path / "file").read_bytes(), 1.0) == Certificate(0.1, 10)
+
+
+def test_evaluate_treats_an_evaded_certificate_as_its_own_error(tmp_path, monkeypatch):
+    detector, samples = trapdoor(), samples_of(tmp_path, [make_pe(0)])
+    scored = replace(detector.score_samples(samples), certificates=[Certificate(0.05, 0)])
+    monkeypatch.setattr(detector, "score_samples", lambda *_, **__: scored)
+    with pytest.raises(InternalError, match="certified"):
+        evaluate_samples(detector, samples, attacks="pool-aware")

@@ -1,0 +1,195 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import bytewall
+from bytewall.corpus.loading import load_corpus
+from bytewall.corpus.splits import split
+from bytewall.detectors.calibration import calibrate, resolved_fpr
+from bytewall.detectors.engine import kernels
+from bytewall.detectors.engine.editing import OpenFiles
+from bytewall.errors import BytewallError
+from bytewall.threats._attacks.base import Goal
+from bytewall.training._augmentations import greedy_block
+from bytewall.training.settings import METHODS, Settings
+from bytewall.training.train import new_detector, train_on_splits
+from tests.imitations import write_corpus
+from tests.threats.tiny import summing
+
+OPTIONS = {"arch": "malconv", "method": "greedyblock", "epochs": 3, "input_dropout": 0.1, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpus"), per_class=25)
+
+
+def weights(model):
+    return torch.cat(
+        [weight.detach().flatten() for weight in bytewall.load(model, device="cpu").net.parameters()]
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("arch", ["malconv", "avastnet", "certified"])
+def test_every_method_learns_on_every_architecture(data, tmp_path, arch, method):
+    result = bytewall.train(data, tmp_path / "model", arch=arch, method=method, epochs=4)
+    assert result.tpr == 1
+    assert result.history[-1].loss < result.history[0].loss or result.history[-1].loss < 0.05
+    assert result.train_bytes == 4 * 32 * 4096
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    evaluation = bytewall.evaluate(tmp_path / "model", data, iterations=1, targets=2)
+    assert (evaluation.tpr, evaluation.fpr, evaluation.left_out_as_seen) == (result.tpr, result.fpr, 40)
+
+
+@pytest.mark.parametrize("arch", ["malconv", "certified"])
+def test_the_path_that_a_gpu_runs_trains_alike(data, arch):
+    compiled = bytewall.train(data, arch=arch, method="plain", epochs=2, device="cpu")
+    with kernels.portable():
+        portable = bytewall.train(data, arch=arch, method="plain", epochs=2, device="cpu")
+    assert portable.history[-1].loss == pytest.approx(compiled.history[-1].loss, rel=0.02, abs=1e-4)
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_greedy_block_rewrites_the_most_important_blocks_against_the_class(seed, malicious):
+    content = np.full(3000, 128, np.uint8)
+    content[1000:1300] = 200 if malicious else 50
+    files = OpenFiles.open(summing(0).net, [content])
+    goal = Goal(-1e6 if malicious else 1e6, np.array([malicious]), 10)
+    edited = greedy_block(files, 0.02, goal, [np.random.default_rng(seed)]).packed.tokens.numpy()[:3000]
+    changed = np.flatnonzero(edited != content)
+    assert len(changed) == 60  # 1 to 5 blocks divide it evenly, so any overlap would show
+    assert 1000 <= changed[0] <= changed[-1] < 1300
+    assert set(edited[changed]) == {0 if malicious else 255}
+
+
+def test_greedy_block_stops_at_the_threshold():
+    content = np.full(3000, 200, np.uint8)
+    files = OpenFiles.open(summing(0).net, [content])
+    goal = Goal(files.scores[0] - 1, np.array([True]), 10)
+    edited = greedy_block(files, 0.02, goal, [np.random.default_rng(0)]).packed.tokens.numpy()[:3000]
+    assert len(set(edited)) > 30  # the random start was already enough
+
+
+KILLED_RUN = """
+import os, signal, sys, bytewall
+from bytewall.training import checkpoints, loop
+checkpoints.SAVE_SECONDS = 0
+step = loop.Trainer._step
+def mortal(self, examples):
+    if self.position.step == int(sys.argv[3]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(self, examples)
+loop.Trainer._step = mortal
+bytewall.train(sys.argv[1], sys.argv[2], **{options})
+"""
+
+
+def run_script(tmp_path, launcher, data, out, kill_at=-1, **options):
+    script = tmp_path / "run.py"
+    script.write_text(KILLED_RUN.format(options=OPTIONS | options))
+    command = [sys.executable, *launcher, script, data, out, str(kill_at)]
+    environment = os.environ | {
+        "OMP_NUM_THREADS": str(torch.get_num_threads()),
+        "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
+    }
+    return subprocess.run(command, env=environment, capture_output=True, timeout=300)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
+    assert run_script(tmp_path, [], data, tmp_path / "resumed", kill_at=6).returncode == -signal.SIGKILL
+    assert not (tmp_path / "resumed").exists()
+    with pytest.raises(BytewallError, match="other data or settings"):
+        bytewall.train(data, tmp_path / "resumed", **OPTIONS, budget=0.01)
+    stored_seconds = bytewall.load(tmp_path / "resumed.checkpoint").training["checkpoint"]["seconds"]
+    resumed, unbroken = (bytewall.train(data, tmp_path / name, **OPTIONS) for name in ("resumed", "unbroken"))
+    assert resumed.train_seconds > stored_seconds
+    assert torch.equal(weights(resumed.model), weights(unbroken.model))
+    assert resumed.history == unbroken.history
+
+
+def test_two_processes_match_one_and_resume(data, tmp_path):
+    def torchrun():
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        return [
+            "-m",
+            "torch.distributed.run",
+            "--nproc-per-node=2",
+            "--master-addr=127.0.0.1",
+            f"--master-port={port}",
+        ]
+
+    assert run_script(tmp_path, torchrun(), data, tmp_path / "team", kill_at=6).returncode
+    finished = run_script(
+        tmp_path, torchrun(), data, tmp_path / "team", kill_at=2
+    )  # it must start past step 2
+    assert finished.returncode == 0, finished.stderr.decode()
+    alone = bytewall.train(data, tmp_path / "alone", **OPTIONS)
+    travelled = weights(alone.model) - weights(new_detector("malconv", 0, "cpu"))
+    assert (weights(tmp_path / "team") - weights(alone.model)).norm() < 0.01 * travelled.norm()
+    assert bytewall.load(tmp_path / "team").training["train_bytes"] == alone.train_bytes
+
+
+def test_fine_tuning_starts_from_the_model_and_remembers_its_files(data, tmp_path):
+    first = bytewall.train(data, tmp_path / "first", arch="malconv", method="plain", epochs=2)
+    second = bytewall.train(
+        data, tmp_path / "second", start_from=first.model, epochs=1, seed=1, learning_rate=1e-7
+    )
+    assert 0 < (weights(second.model) - weights(first.model)).abs().max() < 1e-5
+    assert set(first.detector.seen) < set(second.detector.seen)
+    assert second.files["test"] == 50 - len(second.detector.seen)
+
+
+class Own(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.grams = nn.Embedding(257, 4), nn.Conv1d(4, 16, 8, 4)
+        self.head = nn.Sequential(nn.Dropout(0.1), nn.Linear(16, 1))
+
+    def classify(self, embedded):
+        return self.head(self.grams(embedded.transpose(1, 2)).relu().mean(2))
+
+
+def test_a_users_module_trains_saves_and_evaluates(data, tmp_path):
+    torch.manual_seed(0)
+    result = bytewall.train(data, tmp_path / "own", arch=Own(), epochs=4, learning_rate=0.02)
+    with pytest.raises(BytewallError, match="module="):
+        bytewall.load(tmp_path / "own")
+    evaluation = bytewall.evaluate(
+        bytewall.load(tmp_path / "own", module=Own()), data, iterations=2, targets=2
+    )
+    assert evaluation.tpr == result.tpr == 1
+    assert evaluation.attacks["ipr"].success_rate.total == 2
+
+
+def test_a_file_that_vanishes_does_not_end_the_run(tmp_path, caplog):
+    splits = split(load_corpus(write_corpus(tmp_path, per_class=15)).samples, 0)
+    for part in (splits.train, splits.validation):
+        os.remove(part[0].path)
+    result = train_on_splits(new_detector("malconv", 0), splits, Settings(method="greedyblock", epochs=4))
+    assert result.tpr == 1
+    assert splits.train[0].path in caplog.text
+
+
+def test_defaults_scale_with_the_corpus():
+    small, large = (Settings(arch="malconv").completed(files, 1e-3) for files in (300, 200_000))
+    assert small.epochs * small.epoch_steps(300) >= 1000
+    assert (large.epochs, large.batch_size) == (3, 32)
+
+
+@pytest.mark.parametrize("benign", [9, 99, 2999])
+def test_the_threshold_gives_the_rate_that_it_claims_on_new_files(benign):
+    rng = np.random.default_rng(0)
+    rates = [1 - calibrate(1000 * rng.random(benign)) / 1000 for _ in range(2000)]
+    assert np.mean(rates) == pytest.approx(resolved_fpr(benign), rel=0.1)
