@@ -3,12 +3,13 @@
 import argparse
 import json
 import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from bytewall.corpus.splits import Splits, split
+from bytewall.detectors.model_file import load
 from bytewall.results import Rate, to_plain
 from bytewall.standin.data import package_of, stand_in_samples
 from bytewall.storage import write_atomically
@@ -35,9 +36,6 @@ TABLE_2 = {
     "Greedy-training": Settings(arch="malconv", method="greedy"),
     "GreedyBlock-training": GREEDYBLOCK,
 }
-TABLE_7 = {
-    name: replace(TABLE_2[name], arch="avastnet") for name in (*list(TABLE_2)[:3], "GreedyBlock-training")
-}
 
 
 def by_package(samples, seed):
@@ -46,47 +44,71 @@ def by_package(samples, seed):
     return Splits(rest.train + rest.test, rest.validation, test)
 
 
-def tables(options):
-    """For each table, its rows: settings, seeds, a labelling, a way to split, and evaluation options."""
-    first, no_attacks = SEEDS[:1], {"attacks": ()}
-    defaults = {"plain MalConv": PLAIN, "GreedyBlock MalConv": GREEDYBLOCK, "certified": CERTIFIED}
-    variants = {
-        "certified, with GreedyBlock": replace(CERTIFIED, method="greedyblock"),
-        "MalConv, trained on pool-aware": adversarial("pool-aware"),
-    }
-    short = {"targets": 20, "iterations": 20}
-    return {
-        "defaults": {name: (s, SEEDS, "cython", split, {}) for name, s in defaults.items()},
-        "transfer": {
-            f"{name}, {case}": (defaults[name], SEEDS, labelling, splitter, no_attacks)
-            for case, labelling, splitter in (
-                ("second labelling", "numpy", split),
-                ("split by package", "cython", by_package),
-            )
-            for name in ("plain MalConv", "certified")
-        },
-        "variants": {name: (s, first, "cython", split, {}) for name, s in variants.items()},
-        "table-2": {
-            name: (replace(s, epochs=options.epochs), first, "cython", split, {})
-            for name, s in TABLE_2.items()
-        },
-        "table-7": {
-            name: (replace(s, epochs=options.avast_epochs), first, "cython", split, short)
-            for name, s in TABLE_7.items()
-        },
-    }
+def small_files(samples, seed):
+    """AvastNet costs twenty times what MalConv does to train, so its table uses the files under 128 KB."""
+    return split([sample for sample in samples if sample.size < 128 << 10], seed)
 
 
-def measure(path, settings, labelling, splitter, evaluation):
-    if not path.exists():
-        splits, detector = (
-            splitter(stand_in_samples(labelling), settings.seed),
-            new_detector(settings.arch, settings.seed),
+@dataclass(frozen=True)
+class Row:
+    settings: Settings
+    seeds: tuple = SEEDS[:1]
+    labelling: str = "cython"
+    splitter: object = split
+    evaluation: dict = field(default_factory=dict)
+    start_from: "Row | None" = None
+
+    def stem(self, seed):
+        settings = self.settings
+        method = "+".join(settings.attacks) if settings.method == "adversarial" else settings.method
+        return f"{self.labelling}-{self.splitter.__name__}-{settings.arch}-{method}-{seed}"
+
+
+def table_7():
+    original = Row(
+        replace(PLAIN, arch="avastnet", epochs=24), splitter=small_files, evaluation={"iterations": 30}
+    )
+    hardened = {
+        name: replace(
+            original, settings=replace(TABLE_2[name], arch="avastnet", epochs=8), start_from=original
         )
+        for name in ("IPR-training", "Disp-training", "GreedyBlock-training")
+    }
+    return {"Original": original} | hardened
+
+
+DEFAULTS = {"plain MalConv": PLAIN, "GreedyBlock MalConv": GREEDYBLOCK, "certified": CERTIFIED}
+TABLES = {
+    "defaults": {name: Row(settings, SEEDS) for name, settings in DEFAULTS.items()},
+    "transfer": {
+        f"{name}, {case}": Row(DEFAULTS[name], SEEDS, labelling, splitter, {"attacks": ()})
+        for case, labelling, splitter in (
+            ("second labelling", "numpy", split),
+            ("split by package", "cython", by_package),
+        )
+        for name in ("plain MalConv", "certified")
+    },
+    "variants": {
+        "certified, with GreedyBlock": Row(replace(CERTIFIED, method="greedyblock")),
+        "MalConv, trained on pool-aware": Row(adversarial("pool-aware")),
+    },
+    "table-2": {name: Row(settings) for name, settings in TABLE_2.items()},
+    "table-7": table_7(),
+}
+
+
+def measure(folder, row, seed):
+    path = folder / f"{row.stem(seed)}.json"
+    if not path.exists():
+        splits = row.splitter(stand_in_samples(row.labelling), seed)
+        if row.start_from:
+            detector = load(folder / f"{row.start_from.stem(seed)}.safetensors")
+        else:
+            detector = new_detector(row.settings.arch, seed)
         started = time.process_time()
-        train_on_splits(detector, splits, settings)
+        train_on_splits(detector, splits, replace(row.settings, seed=seed), path.with_suffix(".safetensors"))
         spent = {"train_cpu_seconds": time.process_time() - started}
-        result = evaluate_samples(detector, splits.test, seed=settings.seed, **evaluation)
+        result = evaluate_samples(detector, splits.test, seed=seed, **row.evaluation)
         write_atomically(path, json.dumps(to_plain(result) | spent).encode())
     return json.loads(path.read_text())
 
@@ -143,29 +165,17 @@ def by_size(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument(
-        "tables", nargs="*", help="defaults, transfer, variants, table-2, table-7 (default: all)"
-    )
-    parser.add_argument("--epochs", type=int, default=12, help="for each row of Table 2")
-    parser.add_argument("--avast-epochs", type=int, default=4, help="for each row of Table 7")
+    parser.add_argument("tables", nargs="*", default=list(TABLES), help=f"some of {', '.join(TABLES)}")
     options = parser.parse_args()
-    for title, rows in tables(options).items():
-        if title in (options.tables or [title]):
-            results = {
-                name: [
-                    measure(
-                        options.folder / f"{title} {name} {s.epochs} {seed}.json",
-                        replace(s, seed=seed),
-                        *rest,
-                    )
-                    for seed in seeds
-                ]
-                for name, (s, seeds, *rest) in rows.items()
-            }
-            print(f"\n{title}: stand-in data, not malware")
-            print_table({name: cells(runs) for name, runs in results.items()})
-            if title == "defaults":
-                print_table({name: by_size(runs) for name, runs in results.items()})
+    for title in options.tables:
+        results = {
+            name: [measure(options.folder, row, seed) for seed in row.seeds]
+            for name, row in TABLES[title].items()
+        }
+        print(f"\n{title}: stand-in data, not malware")
+        print_table({name: cells(runs) for name, runs in results.items()})
+        if title == "defaults":
+            print_table({name: by_size(runs) for name, runs in results.items()})
 
 
 if __name__ == "__main__":

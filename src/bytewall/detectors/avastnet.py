@@ -27,6 +27,8 @@ class AvastNet(Net):
     stride, halo = 512, 2
     period, overlap = 4096, _FIELD_BYTES - 4096
     mixed_precision = True
+    # Its upper filters are tied to places within 4,096 bytes, and would learn small corpora by heart.
+    training_shifts = range(0, 4096, 16)
     bits: Tensor
 
     def __init__(self) -> None:
@@ -43,6 +45,7 @@ class AvastNet(Net):
                     layer.weight, nonlinearity="relu" if layer.weight.dim() == 3 else "linear"
                 )
                 nn.init.zeros_(layer.bias)
+        next(self.parameters()).data *= 16  # makes up for the embedding's small scale
 
     def settings(self) -> dict[str, Any]:
         return {}

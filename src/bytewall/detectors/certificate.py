@@ -110,7 +110,7 @@ def bounding_tiles(tiles: np.ndarray, budget: int, strength: Strength) -> np.nda
 def certify(
     cells: np.ndarray, cell_bytes: int, length: int, strength: Strength, needed: float
 ) -> Certificate | None:
-    """The certificate of a file with these discounted cells, whose channels' strengths must sum to `needed`."""
+    """The certificate of a file with these discounted cells, if its strengths must sum to `needed`."""
     needed += ROUNDING_MARGIN
     bound = _Bound(cells, cell_bytes, np.ceil(RADII * length), strength)
     if bound.top_strengths.sum() < needed:

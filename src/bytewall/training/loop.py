@@ -25,7 +25,7 @@ from bytewall.training._augmentations import augment, augmented_count
 from bytewall.training.batches import Example, epoch_batches
 from bytewall.training.bound import bound_losses, losses
 from bytewall.training.checkpoints import Checkpoints
-from bytewall.training.dropout import InputDropout, dense_dropout
+from bytewall.training.noise import InputDropout, dense_dropout, shifted
 from bytewall.training.seeding import seed_filters
 from bytewall.training.settings import Settings
 from bytewall.training.team import Team
@@ -43,7 +43,10 @@ class _Loss(nn.Module):
         self.input_dropout = InputDropout(settings.input_dropout, settings.seed, net.device)
 
     def forward(self, examples: list[Example], rngs: list[np.random.Generator], step: int) -> Tensor:
-        packed = self.net.pack([example.content for example in examples])
+        contents = [
+            shifted(self.net, example.content, rng) for example, rng in zip(examples, rngs, strict=True)
+        ]
+        packed = self.net.pack(contents)
         self.input_dropout.apply(packed, rngs)
         malicious = np.array([example.malicious for example in examples])
         dropout = dense_dropout(self.settings.dense_dropout or 0, rngs)

@@ -35,6 +35,7 @@ class Net(nn.Module, ABC):
     overlap = 0
     learning_rate = 3e-4
     mixed_precision = False  # whether training may run the encoder in bf16
+    training_shifts = range(0)  # how far training may move a file along the tiles
     monotone = False  # whether added bytes can never lower a score
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Dropout that each file draws from its own generator, so that sharding or resuming changes nothing."""
+"""Dropout and shifts. Each file draws from its own generator, so sharding or resuming changes nothing."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bytewall.detectors.engine.net import Dropout, no_dropout
-from bytewall.detectors.engine.packing import DROPPED, Packed
+from bytewall.detectors.engine.net import Dropout, Net, no_dropout
+from bytewall.detectors.engine.packing import DROPPED, PADDING, Packed
 
 _PATTERN_TOKENS = 1 << 21
+
+
+def shifted(net: Net, content: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The file behind a random length of padding, if the net asks for that."""
+    if not net.training_shifts:
+        return content
+    shift = net.training_shifts[rng.integers(len(net.training_shifts))]
+    tokens = np.concatenate([np.full(shift, PADDING, np.int16), content])
+    tokens[shift:][net.masked_offsets(content)] = 0  # packing will no longer find the header
+    return tokens
 
 
 def dense_dropout(rate: float, rngs: Sequence[np.random.Generator]) -> Dropout:
