@@ -55,7 +55,7 @@ def test_all_means_the_papers_ten():
 
 def test_a_missing_extra_is_named(family_folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(BytewallError, match=r"bytewall\[vision\]"):
+    with pytest.raises(BytewallError, match="`vision` extra"):
         bytewall.flip(family_folder, models=["rf", "mobilenet"], **ONE_FIT)
 
 

@@ -37,7 +37,7 @@ def inspect_command(
     """Check a corpus before training: classes, splits, duplicates, bad files, shortcuts."""
     from bytewall.corpus.inspection import inspect
 
-    result = inspect(data, families=families, seed=seed, options=read_options)
+    result = inspect(data, families=families, seed=seed, read_options=read_options)
     if json:
         print_json(result)
         return

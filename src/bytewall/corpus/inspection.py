@@ -43,10 +43,10 @@ class Inspection:
 
 
 def inspect(
-    data: Sources, *, families: bool = False, seed: int = 0, options: ReadOptions | None = None
+    data: Sources, *, families: bool = False, seed: int = 0, read_options: ReadOptions | None = None
 ) -> Inspection:
     """Read and split `data` as `train` would, or with `families` as the label tools would."""
-    corpus = load_corpus(data, families=families, accept_opcodes=families, options=options)
+    corpus = load_corpus(data, families=families, accept_opcodes=families, options=read_options)
     splits = split(corpus.samples, seed)
     classes = _summarise(splits)
     benign = sum(not sample.malicious for sample in splits.validation)

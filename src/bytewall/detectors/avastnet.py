@@ -130,8 +130,7 @@ def _convolve(inputs: Tensor, layer: Any, pool: int = 1) -> Tensor:
     (stride,) = layer.stride
     folded = inputs[: len(inputs) // stride * stride].view(1, 1, -1, stride * inputs.shape[1])
     weights = layer.weight.transpose(1, 2).reshape(layer.out_channels, 1, -1, folded.shape[3])
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        outputs = functional.conv2d(folded.permute(0, 3, 1, 2), weights.permute(0, 3, 1, 2), layer.bias)
+    outputs = functional.conv2d(folded.permute(0, 3, 1, 2), weights.permute(0, 3, 1, 2), layer.bias)
     if pool > 1:
         outputs = functional.max_pool2d(outputs, (1, pool))
     return outputs.relu_().permute(0, 2, 3, 1).reshape(-1, layer.out_channels)

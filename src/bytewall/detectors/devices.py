@@ -21,5 +21,6 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
             raise BytewallError(
                 f"device {str(name)!r}: this machine has {torch.cuda.device_count()} usable GPUs"
             )
+        torch.backends.cudnn.allow_tf32 = False  # its 10-bit products would make scores depend on the device
         return torch.device("cuda", index)
     return device

@@ -21,7 +21,7 @@ from bytewall.errors import BytewallError
 
 PIECE_BYTES = 4 << 20
 _BATCH_BYTES = {"cpu": 3 << 20, "cuda": 64 << 20}
-_MOST_WORKERS = 16
+_MOST_WORKERS = {"cpu": 16, "cuda": 3}
 
 
 @dataclass
@@ -56,7 +56,8 @@ def score_readings(
             return _pool(net, batch, certify_at)
 
     threaded = not small and net.period is not None  # a user's module may not be safe to share
-    for batch in (_map_in_threads if threaded else map)(pool, chain(opening, batches)):
+    batches = chain(opening, batches)
+    for batch in _map_in_threads(pool, batches, net.device) if threaded else map(pool, batches):
         for reading, piece in batch:
             if piece.last:
                 if not (piece.first or reading.error):
@@ -148,10 +149,12 @@ def _certify(net: Net, reading: Reading, cells: np.ndarray, cell_bytes: int, thr
         reading.certificate = certificate.certify(cells, cell_bytes, reading.length, net.strength, needed)
 
 
-def _map_in_threads(work: Callable[[Batch], Batch], batches: Iterator[Batch]) -> Iterator[Batch]:
+def _map_in_threads(
+    work: Callable[[Batch], Batch], batches: Iterator[Batch], device: torch.device
+) -> Iterator[Batch]:
     """One batch to a core scales better than every core on each batch, and overlaps with reading."""
     threads = torch.get_num_threads()
-    workers = min(threads, _MOST_WORKERS)
+    workers = min(threads, _MOST_WORKERS[device.type])
 
     def start_worker() -> None:
         torch.get_num_threads()  # torch sets a thread up on first use, and would undo the next line

@@ -20,7 +20,9 @@ def load_backbone(model: Model) -> nn.Module:
     try:
         import timm
     except ImportError as error:
-        raise BytewallError(f"{model.name} needs timm: pip install 'bytewall[vision]'") from error
+        raise BytewallError(
+            f"{model.name} needs timm: pip install timm, or Bytewall's `vision` extra"
+        ) from error
     try:
         return timm.create_model(str(model.weights), pretrained=True, num_classes=0, in_chans=1).eval()
     except Exception as error:  # the hub's client has many ways to say that it is offline

@@ -19,8 +19,7 @@ from bytewall.results import Rate
 from bytewall.storage import StrPath
 from bytewall.threats._attacks.appending import RandomBytes
 from bytewall.threats._attacks.catalogue import BUDGETS, FAMILIES, PAPER_FAMILIES, attacks_named
-from bytewall.threats._attacks.few_byte import MOST_BYTES
-from bytewall.threats.checks import APPENDING, PAPER_TARGETS, run_checks
+from bytewall.threats.checks import PAPER_TARGETS, run_checks
 from bytewall.threats.results import AttackResult, Evaluation, SizeBand
 from bytewall.threats.suite import ITERATIONS, LARGEST_TARGET, InternalError, Trials, run_attacks
 
@@ -43,15 +42,16 @@ def evaluate(
     """Measure a model on the files of `data` that it was neither trained nor calibrated on."""
     detector = load(model, device=device)
     corpus = load_corpus(data, options=read_options)
+    unseen = detector.unseen(corpus.samples)
     return evaluate_samples(
         detector,
-        detector.unseen(corpus.samples),
+        unseen,
         attacks=attacks,
         targets=targets,
         repeats=repeats,
         iterations=iterations,
         seed=seed,
-        left_out_as_seen=len(corpus.samples) - len(detector.unseen(corpus.samples)),
+        left_out_as_seen=len(corpus.samples) - len(unseen),
         skipped=corpus.skipped,
     )
 
@@ -173,16 +173,13 @@ def _by_size(scored: Scored, threshold: float) -> list[SizeBand]:
 def _check_certificates(
     targets: list[Sample], proofs: list[Certificate | None], trials: dict[str, Trials]
 ) -> None:
+    covered = [
+        proof.radius * target.size if proof else -1 for target, proof in zip(targets, proofs, strict=True)
+    ]
     for name, run in trials.items():
-        for target, proof, evaded in zip(targets, proofs, run.evaded, strict=True):
-            family = run.attack.family
-            if (
-                proof
-                and evaded
-                and (
-                    family in APPENDING or (family == "few-byte" and proof.radius * target.size >= MOST_BYTES)
-                )
-            ):
-                raise InternalError(
-                    f"{target.path} is certified, yet {name} evaded it: please report this bug"
-                )
+        broken = ((run.scores < run.threshold) & (run.block_bytes <= covered)).any(0)
+        if broken.any():
+            path = targets[int(broken.argmax())].path
+            raise InternalError(
+                f"{path} is certified, yet {name} evaded it within its radius: please report this bug"
+            )

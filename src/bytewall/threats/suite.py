@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytewall.corpus.sample import Sample
+from bytewall.detectors.certificate import BLOCKS
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.engine.editing import OpenFiles
 from bytewall.detectors.engine.packing import as_array
@@ -25,11 +26,15 @@ class InternalError(RuntimeError):
 
 @dataclass
 class Trials:
-    """One attack on every target. `scores` is [repeats, targets], and NaN where the attack does not apply."""
+    """One attack on every target. Arrays are [repeats, targets]; `scores` is NaN where it does not apply.
+
+    `block_bytes` is the least total length of `BLOCKS` blocks that hold all the bytes that it changed.
+    """
 
     attack: Attack
     threshold: float
     scores: np.ndarray
+    block_bytes: np.ndarray
     zero_gradient: np.ndarray
     still_falling: np.ndarray
     seconds: float = 0.0
@@ -59,7 +64,9 @@ def run_attacks(
     """Attack malicious samples. A sample's result does not depend on which others are attacked with it."""
     shape = repeats, len(samples)
     results = {
-        attack.name: Trials(attack, detector.threshold, np.full(shape, np.nan), *np.zeros((2, *shape), bool))
+        attack.name: Trials(
+            attack, detector.threshold, *np.full((2, *shape), np.nan), *np.zeros((2, *shape), bool)
+        )
         for attack in attacks
     }
     for batch in track(list(_batches(samples, _BATCH_BYTES[detector.net.device.type])), "attacking"):
@@ -74,21 +81,27 @@ def run_attacks(
                 key = seed, repeat, zlib.crc32(attack.name.encode())
                 rngs = [np.random.default_rng([*key, int(samples[index].digest, 16)]) for index in chosen]
                 outcome = attack.run(opened.copy(np.array(chosen) - batch.start), own, goal, rngs)
-                trials.scores[repeat, chosen] = _rescore(detector, attack, own, outcome)
+                judged = _judge(detector, attack, own, outcome)
+                trials.scores[repeat, chosen], trials.block_bytes[repeat, chosen] = judged
                 trials.zero_gradient[repeat, chosen] = outcome.zero_gradient
                 trials.still_falling[repeat, chosen] = outcome.still_falling
             trials.seconds += time.perf_counter() - started
     return results
 
 
-def _rescore(detector: Detector, attack: Attack, targets: list[Target], outcome: Outcome) -> np.ndarray:
+def _judge(
+    detector: Detector, attack: Attack, targets: list[Target], outcome: Outcome
+) -> tuple[np.ndarray, list[int]]:
+    block_bytes = []
     edited = outcome.files.split(outcome.files.packed.tokens)
     for target, tokens in zip(targets, edited, strict=True):
         masked = detector.net.masked_offsets(target.content)
         tokens[masked] = target.content[masked]
         if not attack.kept_to_budget(target, tokens):
             raise InternalError(f"{attack.name} went past its budget or its allowed positions")
-    return detector.score(tokens.astype(np.uint8) for tokens in edited)
+        changed = np.flatnonzero(tokens[: len(target.content)] != target.content)
+        block_bytes.append(int(np.sort(np.diff(changed) - 1)[::-1][BLOCKS - 1 :].sum()) + len(changed))
+    return detector.score(tokens.astype(np.uint8) for tokens in edited), block_bytes
 
 
 def _batches(samples: Sequence[Sample], limit: int) -> Iterator[range]:

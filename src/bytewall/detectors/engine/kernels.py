@@ -161,5 +161,5 @@ def nearest_bytes(points: Tensor, table: Tensor) -> Tensor:
 
 def chunk_rows(rows: Tensor, halo: int = 0) -> Iterator[Tensor]:
     """Runs of rows, with their halos, whose embeddings fit the cache (or keep a GPU busy)."""
-    step = max(1, (1 << (18 if rows.is_cpu else 24)) // rows.shape[1])
+    step = max(1, (1 << (18 if rows.is_cpu else 22)) // rows.shape[1])
     return (rows[first : first + step + halo] for first in range(0, len(rows) - halo, step))

@@ -1,0 +1,31 @@
+"""Without a GPU, the nearest check: no tensor on the path that a GPU runs is made on the default device."""
+
+import pytest
+import torch
+
+import bytewall
+from bytewall.corpus.loading import load_corpus
+from bytewall.corpus.splits import split
+from bytewall.detectors.engine import kernels
+from bytewall.threats.evaluation import evaluate_samples
+from bytewall.training.settings import Settings
+from bytewall.training.train import new_detector, train_on_splits
+from tests.imitations import write_corpus
+
+
+@pytest.mark.parametrize("arch", ["malconv", "avastnet", "certified"])
+def test_every_tensor_follows_the_model(tmp_path, arch):
+    splits, detector = (
+        split(load_corpus(write_corpus(tmp_path, per_class=10)).samples, 0),
+        new_detector(arch, 0, "cpu"),
+    )
+    with kernels.portable(), torch.device("meta"):
+        train_on_splits(detector, splits, Settings(method="greedyblock", epochs=1, input_dropout=0.1))
+        detector.threshold = -1e3
+        result = evaluate_samples(detector, splits.test, iterations=2)
+    assert result.worst_case_robustness.count == 2
+
+
+def test_a_device_that_is_not_there_is_named(tmp_path):
+    with pytest.raises(bytewall.BytewallError, match="cuda:99"):
+        bytewall.train(tmp_path, device="cuda:99")
