@@ -1,6 +1,7 @@
 """What proxies cost against the full suite, and what a second worker gains, on the stand-in corpus.
 
-python benchmarks/search_speed.py [--model FILE]
+python benchmarks/search_speed.py proxies
+python benchmarks/search_speed.py workers    # on an idle machine
 """
 
 import argparse
@@ -11,7 +12,6 @@ from pathlib import Path
 import torch
 
 from bytewall.corpus.splits import split
-from bytewall.detectors.model_file import load
 from bytewall.search.grid import Grid
 from bytewall.search.jobs import JobRunner
 from bytewall.search.live import GridPool
@@ -26,18 +26,18 @@ WARM_UP = Grid((0.02,), (0.2, 0.4), (0.1,), (1,))
 TIMED = Grid((0.01, 0.03), (0.1, 0.3), (0.05,), (1, 2))
 
 
-def seconds_of(function, *arguments, **options):
-    started = time.perf_counter()
+def seconds_of(function, *arguments, clock=time.perf_counter, **options):
+    started = clock()
     function(*arguments, **options)
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def time_proxies(detector, samples):
-    """Both with their defaults, after a small run that loads the compiled kernels."""
+    """CPU time of both with their defaults, after a small run that loads the compiled kernels."""
     measure_proxies(detector, samples, targets=2)
     evaluate_samples(detector, samples, targets=2, iterations=2, self_checks=False)
-    cheap = seconds_of(measure_proxies, detector, samples)
-    full = seconds_of(evaluate_samples, detector, samples, self_checks=False)
+    cheap = seconds_of(measure_proxies, detector, samples, clock=time.process_time)
+    full = seconds_of(evaluate_samples, detector, samples, self_checks=False, clock=time.process_time)
     print(f"proxies {cheap:.2f} s, full suite {full:.2f} s: {cheap / full:.1%}", flush=True)
 
 
@@ -58,18 +58,17 @@ def time_workers(splits, workers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--model", type=Path, help="trained on the stand-in corpus; by default one is trained"
-    )
-    options = parser.parse_args()
+    parser.add_argument("what", choices=["proxies", "workers"])
+    what = parser.parse_args().what
     torch.set_num_threads(1)  # as on a worker
     splits = split(stand_in_samples(), seed=0)
-    if options.model:
-        detector = load(options.model, device="cpu")
-    else:
-        detector = train_on_splits(new_detector("malconv", 0, "cpu"), splits, Settings()).detector
-    time_proxies(detector, splits.validation)
-    print(f"two workers give {time_workers(splits, 1) / time_workers(splits, 2):.2f}x one")
+    if what == "workers":
+        print(f"two workers give {time_workers(splits, 1) / time_workers(splits, 2):.2f}x one")
+        return
+    for method in "greedyblock", "plain":
+        training = train_on_splits(new_detector("malconv", 0, "cpu"), splits, Settings(method=method))
+        print(method, end=": ")
+        time_proxies(training.detector, splits.validation)
 
 
 if __name__ == "__main__":
