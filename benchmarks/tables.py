@@ -17,7 +17,7 @@ from bytewall.threats.evaluation import evaluate_samples
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
-SEEDS = (3, 4, 5)  # defaults were chosen on the validation splits of seeds 0 to 2
+SEEDS = (3, 4, 5)
 PLAIN, GREEDYBLOCK = Settings(arch="malconv", method="plain"), Settings(arch="malconv", method="greedyblock")
 CERTIFIED = Settings(arch="certified", method="plain")
 HELD_OUT_PACKAGES = ("scikit-learn", "h5py", "pywin32", "pycryptodome")

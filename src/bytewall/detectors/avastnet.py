@@ -27,6 +27,7 @@ class AvastNet(Net):
     stride, halo = 512, 2
     period, overlap = 4096, _FIELD_BYTES - 4096
     mixed_precision = True
+    step_lengths = (1, 1, 1, 1, 1, 0.6)  # longer ones flip every bit, and oscillate
     # Its upper filters are tied to places within 4,096 bytes, and would learn small corpora by heart.
     training_shifts = range(0, 4096, 16)
     bits: Tensor

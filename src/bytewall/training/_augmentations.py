@@ -14,7 +14,7 @@ from bytewall.threats._attacks.optimiser import optimise_from_random
 from bytewall.training.settings import Settings
 
 ITERATIONS = 10
-STEP = 10.0  # the algorithm's alpha, in units of a typical byte embedding's length
+STEP = 10.0  # the algorithm's alpha, in lengths of a typical embedding, for a net that takes long steps
 MOST_BLOCKS = 5
 
 
@@ -53,7 +53,7 @@ def augment(
     settings: Settings,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    goal = Goal(threshold, np.array([malicious]), ITERATIONS, steps=(STEP,))
+    goal = Goal(threshold, np.array([malicious]), ITERATIONS, step_lengths=(min(STEP, net.step_lengths[0]),))
     files = OpenFiles.open(net, [content])
     if settings.method == "adversarial":
         target = Target(content)

@@ -13,6 +13,8 @@ from bytewall.detectors.engine.packing import Packed
 _WARM_UP_STEPS = 200
 # Files whose evidence all lies in one place cannot be certified, and must be detected all the same.
 _PLAIN_SHARE = 0.2
+# Benign activations count as this much higher, so that filters reject unseen near misses too.
+_BENIGN_MARGIN = 3.0
 _NO_EVIDENCE = -20.0  # an activation whose sigmoid is as good as zero
 
 
@@ -31,6 +33,7 @@ def bound_losses(
         tiles[file] = bounding_tiles(evidence[file], int(budget * packed.lengths[file]), net.strength)
     chosen = packed.index(packed.first_rows[:, None] + np.maximum(tiles, 0))
     highest, bounding = net.activate(net.states_at(packed, torch.cat([tops, chosen]))).chunk(2)
+    highest = highest + packed.index(realism)[:, None] * _BENIGN_MARGIN
     bounding = torch.where(packed.index(tiles >= 0), bounding, _NO_EVIDENCE)
     bounded = net.head(torch.lerp(bounding, highest, packed.index(realism)[:, None]), dropout)
     plain = losses(net.head(highest, dropout), malicious)

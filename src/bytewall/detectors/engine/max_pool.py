@@ -24,6 +24,8 @@ _PATH_ELEMENTS = 1 << 22
 class MaxPoolNet(Net):
     """A tile's state is its filters' responses, [groups, channels], which are linear in the embeddings."""
 
+    step_lengths = (50, 50, 50, 50, 10, 3)  # the longest all but picks each position's best byte
+
     def __init__(self, groups: int, channels: int, width: int) -> None:
         super().__init__()
         reach = (width * EMBEDDING_SIZE) ** -0.5  # as `nn.Conv1d` starts

@@ -33,6 +33,9 @@ class Net(nn.Module, ABC):
     # A long file is pooled in pieces that start at multiples of `period` and read `overlap` bytes more.
     period: int | None = None
     overlap = 0
+    # The byte optimiser's steps, in lengths of a typical embedding. A file moves on to the next whenever
+    # one fails to improve on its best. These try both what suits linear filters and what suits deep nets.
+    step_lengths: tuple[float, ...] = (50, 50, 50, 10, 3, 3, *[1] * 10)
     learning_rate = 3e-4
     mixed_precision = False  # whether training may run the encoder in bf16
     training_shifts = range(0)  # how far training may move a file along the tiles

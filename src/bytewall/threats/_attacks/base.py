@@ -39,9 +39,7 @@ class Goal:
     threshold: float
     malicious: np.ndarray
     iterations: int
-    # Step lengths, in units of a typical byte embedding's. The first all but picks each position's best byte
-    # to first order; a file moves on to the next whenever a step fails to improve on its best.
-    steps: tuple[float, ...] = (50, 50, 50, 50, 10, 3)
+    step_lengths: tuple[float, ...] | None = None  # the net's own, unless given
     overshoot: float = 1e-3  # past the threshold, so that rescoring on another path agrees
 
     @property
@@ -50,7 +48,7 @@ class Goal:
 
     def gaps(self, scores: np.ndarray) -> np.ndarray:
         """How far each file still has to go; at most zero once it has crossed."""
-        return self.signs * (scores - self.threshold) + self.overshoot
+        return self.signs * (scores.astype(np.float64) - self.threshold) + self.overshoot
 
     def still_falling(self, history: list[np.ndarray]) -> np.ndarray:
         """From the best gaps before each step and after the last: which files ran out of steps."""

@@ -24,6 +24,7 @@ def optimise(patch: Patch, goal: Goal) -> Outcome:
     """Move the patch's bytes towards the goal, and leave each file at the best that any step reached."""
     files, table = patch.files, patch.files.table
     unit = float(table[:BYTE_VALUES].square().sum(1).mean().sqrt())
+    lengths = unit * np.array(goal.step_lengths or files.net.step_lengths, np.float32)
     values = best = patch.read()
     history = [gaps := goal.gaps(files.scores)]
     failures = np.zeros(len(files), dtype=np.int64)
@@ -40,9 +41,7 @@ def optimise(patch: Patch, goal: Goal) -> Outcome:
         gradient = patch.gradient()
         norms = torch.linalg.vector_norm(gradient, dim=1)
         moving = ((norms > 0) & patch.per_position(active)).nonzero().squeeze(1)
-        alphas = patch.per_position(
-            goal.signs * unit * np.take(np.array(goal.steps, np.float32), failures, mode="wrap")
-        )
+        alphas = patch.per_position(goal.signs * lengths[failures % len(lengths)])
         steps = gradient.index_select(0, moving) / norms[moving, None] * alphas[moving, None]
         perturbed = kernels.embed(values[moving], table) - steps
         values = values.index_copy(0, moving, kernels.nearest_bytes(perturbed, table))
