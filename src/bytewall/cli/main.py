@@ -1,6 +1,7 @@
 """The entry point. Command modules import the library inside their functions, to keep `--help` quick."""
 
 import gc
+import sys
 from importlib import import_module
 
 from bytewall.cli.app import app
@@ -27,4 +28,7 @@ def main() -> None:
     try:
         app(prog_name="bytewall")
     finally:
-        gc.freeze()  # collecting torch's objects at exit would take a quarter of a one-file scan
+        # Collecting torch's objects at exit would take a quarter of a one-file scan. Triton, which
+        # training loads, would report its own as leaks if they were left.
+        if "triton" not in sys.modules:
+            gc.freeze()
