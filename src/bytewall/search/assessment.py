@@ -91,8 +91,8 @@ def cautions(search: Search, assessments: Mapping[str, Assessment]) -> list[str]
     figures = [own[search.objective] for own in finalists.values()]
     if (tied := figures.count(figures[0])) > max(1, len(figures) // 2):
         notes.append(
-            f"{tied} of {len(figures)} attacked models tie on {search.objective}, so mean robustness "
-            "and TPR chose the winner."
+            f"{tied} of {len(figures)} attacked models tie on {search.objective}, so it hardly ranks them. "
+            "Ties go to the higher mean robustness, then the higher TPR."
         )
     if (admissible := len(search.accurate(search.pool.proxies))) < FEWEST_MODELS:
         notes.append(
