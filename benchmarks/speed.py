@@ -7,6 +7,7 @@ import argparse
 import copy
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import baselines
@@ -45,6 +46,17 @@ def seconds(work, runs=3):
     return min(times[1:])
 
 
+def baseline_seconds(work):
+    """The baselines are sometimes quicker with oneDNN switched off, so they get the better of the two."""
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        without = seconds(work, 1)
+    return min(without, seconds(work, 1))
+
+
+def baseline_rate(work, contents):
+    return sum(map(len, contents)) / baseline_seconds(work) / 1e6
+
+
 def rate(work, contents, runs=3):
     return sum(map(len, contents)) / seconds(work, runs) / 1e6
 
@@ -67,7 +79,7 @@ def ceiling(device):
 
 def scanning(models, folder, device):
     contents = [Path(v.path).read_bytes() for v in bytewall.scan(models["plain"], folder) if not v.error]
-    some = contents[:: max(1, len(contents) // 60)]
+    some = contents[:: max(1, len(contents) // 40)]
     plain, name = (
         baselines.MalConv().to(device),
         f"{len(contents)} files, {sum(map(len, contents)) / 1e6:.0f} MB",
@@ -77,10 +89,9 @@ def scanning(models, folder, device):
         return rate(lambda: list(bytewall.scan(models[model], folder, **options)), contents)
 
     malconv, certified = scan("greedyblock"), scan("certified")
-    unpadded = rate(lambda: baselines.score(plain, [[content] for content in some]), some, 2)
-    padded = rate(
-        lambda: baselines.score(plain, [some[:8], some[8:16]], baselines.PADDED_LENGTH), some[:16], 1
-    )
+    unpadded = baseline_rate(lambda: baselines.score(plain, [[content] for content in some]), some)
+    padded_file = baseline_seconds(lambda: baselines.score(plain, [some[:8]], baselines.PADDED_LENGTH)) / 8
+    padded = np.mean([min(len(content), baselines.PADDED_LENGTH) for content in contents]) / padded_file / 1e6
     show(f"`scan`, MalConv ({name})", malconv, unpadded, "MB/s", "unpadded")
     show("the same", malconv, padded, "MB/s", "padded")
     in_memory = rate(lambda: models["greedyblock"].score(contents), contents)
@@ -112,8 +123,8 @@ def editing(models, samples, device):
             / len(contents)
         )
 
-    attribution = 1e3 * seconds(lambda: baselines.integrated_gradients(padded, one), 1)
-    step = 1e3 * seconds(lambda: baselines.gradient_steps(padded, one, 0.03, 5, length), 1) / 5
+    attribution = 1e3 * baseline_seconds(lambda: baselines.integrated_gradients(padded, one))
+    step = 1e3 * baseline_seconds(lambda: baselines.gradient_steps(padded, one, 0.03, 5, length)) / 5
     show(
         "integrated gradients",
         each(lambda c: OpenFiles.open(net, [c]).integrated_gradients()),
@@ -138,14 +149,16 @@ def editing(models, samples, device):
     files, plain = OpenFiles.open(models["avastnet"].net, contents), baselines.AvastNet().to(device)
     patch = files.patch(files.positions([np.arange(n // 100) + n // 2 for n in files.lengths]))
     ours = seconds(lambda: optimise(patch, Goal(UNREACHABLE, np.ones(len(files), bool), 10)), 2) / 10
-    theirs = seconds(lambda: [baselines.gradient_steps(plain, content, 0.01, 1) for content in contents], 1)
+    theirs = baseline_seconds(
+        lambda: [baselines.gradient_steps(plain, content, 0.01, 1) for content in contents]
+    )
     show(
         "AvastNet, a step on a 1% edit", 1e3 * ours / len(files), 1e3 * theirs / len(files), "ms", "unpadded"
     )
 
 
 def training(splits, device):
-    some = [sample.read() for sample in splits.train[::8]]
+    some = [sample.read() for sample in splits.train[::24]]
     runs = {
         "plain": (Settings(arch="malconv", method="plain", epochs=8), baselines.MalConv),
         "greedyblock": (Settings(arch="malconv", method="greedyblock"), baselines.MalConv),
@@ -156,10 +169,19 @@ def training(splits, device):
     for name, (settings, baseline) in runs.items():
         if baseline not in bare:
             model = baseline().to(device)
-            bare[baseline] = rate(lambda model=model: baselines.forward_and_backward(model, some), some, 1)
+            passes = partial(baselines.forward_and_backward, model, some)
+            bare[baseline] = baseline_rate(passes, some), rate(passes, some, 1)
         result = train_on_splits(new_detector(settings.arch, 0, str(device)), splits, settings)
         models[name], ours = result.detector, result.train_bytes / result.train_seconds / 1e6
-        show(f"training, {name}, all included", ours, bare[baseline], "MB/s", f"unpadded {baseline.__name__}")
+        show(
+            f"training, {name}, all included",
+            ours,
+            bare[baseline][0],
+            "MB/s",
+            f"unpadded {baseline.__name__}",
+        )
+        if name == "greedyblock":
+            show("the same", ours, bare[baseline][1], "MB/s", "unpadded, with torch's defaults")
     return models
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from bytewall.search.results import Candidate
 from bytewall.search.work import Bench
 from bytewall.storage import StrPath
 from bytewall.training.settings import Settings
-from bytewall.training.train import LARGEST_TRAINING_FILE
+from bytewall.training.train import trainable
 
 
 class GridPlan:
@@ -30,15 +29,8 @@ class GridPlan:
 
     def __init__(self, grid: Grid, settings: Settings, samples: Sequence[Sample]) -> None:
         self._grid, self._settings = grid, settings
-        splits = split(samples, settings.seed)
-        self.splits = replace(splits, train=[s for s in splits.train if s.size <= LARGEST_TRAINING_FILE])
-        self.skipped = [
-            Problem(sample.path, f"over {LARGEST_TRAINING_FILE >> 20} MB, the limit for training")
-            for sample in splits.train
-            if sample.size > LARGEST_TRAINING_FILE
-        ]
-        for part, members in vars(self.splits).items():
-            require_both_classes(members, f"the {part} split")
+        self.splits, self.skipped = trainable(split(samples, settings.seed))
+        require_both_classes(self.splits.test, "the test split")
         self.candidates = grid.candidates()
         self.outputs = [os.fspath(model_path(Path(), each)) for each in self.candidates]
         self.fingerprint: dict[str, Any] = {

@@ -121,24 +121,24 @@ def _starting_point(
     )
 
 
+def trainable(splits: Splits) -> tuple[Splits, list[Problem]]:
+    """The splits without the files that are too large to train on, which are named."""
+    reason = f"over {LARGEST_TRAINING_FILE >> 20} MB, the limit for training"
+    skipped = [Problem(sample.path, reason) for sample in splits.train if sample.size > LARGEST_TRAINING_FILE]
+    for problem in skipped:
+        log.warning("skipped %s", problem)
+    kept = [sample for sample in splits.train if sample.size <= LARGEST_TRAINING_FILE]
+    require_both_classes([*kept, *splits.validation, *splits.test], "the data")
+    require_both_classes(kept, "the training split")
+    require_both_classes(splits.validation, "the validation split")
+    return replace(splits, train=kept), skipped
+
+
 def train_on_splits(
     detector: Detector, splits: Splits, settings: Settings, out: Path | None = None
 ) -> Training:
     """Train `detector` in place, and write it to `out`."""
-    too_large = [sample for sample in splits.train if sample.size > LARGEST_TRAINING_FILE]
-    skipped = [
-        Problem(sample.path, f"over {LARGEST_TRAINING_FILE >> 20} MB, the limit for training")
-        for sample in too_large
-    ]
-    for problem in skipped:
-        log.warning("skipped %s: %s", problem.path, problem.reason)
-    splits = replace(
-        splits, train=[sample for sample in splits.train if sample.size <= LARGEST_TRAINING_FILE]
-    )
-    require_both_classes([*splits.train, *splits.validation, *splits.test], "the data")
-    require_both_classes(splits.train, "the training split")
-    require_both_classes(splits.validation, "the validation split")
-
+    splits, skipped = trainable(splits)
     team = Team.join(detector.net.device)
     checkpoint = out and out.with_name(out.name + ".checkpoint")
     trainer = Trainer(detector, splits, replace(settings, arch=detector.net.architecture), checkpoint, team)
