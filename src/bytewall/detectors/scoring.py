@@ -9,7 +9,6 @@ from itertools import chain, islice
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from bytewall.detectors import certificate
 from bytewall.detectors.certificate import Certificate
@@ -33,7 +32,8 @@ class Reading:
     score: float = float("nan")
     certificate: Certificate | None = None
     error: BytewallError | None = None
-    pooled: dict[int, Tensor] = field(default_factory=dict)  # by piece, since threads finish in any order
+    # By piece, since threads finish in any order.
+    pooled: dict[int, list[float]] = field(default_factory=dict)
     cells: dict[int, np.ndarray] = field(default_factory=dict)
 
 
@@ -125,7 +125,8 @@ def _pool(net: Net, batch: Batch, certify_at: float | None) -> Batch:
             if evidence:
                 _certify(net, reading, evidence[index], certificate.TILE_BYTES, certify_at)
         else:
-            reading.pooled[piece.number] = pooled[index].clone()
+            # A list, because small tensors between the large ones would keep freed memory from reuse.
+            reading.pooled[piece.number] = pooled[index].tolist()
             if evidence:
                 factor = certificate.PIECE_CELL_BYTES // certificate.TILE_BYTES
                 reading.cells[piece.number] = certificate.coarsen(evidence[index], factor)
@@ -134,9 +135,8 @@ def _pool(net: Net, batch: Batch, certify_at: float | None) -> Batch:
 
 @torch.no_grad()
 def _merge(net: Net, reading: Reading, certify_at: float | None) -> None:
-    reading.score = net.head(
-        net.merge(torch.stack([part for _, part in sorted(reading.pooled.items())]))
-    ).item()
+    pieces = torch.tensor([part for _, part in sorted(reading.pooled.items())], device=net.device)
+    reading.score = net.head(net.merge(pieces)).item()
     if reading.cells:
         cells = np.vstack([part for _, part in sorted(reading.cells.items())])
         _certify(net, reading, cells, certificate.PIECE_CELL_BYTES, certify_at)
