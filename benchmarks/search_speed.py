@@ -23,7 +23,7 @@ from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
 WARM_UP = Grid((0.02,), (0.2, 0.4), (0.1,), (1,))
-TIMED = Grid((0.01, 0.03), (0.1, 0.3), (0.05,), (1, 2))
+TIMED = Grid((0.01, 0.03), (0.1, 0.3), (0.0, 0.05), (1, 2))
 
 
 def seconds_of(function, *arguments, clock=time.perf_counter, **options):
@@ -42,10 +42,10 @@ def time_proxies(detector, samples):
 
 
 def time_workers(splits, workers):
-    """Seconds to start and warm up, and then to train, inspect and attack eight models."""
+    """Seconds to start and warm up, and then to train, inspect and attack 16 models."""
 
     def exhaust(grid):
-        pool = GridPool(grid, Settings(min_epoch_steps=50), runner, bench)
+        pool = GridPool(grid, Settings(arch="malconv", min_epoch_steps=50), runner, bench)
         pool.inspect(pool.candidates)
         pool.attack(pool.candidates)
 
