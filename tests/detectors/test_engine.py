@@ -129,7 +129,8 @@ def test_integrated_gradients_match_captum(pair):
 )
 def test_random_edit_sequences(pair, operations, seed):
     net, plain = pair
-    rng = np.random.default_rng(seed)
+    # Not the contents' own stream: repeated bytes would tie, and a tie has no one gradient.
+    rng = np.random.default_rng([seed, 1])
     contents = [np.frombuffer(content, np.uint8).copy() for content in noise(rng.choice(EDGES[2:], 3), seed)]
     files = OpenFiles.open(net, contents)
     for operation in operations:

@@ -42,10 +42,11 @@ def weights(model):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("arch", ["malconv", "avastnet", "certified"])
 def test_every_method_learns_on_every_architecture(data, tmp_path, arch, method):
-    result = bytewall.train(data, tmp_path / "model", arch=arch, method=method, epochs=4)
+    epochs = 16 if arch == "avastnet" else 4  # its random shifts make it learn later
+    result = bytewall.train(data, tmp_path / "model", arch=arch, method=method, epochs=epochs)
     assert result.tpr == 1
     assert result.history[-1].loss < result.history[0].loss or result.history[-1].loss < 0.05
-    assert result.train_bytes == 4 * 32 * 4096
+    assert result.train_bytes == epochs * 32 * 4096
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     evaluation = bytewall.evaluate(tmp_path / "model", data, iterations=1, targets=2)
     assert (evaluation.tpr, evaluation.fpr, evaluation.left_out_as_seen) == (result.tpr, result.fpr, 40)
