@@ -115,7 +115,7 @@ class Study:
 def _scores(truth: np.ndarray, predicted: np.ndarray, families: list[str]) -> dict[str, Any]:
     tested = np.unique(truth)
     precision, recall, _, _ = precision_recall_fscore_support(
-        truth, predicted, labels=tested, zero_division=0
+        truth, predicted, labels=tested, average=None, zero_division=0
     )
     return {
         "accuracy": float(np.mean(truth == predicted)),
