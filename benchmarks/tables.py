@@ -45,7 +45,7 @@ def by_package(samples, seed):
 
 
 def small_files(samples, seed):
-    """AvastNet costs twenty times what MalConv does to train, so its table uses the files under 128 KB."""
+    """AvastNet costs fifteen times what MalConv does to train, so its table uses the files under 128 KB."""
     return split([sample for sample in samples if sample.size < 128 << 10], seed)
 
 
