@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Device, Json, ModelPath, Overwrite, ReportFolder, Seed, given
+from bytewall.cli.options import Data, Device, Json, ModelPath, Overwrite, ReportFolder, Seed, Targets, given
 from bytewall.cli.output import print_json
 from bytewall.cli.pages import claim_report, print_page, save_report
 from bytewall.cli.reading import with_read_options
@@ -25,9 +25,7 @@ def evaluate_command(
             help="Any of kreuk, pool-aware, disp, ipr, few-byte; disp and ipr are relaxed.  [default: all]",
         ),
     ] = None,
-    targets: Annotated[
-        int | None, Option(metavar="N", min=1, help="Detected files to attack.  [default: 100]")
-    ] = None,
+    targets: Targets = None,
     repeats: Annotated[
         int | None, Option(metavar="N", min=1, help="Attempts on each file.  [default: 1]")
     ] = None,

@@ -13,6 +13,7 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A Bytewall model fil
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of every random choice.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.  [default: the best there is]")]
+Targets = Annotated[int | None, Option(metavar="N", min=1, help="Detected files to attack.  [default: 100]")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
 ReportFolder = Annotated[
     Path | None, Option("--out", metavar="DIR", help="Write an HTML report, figures and CSV tables here.")

@@ -6,12 +6,11 @@ from typing import Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Device, Json, ModelPath, Seed, given
+from bytewall.cli.options import Data, Device, Json, ModelPath, Seed, Targets, given
 from bytewall.cli.output import print_json, print_line, print_table
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 
-Targets = Annotated[int | None, Option(metavar="N", min=1, help="Detected files to attack.  [default: 100]")]
 PredictorPath = Annotated[
     Path | None, Option(metavar="FILE", help="The predictor.json of an earlier search.")
 ]

@@ -7,10 +7,10 @@ from typing import Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, given
+from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, Targets, given
 from bytewall.cli.output import print_json
 from bytewall.cli.pages import print_page, save_report
-from bytewall.cli.proxies import PredictorPath, Targets
+from bytewall.cli.proxies import PredictorPath
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 

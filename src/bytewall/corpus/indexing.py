@@ -6,9 +6,8 @@ import itertools
 import os
 import re
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from bytewall.corpus import pe
@@ -18,6 +17,7 @@ from bytewall.corpus.sample import Problem, Sample, UnreadableError
 from bytewall.corpus.walking import Entry
 from bytewall.errors import BytewallError
 from bytewall.progress import track
+from bytewall.threads import map_ahead
 
 _THREADS = min(8, os.cpu_count() or 1)
 _BATCH_FILES = 64  # a task for each small file would cost more than hashing it
@@ -62,15 +62,9 @@ class Indexer:
         def examine_all(batch: list[Entry | Problem]) -> list[Content | Problem]:
             return [self._examine(each, with_sha256) if isinstance(each, Entry) else each for each in batch]
 
-        # Executor.map would run the whole walk ahead of the hashing, and hold all that it had read.
-        running: deque[Future[list[Content | Problem]]] = deque()
         with ThreadPoolExecutor(_THREADS) as threads:
-            for batch in _batches(found):
-                running.append(threads.submit(examine_all, batch))
-                if len(running) > _THREADS:
-                    yield from running.popleft().result()
-            for task in running:
-                yield from task.result()
+            for outcomes in map_ahead(threads, examine_all, _batches(found), _THREADS):
+                yield from outcomes
 
     def _examine(self, entry: Entry, with_sha256: bool) -> Content | Problem:
         try:

@@ -1,9 +1,7 @@
 """Scores for any number of files of any length, in bounded memory, on all cores."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
@@ -17,6 +15,7 @@ from bytewall.detectors.engine import kernels
 from bytewall.detectors.engine.net import Net
 from bytewall.detectors.engine.packing import Content, Piece, as_array
 from bytewall.errors import BytewallError
+from bytewall.threads import map_ahead
 
 PIECE_BYTES = 4 << 20
 _BATCH_BYTES = {"cpu": 3 << 20, "cuda": 64 << 20}
@@ -160,14 +159,8 @@ def _map_in_threads(
         torch.get_num_threads()  # torch sets a thread up on first use, and would undo the next line
         torch.set_num_threads(threads // workers)
 
-    running: deque[Future[Batch]] = deque()
     try:
         with ThreadPoolExecutor(workers, initializer=start_worker) as executor:
-            for batch in batches:
-                running.append(executor.submit(copy_context().run, work, batch))
-                if len(running) > workers + 1:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+            yield from map_ahead(executor, work, batches, workers + 1)
     finally:
         torch.set_num_threads(threads)

@@ -1,8 +1,7 @@
 """The batches of an epoch, read ahead of the step that needs them."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from bytewall.corpus.sample import Sample
 from bytewall.detectors.engine.packing import as_array
 from bytewall.errors import BytewallError
 from bytewall.progress import log
+from bytewall.threads import map_ahead
 from bytewall.training.settings import Settings
 from bytewall.training.team import Team
 
@@ -42,14 +42,8 @@ def epoch_batches(
     def read(batch: np.ndarray) -> list[Example]:
         return [_example(place, samples[batch[place]], cut_off) for place in team.share(range(size))]
 
-    waiting: deque[Future[list[Example]]] = deque()
     with ThreadPoolExecutor(_READ_AHEAD) as readers:
-        for batch in order[first_step:]:
-            waiting.append(readers.submit(read, batch))
-            if len(waiting) > _READ_AHEAD:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        yield from map_ahead(readers, read, order[first_step:], _READ_AHEAD)
 
 
 def _example(place: int, sample: Sample, cut_off: int | None) -> Example:

@@ -59,6 +59,12 @@ def product_with(weights: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda inputs: inputs @ weights.detach().T
 
 
+def _range_rows(starts: Indices, stops: Indices, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The rows of all the ranges, and the range that each belongs to."""
+    rows, owners = ranges(starts, stops - starts), np.repeat(np.arange(len(starts)), stops - starts)
+    return torch.as_tensor(rows, device=device), torch.as_tensor(owners, device=device)
+
+
 def segment_max(values: Tensor, starts: Indices, stops: Indices) -> tuple[Tensor, Tensor]:
     """Each column's maximum over each range of rows, and the first row that has it (-inf if empty)."""
     values = values.detach()
@@ -67,8 +73,7 @@ def segment_max(values: Tensor, starts: Indices, stops: Indices) -> tuple[Tensor
     if fast := compiled_for(values):
         fast.segment_max(values.contiguous(), starts, stops, best, where)
         return best, where.long()
-    rows = torch.as_tensor(ranges(starts, stops - starts), device=values.device)
-    owners = torch.as_tensor(np.repeat(np.arange(len(starts)), stops - starts), device=values.device)
+    rows, owners = _range_rows(starts, stops, values.device)
     members = values[rows]
     columns = owners[:, None].expand_as(members)
     best.scatter_reduce_(0, columns, members, "amax")
@@ -81,8 +86,7 @@ def exceeding(values: Tensor, limits: Tensor, starts: Indices, stops: Indices) -
     if fast := compiled_for(values):
         found = torch.from_numpy(fast.exceeding(values.numpy(), limits.numpy(), starts, stops))
     else:
-        rows = torch.as_tensor(ranges(starts, stops - starts), device=values.device)
-        owners = torch.as_tensor(np.repeat(np.arange(len(starts)), stops - starts), device=values.device)
+        rows, owners = _range_rows(starts, stops, values.device)
         members, columns = (values[rows] > limits[owners]).nonzero(as_tuple=True)
         found = torch.stack([rows[members], columns, owners[members]], 1)
     return found[found[:, 1].argsort(stable=True)].T.contiguous().unbind()

@@ -9,15 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bytewall.corpus.pe import HEADER_LIMIT, disarmed_offsets
+from bytewall.corpus.pe import HEAD_SIZE, disarmed_offsets
 from bytewall.detectors.engine import kernels
 from bytewall.detectors.engine.packing import PADDING, Content, Indices, Packed, Piece, as_array, ranges
 
 Dropout = Callable[[Tensor], Tensor]
 TensorMap = Callable[[Tensor], Tensor]
 Derived = TypeVar("Derived")
-
-_HEAD_BYTES = HEADER_LIMIT + 128
 
 
 def no_dropout(hidden: Tensor) -> Tensor:
@@ -139,7 +137,7 @@ class Net(nn.Module, ABC):
         """The header bytes that this net reads as zero."""
         if not self.masks_header:
             return []
-        return disarmed_offsets(as_array(content)[:_HEAD_BYTES].astype(np.uint8, copy=False).tobytes())
+        return disarmed_offsets(as_array(content)[:HEAD_SIZE].astype(np.uint8, copy=False).tobytes())
 
     def lay_out(self, lengths: Indices, device: torch.device, tile_counts: Indices | None = None) -> Packed:
         """Room for files of these lengths, all padding."""
