@@ -13,18 +13,18 @@ import pandas as pd
 from search_figures import charts
 from threadpoolctl import threadpool_limits
 
+from bytewall.evaluation.threats._attacks.catalogue import FAMILIES, attacks_named
+from bytewall.jobs.runner import JobRunner
 from bytewall.report.drawing import draw
 from bytewall.report.page import STAND_IN
 from bytewall.results import Rate
 from bytewall.search.grid import AXES
-from bytewall.search.jobs import JobRunner
 from bytewall.search.outcomes import OUTCOMES, Measurement
 from bytewall.search.pool import Pool
 from bytewall.search.predictor import correlate
 from bytewall.search.results import PROXY_NAMES, Candidate
 from bytewall.search.scenarios import CONFIRMED_SHARE, MIN_TPR, SCENARIOS, Search, fit_on
 from bytewall.storage import claim_output, write_atomically
-from bytewall.threats._attacks.catalogue import FAMILIES, attacks_named
 
 OBJECTIVES = ("mean_robustness", "robustness")
 REPLAYED = ("subset", "admissible", "adaptive")

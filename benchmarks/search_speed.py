@@ -12,13 +12,13 @@ from pathlib import Path
 import torch
 
 from bytewall.corpus.splits import split
+from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.jobs.runner import JobRunner
 from bytewall.search.grid import Grid
-from bytewall.search.jobs import JobRunner
 from bytewall.search.live import GridPool
 from bytewall.search.proxies import PROXY_ITERATIONS, measure_proxies
 from bytewall.search.work import Bench
 from bytewall.standin.data import stand_in_samples
-from bytewall.threats.evaluation import evaluate_samples
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import pandas as pd
 
 from bytewall.corpus.splits import Splits, split
+from bytewall.jobs.runner import JobRunner
 from bytewall.progress import log
 from bytewall.search.grid import read_grid
-from bytewall.search.jobs import JobRunner
 from bytewall.search.live import GridPool
 from bytewall.search.proxies import PROXY_ITERATIONS
 from bytewall.search.work import Bench

@@ -16,16 +16,16 @@ import torch
 
 import bytewall
 from bytewall.corpus.splits import split
-from bytewall.detectors.devices import choose_device
-from bytewall.detectors.engine import kernels
-from bytewall.detectors.engine.editing import OpenFiles
-from bytewall.detectors.engine.screening import screening_dtype
+from bytewall.detectors.networks.devices import choose_device
+from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.screening import screening_dtype
+from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.threats._attacks.base import Goal
+from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+from bytewall.evaluation.threats._attacks.optimiser import optimise
+from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.standin.data import stand_in_folder, stand_in_samples
-from bytewall.threats._attacks.base import Goal
-from bytewall.threats._attacks.catalogue import attacks_named
-from bytewall.threats._attacks.optimiser import optimise
-from bytewall.threats.evaluation import evaluate_samples
-from bytewall.threats.suite import run_attacks
 from bytewall.training._augmentations import ITERATIONS, augment
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits

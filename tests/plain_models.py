@@ -4,9 +4,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from bytewall.detectors.avastnet import AvastNet
-from bytewall.detectors.certified import CertifiedNet
-from bytewall.detectors.malconv import MalConv
+from bytewall.detectors.networks.avastnet import AvastNet
+from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.networks.malconv import MalConv
 
 
 class Plain(nn.Module):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyzipper
 
+from bytewall.corpus.files.walking import walk
 from bytewall.corpus.sample import Problem
-from bytewall.corpus.walking import walk
 from bytewall.errors import BytewallError
 
 

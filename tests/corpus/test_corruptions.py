@@ -17,11 +17,11 @@ from pathlib import Path
 import pytest
 import pyzipper
 
-from bytewall.corpus import pe
+from bytewall.corpus.files import pe
+from bytewall.corpus.files.instructions import decode
+from bytewall.corpus.files.walking import walk
 from bytewall.corpus.indexing import Indexer
-from bytewall.corpus.instructions import decode
 from bytewall.corpus.options import ReadOptions
-from bytewall.corpus.walking import walk
 from tests.corpus.packing import tarred, zipped
 from tests.imitations import HEADERS_SIZE, make_pe
 

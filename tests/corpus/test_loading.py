@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import pyzipper
 
-from bytewall.corpus import locations
+from bytewall.corpus.files import locations
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bytewall.corpus import pe
-from bytewall.corpus.instructions import decode, mnemonic_names
+from bytewall.corpus.files import pe
+from bytewall.corpus.files.instructions import decode, mnemonic_names
 from tests.imitations import HEADER_START, HEADERS_SIZE, make_pe
 
 PE = make_pe(0)

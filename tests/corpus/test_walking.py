@@ -15,11 +15,11 @@ import pyzipper
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bytewall.corpus import tars
-from bytewall.corpus.locations import Memory
+from bytewall.corpus.files import tars
+from bytewall.corpus.files.locations import Memory
+from bytewall.corpus.files.unpacking import unpack
+from bytewall.corpus.files.walking import listed_paths, walk
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
-from bytewall.corpus.unpacking import unpack
-from bytewall.corpus.walking import listed_paths, walk
 from bytewall.errors import BytewallError
 from tests.corpus.packing import tarred, walked, write, write_all, zipped
 from tests.imitations import make_pe
@@ -187,5 +187,5 @@ def test_a_zip_member_that_lies_about_its_size_is_not_unpacked_whole(tmp_path):
 
 def test_scanning_needs_no_heavy_import():
     heavy = {"numpy", "pandas", "pyarrow", "pefile", "iced_x86", "pyzipper", "torch"}
-    code = f"import sys, bytewall.corpus.walking, bytewall.corpus.pe; print({heavy} & set(sys.modules))"
+    code = f"import sys; from bytewall.corpus.files import pe, walking; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

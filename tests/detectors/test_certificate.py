@@ -10,21 +10,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bytewall
-from bytewall.detectors import scoring
-from bytewall.detectors.certificate import BLOCKS, SMALL_EDIT_BYTES, Certificate
-from bytewall.detectors.certified import CertifiedNet
-from bytewall.detectors.covering import first_uncovered, heaviest_cover
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.engine import kernels
-from bytewall.detectors.engine.editing import OpenFiles
-from bytewall.detectors.scoring import Reading, score_readings
-from bytewall.threats._attacks.base import Goal
-from bytewall.threats._attacks.optimiser import optimise_from_random
-from bytewall.threats.evaluation import evaluate_samples
-from bytewall.threats.suite import InternalError
+from bytewall.detectors.networks import scoring
+from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.scoring import Reading, score_readings
+from bytewall.detectors.proofs.certificate import BLOCKS, SMALL_EDIT_BYTES, Certificate
+from bytewall.detectors.proofs.covering import first_uncovered, heaviest_cover
+from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.threats._attacks.base import Goal
+from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
+from bytewall.evaluation.threats.suite import InternalError
+from tests.evaluation.tiny import samples_of, trapdoor
 from tests.imitations import make_pe
 from tests.plain_models import random_net
-from tests.threats.tiny import samples_of, trapdoor
 
 GRAMS = [bytes(range(first, first + 8)) for first in range(128, 232, 8)]
 

@@ -14,9 +14,9 @@ import safetensors.torch
 import torch
 
 from bytewall import BytewallError, Detector, import_checkpoint, load, scan
-from bytewall.detectors.certified import CertifiedNet
-from bytewall.detectors.malconv import MalConv
 from bytewall.detectors.model_file import save
+from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.networks.malconv import MalConv
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import make_pe
 

@@ -7,12 +7,12 @@ from captum.attr import IntegratedGradients
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bytewall.detectors import malconv, scoring
-from bytewall.detectors.custom import CustomNet
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.engine import kernels
-from bytewall.detectors.engine.editing import OpenFiles
-from bytewall.detectors.engine.packing import DROPPED
+from bytewall.detectors.networks import malconv, scoring
+from bytewall.detectors.networks.custom import CustomNet
+from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.packing import DROPPED
 from tests.imitations import make_pe
 from tests.plain_models import NETS, plain_twin, random_net
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from bytewall import BytewallError, Detector, export, import_checkpoint, scan
-from bytewall.corpus.pe import HEADER_LIMIT, refusal
-from bytewall.detectors.custom import CustomNet
+from bytewall.corpus.files.pe import HEADER_LIMIT, refusal
+from bytewall.detectors.networks.custom import CustomNet
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import HEADER_START, make_pe
 from tests.plain_models import NETS, plain_twin, random_net

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 from bytewall import BytewallError, evaluate, import_checkpoint, load, scan, train
-from bytewall.detectors import foreign
+from bytewall.detectors.networks import foreign
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import make_pe, write_corpus
 

@@ -8,8 +8,8 @@ import torch
 from captum.attr import IntegratedGradients
 
 from bytewall import BytewallError, Detector, explain
-from bytewall.corpus.pe import disarmed_offsets
-from bytewall.detectors.certified import CertifiedNet
+from bytewall.corpus.files.pe import disarmed_offsets
+from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.explain import verdict
 from tests.imitations import HEADER_START, make_pe
 from tests.plain_models import NETS, plain_twin, random_net

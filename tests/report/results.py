@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from bytewall.corpus.sample import Problem
+from bytewall.evaluation.results import AttackResult, Evaluation, Flag, SizeBand
 from bytewall.explain.verdict import Block, Explanation, Part
 from bytewall.labels.curves import draw_curves
 from bytewall.labels.results import AuditResult, DataSummary, Fit, FlipResult, Suspect
 from bytewall.results import Rate
 from bytewall.search.results import Candidate, PredictorSummary, Round, SearchResult, Standing
-from bytewall.threats.results import AttackResult, Evaluation, Flag, SizeBand
 
 
 def evaluation(text="a"):

@@ -7,11 +7,11 @@ import pytest
 
 import bytewall
 from bytewall.corpus.loading import load_corpus
-from bytewall.detectors.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.search.predictor import Predictor
 from bytewall.search.predictor_file import save_predictors
 from bytewall.search.proxies import measure_proxies
-from bytewall.threats.evaluation import evaluate_samples
 
 STATISTICS = "l2_norm linf_norm nord sord mean std smoothness"
 TABLE_3 = [f"{method}_{each}" for method in ("grad", "IG") for each in STATISTICS.split()]

@@ -15,15 +15,15 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.detectors.calibration import calibrate, resolved_fpr
-from bytewall.detectors.engine import kernels
-from bytewall.detectors.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.errors import BytewallError
-from bytewall.threats._attacks.base import Goal
+from bytewall.evaluation.threats._attacks.base import Goal
 from bytewall.training._augmentations import greedy_block
 from bytewall.training.settings import METHODS, Settings
 from bytewall.training.train import new_detector, train_on_splits
+from tests.evaluation.tiny import summing
 from tests.imitations import write_corpus
-from tests.threats.tiny import summing
 
 OPTIONS = {"arch": "malconv", "method": "greedyblock", "epochs": 3, "input_dropout": 0.1, "device": "cpu"}
 

@@ -40,8 +40,8 @@ def evaluate_command(
     read_options: ReadOptions,
 ) -> None:
     """Measure detection and robustness on files that the model has not seen."""
+    from bytewall.evaluation.evaluate import evaluate
     from bytewall.report.robustness import evaluation_page
-    from bytewall.threats.evaluation import evaluate
 
     claim_report(out, overwrite)
     options = given(attacks=attacks, targets=targets, repeats=repeats, iterations=iterations)

@@ -15,7 +15,7 @@ from bytewall.errors import BytewallError
 from bytewall.progress import log
 
 if TYPE_CHECKING:
-    from bytewall.detectors.scanning import Verdict
+    from bytewall.scanning.verdicts import Verdict
 
 FOUND_EXIT = 1
 
@@ -42,8 +42,8 @@ def scan_command(
     """Score files. Exits with 1 if any is malicious, else 2 on any error, else 0."""
     if not (paths or file_list):
         raise BytewallError("name the files or folders to scan, or give - or --file-list")
-    from bytewall.corpus.walking import listed_paths
-    from bytewall.detectors.scanning import scan
+    from bytewall.corpus.files.walking import listed_paths
+    from bytewall.scanning.verdicts import scan
 
     named = [*(paths or []), *(listed_paths(file_list) if file_list else [])]
     counts: Counter[str] = Counter()

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from bytewall.corpus import pe
-from bytewall.corpus.locations import Decompressed, File, Location, Memory
+from bytewall.corpus.files import pe
+from bytewall.corpus.files.locations import Decompressed, File, Location, Memory
+from bytewall.corpus.files.walking import Entry
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem, Sample, UnreadableError
-from bytewall.corpus.walking import Entry
 from bytewall.errors import BytewallError
 from bytewall.progress import track
 from bytewall.threads import map_ahead
@@ -133,6 +133,6 @@ def _is_opcode_list(head: bytes) -> bool:
 
 @functools.cache
 def _mnemonics() -> set[str]:
-    from bytewall.corpus.instructions import mnemonic_names
+    from bytewall.corpus.files.instructions import mnemonic_names
 
     return {*mnemonic_names().values(), *_DISASSEMBLER_SPELLINGS}

@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import get_args
 
+from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, SPLITS
 from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, ProblemKind, Sample
 from bytewall.corpus.shortcuts import Shortcut, find_shortcuts
 from bytewall.corpus.splits import Splits, has_own_split, split
-from bytewall.corpus.vocabulary import BENIGN, MALICIOUS, SPLITS
 
 _TARGET_FPR = 0.001
 

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from bytewall.corpus.folders import label_by_folder
+from bytewall.corpus.files.walking import walk
 from bytewall.corpus.indexing import Indexer
-from bytewall.corpus.matching import Matcher
+from bytewall.corpus.labels.folders import label_by_folder
+from bytewall.corpus.labels.matching import Matcher
+from bytewall.corpus.labels.tables import is_table
+from bytewall.corpus.labels.vocabulary import SPLITS, class_named
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
-from bytewall.corpus.tables import is_table
-from bytewall.corpus.vocabulary import SPLITS, class_named
-from bytewall.corpus.walking import walk
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.storage import StrPath

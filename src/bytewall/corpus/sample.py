@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bytewall.corpus.locations import File, Location, read_chunks
-from bytewall.corpus.vocabulary import BENIGN, class_named
+from bytewall.corpus.files.locations import File, Location, read_chunks
+from bytewall.corpus.labels.vocabulary import BENIGN, class_named
 from bytewall.errors import BytewallError
 
 ProblemKind = Literal["unreadable", "missing", "not-pe", "unlabelled", "conflict"]

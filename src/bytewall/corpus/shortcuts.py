@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bytewall.corpus.pe import HEAD_SIZE, parse_headers
+from bytewall.corpus.files.pe import HEAD_SIZE, parse_headers
 from bytewall.corpus.sample import Sample
 from bytewall.errors import BytewallError
 from bytewall.progress import log, track

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
+from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, SPLITS, TEST, TRAIN, VALIDATION
 from bytewall.corpus.sample import Sample
-from bytewall.corpus.vocabulary import BENIGN, MALICIOUS, SPLITS, TEST, TRAIN, VALIDATION
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 

@@ -1,1 +1,1 @@
-"""Architectures, the tile engine, calibration and model files."""
+"""What a detector is, its architectures, proofs, calibration and model files."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bytewall.corpus.sample import Problem, Sample
-from bytewall.detectors.certificate import Certificate
-from bytewall.detectors.engine.net import Net
-from bytewall.detectors.engine.packing import Content
-from bytewall.detectors.scoring import PIECE_BYTES, Reading, score_readings
+from bytewall.detectors.networks.engine.net import Net
+from bytewall.detectors.networks.engine.packing import Content
+from bytewall.detectors.networks.scoring import PIECE_BYTES, Reading, score_readings
+from bytewall.detectors.proofs.certificate import Certificate
 from bytewall.progress import log
 
 

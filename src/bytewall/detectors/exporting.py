@@ -7,7 +7,7 @@ import onnx
 
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
-from bytewall.detectors.onnx_graph import OPSET, build_graph
+from bytewall.detectors.networks.onnx_graph import OPSET, build_graph
 from bytewall.storage import StrPath, claim_output, write_atomically
 
 

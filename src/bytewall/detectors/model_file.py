@@ -10,13 +10,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from bytewall.detectors.avastnet import AvastNet
-from bytewall.detectors.certified import CertifiedNet
-from bytewall.detectors.custom import CustomNet
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.devices import choose_device
-from bytewall.detectors.engine.net import Net
-from bytewall.detectors.malconv import MalConv
+from bytewall.detectors.networks.avastnet import AvastNet
+from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.networks.custom import CustomNet
+from bytewall.detectors.networks.devices import choose_device
+from bytewall.detectors.networks.engine.net import Net
+from bytewall.detectors.networks.malconv import MalConv
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath, write_atomically
 

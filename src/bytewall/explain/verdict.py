@@ -7,14 +7,14 @@ from itertools import islice
 import numpy as np
 import torch
 
-from bytewall.corpus import pe
+from bytewall.corpus.files import pe
+from bytewall.corpus.files.walking import walk
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
-from bytewall.corpus.walking import walk
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.engine.editing import OpenFiles
-from bytewall.detectors.engine.max_pool import MaxPoolNet
 from bytewall.detectors.model_file import load
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.errors import BytewallError
 from bytewall.explain.blocks import top_blocks
 from bytewall.storage import StrPath

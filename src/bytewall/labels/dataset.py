@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
+from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.sample import Problem
-from bytewall.corpus.vocabulary import TEST
 from bytewall.errors import BytewallError
 from bytewall.labels.features import GivenFeatures, OpcodeFeatures
 from bytewall.labels.results import DataSummary

@@ -10,6 +10,7 @@ import sklearn
 from bytewall.corpus.loading import Sources
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
+from bytewall.jobs.runner import JobRunner
 from bytewall.labels.curves import draw_curves
 from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
 from bytewall.labels.defences import DEFENCES
@@ -20,7 +21,6 @@ from bytewall.labels.samples import read_samples
 from bytewall.labels.study import Study
 from bytewall.labels.sweep import run_sweep
 from bytewall.results import to_plain
-from bytewall.search.jobs import JobRunner
 from bytewall.storage import StrPath, write_atomically
 
 PAPER_RATES = tuple(step / 10 for step in range(11))
@@ -129,7 +129,7 @@ def _family_numbers(targeted: tuple[Any, Any], families: list[str]) -> tuple[int
 
 def _prepare_networks(models: list[Model], device: str | None) -> tuple[dict[str, Any], str]:
     """Missing weights or devices are reported now, not after the other models have run."""
-    from bytewall.detectors.devices import choose_device
+    from bytewall.detectors.networks.devices import choose_device
     from bytewall.labels.networks import load_backbone
 
     chosen = choose_device(device)

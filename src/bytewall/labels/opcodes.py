@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
-from bytewall.corpus import instructions, pe
+from bytewall.corpus.files import instructions, pe
 from bytewall.errors import BytewallError
 
 _PREFIXES = "lock|rep|repe|repne|repz|repnz|bnd|notrack|xacquire|xrelease"

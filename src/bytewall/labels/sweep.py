@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from bytewall.jobs.runner import JobRunner
 from bytewall.labels.results import UNDEFENDED, Fit
 from bytewall.labels.study import FitJob, Labelling, Study
 from bytewall.progress import log
-from bytewall.search.jobs import JobRunner
 
 _QUICK = 2  # the highest cost of a model that belongs to the first answer
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-from bytewall.detectors.certificate import BLOCKS
+from bytewall.detectors.proofs.certificate import BLOCKS
+from bytewall.evaluation.results import Evaluation
 from bytewall.report import flips, robustness
 from bytewall.report.flip_charts import defence_chart
 from bytewall.report.page import Cell, Page, Table, in_words, listed, percent
 from bytewall.report.robustness_charts import Evaluations, evaluation_charts
 from bytewall.standin.demo import DemoResult
-from bytewall.threats.results import Evaluation
 
 _FAMILIES = {"ipr": "IPR (relaxed)", "disp": "Disp (relaxed)", "kreuk": "Kreuk", "pool-aware": "pool-aware"}
 _BUDGET = "0.05"

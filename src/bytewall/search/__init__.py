@@ -1,1 +1,1 @@
-"""Finding the most robust model of many: proxies, a predictor, search scenarios and the job runner."""
+"""Finding the most robust model of many: proxies, a predictor and search scenarios."""

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bytewall.jobs.runner import JobFunction, JobRunner
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.search import work
 from bytewall.search.folder import checkpoint_path, model_path
 from bytewall.search.grid import AXES, Grid, run_of
-from bytewall.search.jobs import JobFunction, JobRunner
 from bytewall.search.outcomes import Measurement
 from bytewall.search.pool import Pool, Values
 from bytewall.search.results import Candidate

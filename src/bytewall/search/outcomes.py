@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
+from bytewall.evaluation.threats._attacks.catalogue import PAPER_FAMILIES
 from bytewall.results import Rate
-from bytewall.threats._attacks.catalogue import PAPER_FAMILIES
 
 OBJECTIVES = ("robustness", "worst_case_robustness", "mean_robustness")
 OUTCOMES = ("ipr", "disp", *OBJECTIVES)

@@ -12,10 +12,10 @@ from bytewall.corpus.sample import Problem, Sample
 from bytewall.corpus.splits import Splits, require_both_classes, split
 from bytewall.detectors import model_file
 from bytewall.errors import BytewallError
+from bytewall.jobs.runner import JobRunner
 from bytewall.progress import log
 from bytewall.search.folder import model_path
 from bytewall.search.grid import AXES, Grid
-from bytewall.search.jobs import JobRunner
 from bytewall.search.live import FilePool, GridPool
 from bytewall.search.results import Candidate
 from bytewall.search.work import Bench

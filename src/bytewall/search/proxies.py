@@ -13,18 +13,18 @@ from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.calibration import detection_rates, share
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.engine.editing import OpenFiles
 from bytewall.detectors.model_file import load
+from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.errors import BytewallError
+from bytewall.evaluation.evaluate import choose_targets
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
+from bytewall.evaluation.threats.checks import PAPER_TARGETS
+from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.explain.orderings import n_ord, s_ord
 from bytewall.search.arguments import check_counts
 from bytewall.search.predictor_file import load_predictors
 from bytewall.search.results import PROXY_NAMES, Proxies
 from bytewall.storage import StrPath
-from bytewall.threats._attacks.catalogue import BUDGETS, attacks_named
-from bytewall.threats.checks import PAPER_TARGETS
-from bytewall.threats.evaluation import choose_targets
-from bytewall.threats.suite import run_attacks
 
 PROXY_ITERATIONS = 10
 # The attributions' statistics vary little between files, so a few of the targets serve.

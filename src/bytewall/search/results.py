@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from bytewall.corpus.sample import Problem
+from bytewall.evaluation.results import Evaluation
 from bytewall.results import Rate
-from bytewall.threats.results import Evaluation
 
 
 @dataclass(frozen=True)

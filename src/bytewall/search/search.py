@@ -13,15 +13,18 @@ from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import identities
-from bytewall.detectors.devices import choose_device
+from bytewall.detectors.networks.devices import choose_device
 from bytewall.errors import BytewallError
+from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.threats.checks import PAPER_TARGETS
+from bytewall.evaluation.threats.suite import ITERATIONS
+from bytewall.jobs.runner import JobRunner
 from bytewall.progress import log
 from bytewall.results import to_plain
 from bytewall.search import folder as files
 from bytewall.search.arguments import check_combination, check_counts, check_folders, check_min_tpr, choice
 from bytewall.search.assessment import assess, cautions, standings
 from bytewall.search.grid import read_grid
-from bytewall.search.jobs import JobRunner
 from bytewall.search.outcomes import DEFAULT_OBJECTIVE, OBJECTIVES
 from bytewall.search.plans import FolderPlan, GridPlan, splits_digest
 from bytewall.search.predictor_file import load_predictors, save_predictors
@@ -31,9 +34,6 @@ from bytewall.search.scenarios import MIN_TPR, SCENARIOS, Search, fit_on
 from bytewall.search.supplied import read_success_rates
 from bytewall.search.work import Bench
 from bytewall.storage import StrPath
-from bytewall.threats.checks import PAPER_TARGETS
-from bytewall.threats.evaluation import evaluate_samples
-from bytewall.threats.suite import ITERATIONS
 from bytewall.training.settings import Settings
 
 EPOCH_STEPS = 200

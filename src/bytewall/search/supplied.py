@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from bytewall.corpus.labels.tables import is_table, read_table
 from bytewall.corpus.options import ReadOptions
-from bytewall.corpus.tables import is_table, read_table
 from bytewall.errors import BytewallError
 from bytewall.search.outcomes import outcomes_of
 from bytewall.search.predictor import FEWEST_MODELS

@@ -13,9 +13,9 @@ from typing import Any
 from bytewall.corpus.splits import Splits
 from bytewall.detectors import model_file
 from bytewall.errors import BytewallError
+from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.progress import log
 from bytewall.search.proxies import measure_proxies
-from bytewall.threats.evaluation import evaluate_samples
 from bytewall.training.loop import Trainer
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector

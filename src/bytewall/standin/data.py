@@ -13,10 +13,10 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+from bytewall.corpus.files.pe import refusal
+from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS
 from bytewall.corpus.loading import load_corpus
-from bytewall.corpus.pe import refusal
 from bytewall.corpus.sample import Sample
-from bytewall.corpus.vocabulary import BENIGN, MALICIOUS
 from bytewall.errors import BytewallError
 from bytewall.standin import wheels
 

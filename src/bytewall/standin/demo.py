@@ -7,13 +7,13 @@ from pathlib import Path
 
 from bytewall.corpus.splits import Splits, split
 from bytewall.errors import BytewallError
+from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.results import Evaluation
 from bytewall.labels.flip import flip
 from bytewall.labels.results import FlipResult
 from bytewall.progress import log
 from bytewall.standin.data import PACKAGES, stand_in_folder, stand_in_samples
 from bytewall.storage import StrPath, claim_output
-from bytewall.threats.evaluation import evaluate_samples
-from bytewall.threats.results import Evaluation
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 

@@ -4,13 +4,13 @@ from itertools import islice
 
 import numpy as np
 
-from bytewall.detectors.engine.editing import OpenFiles
-from bytewall.detectors.engine.net import Net
-from bytewall.detectors.engine.packing import ranges
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.net import Net
+from bytewall.detectors.networks.engine.packing import ranges
+from bytewall.evaluation.threats._attacks.base import Generators, Goal, Target
+from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
 from bytewall.explain.blocks import top_blocks
-from bytewall.threats._attacks.base import Generators, Goal, Target
-from bytewall.threats._attacks.catalogue import attacks_named
-from bytewall.threats._attacks.optimiser import optimise_from_random
 from bytewall.training.settings import Settings
 
 ITERATIONS = 10

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.engine.packing import as_array
+from bytewall.detectors.networks.engine.packing import as_array
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.threads import map_ahead

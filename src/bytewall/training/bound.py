@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bytewall.detectors.certificate import bounding_tiles
-from bytewall.detectors.certified import CertifiedNet
-from bytewall.detectors.engine.net import Dropout
-from bytewall.detectors.engine.packing import Packed
+from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.networks.engine.net import Dropout
+from bytewall.detectors.networks.engine.packing import Packed
+from bytewall.detectors.proofs.certificate import bounding_tiles
 
 _WARM_UP_STEPS = 200
 # Files whose evidence all lies in one place cannot be certified, and must be detected all the same.

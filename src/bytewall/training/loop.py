@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits
 from bytewall.detectors.calibration import calibrate, detection_rates
-from bytewall.detectors.certified import CertifiedNet
 from bytewall.detectors.detector import Detector, identities
-from bytewall.detectors.engine.net import Net
-from bytewall.detectors.engine.screening import has_fast_bf16
+from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.networks.engine.net import Net
+from bytewall.detectors.networks.engine.screening import has_fast_bf16
 from bytewall.errors import BytewallError
+from bytewall.evaluation.threats.suite import LARGEST_TARGET
 from bytewall.progress import log, track
-from bytewall.threats.suite import LARGEST_TARGET
 from bytewall.training._augmentations import augment, augmented_count
 from bytewall.training.batches import Example, epoch_batches
 from bytewall.training.bound import bound_losses, losses

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bytewall.detectors.engine.net import Dropout, Net, no_dropout
-from bytewall.detectors.engine.packing import DROPPED, PADDING, Packed
+from bytewall.detectors.networks.engine.net import Dropout, Net, no_dropout
+from bytewall.detectors.networks.engine.packing import DROPPED, PADDING, Packed
 
 _PATTERN_TOKENS = 1 << 21
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.certificate import GRAM_BYTES
-from bytewall.detectors.certified import CertifiedNet
+from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.proofs.certificate import GRAM_BYTES
 from bytewall.errors import BytewallError
 
 _SEEDED_SHARE = 5 / 8

@@ -14,14 +14,14 @@ from bytewall.corpus.sample import Problem
 from bytewall.corpus.splits import Splits, require_both_classes, split
 from bytewall.detectors import model_file
 from bytewall.detectors.calibration import detection_rates, resolved_fpr
-from bytewall.detectors.custom import CustomNet
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.devices import choose_device
+from bytewall.detectors.networks.custom import CustomNet
+from bytewall.detectors.networks.devices import choose_device
 from bytewall.errors import BytewallError
+from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.storage import StrPath, claim_output
-from bytewall.threats._attacks.catalogue import attacks_named
 from bytewall.training.checkpoints import EpochRecord
 from bytewall.training.loop import Trainer
 from bytewall.training.settings import Settings

@@ -1,0 +1,1 @@
+"""Finding and decoding files: folders, archives and the PE format."""

@@ -1,0 +1,1 @@
+"""Labels, dates and splits from folder names and label files."""

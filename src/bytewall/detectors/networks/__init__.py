@@ -1,0 +1,1 @@
+"""The neural architectures, their engine, and other projects' checkpoints."""

@@ -1,0 +1,105 @@
+"""A detector that can be proved robust: 8-gram filters at every offset, max-pooled, under a monotone head.
+
+Adding bytes anywhere can only add 8-grams, so it cannot lower the score. `certificate` bounds the rest.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
+from bytewall.detectors.networks.engine.net import Dropout, no_dropout
+from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING, Indices, Packed
+from bytewall.detectors.proofs import certificate
+
+
+class CertifiedNet(MaxPoolNet):
+    architecture = "certified"
+    stride, halo = certificate.TILE_BYTES, 1
+    period, overlap = certificate.PIECE_CELL_BYTES, certificate.GRAM_BYTES - 1
+    learning_rate = 2e-2
+    monotone = True
+
+    def __init__(self, channels: int = 64) -> None:
+        super().__init__(1, channels, certificate.GRAM_BYTES)
+        self.weights = nn.Parameter(torch.full((channels,), 0.5))  # each channel starts by weighing about 1
+        self.offset = nn.Parameter(torch.tensor(-channels / 2))
+        # Equally long embeddings let a filter prefer any one byte to all others.
+        self.embedding.data = functional.normalize(self.embedding.data) * EMBEDDING_SIZE**0.5
+        self.embedding.data[PADDING] = 0
+        self.bias.data -= 2  # about the most that a random filter finds in a file
+
+    def settings(self) -> dict[str, Any]:
+        return {"channels": self.channels}
+
+    def tile_counts(self, lengths: Indices) -> Indices:
+        return np.maximum(1, -(-lengths // self.stride))
+
+    def activate(self, states: Tensor) -> Tensor:
+        return states.squeeze(-2)
+
+    def head(self, pooled: Tensor, dropout: Dropout = no_dropout) -> Tensor:
+        """A sum of terms that each rise with one channel, which is what the certificate relies on."""
+        return dropout(pooled.sigmoid()) @ functional.softplus(self.weights) + self.offset
+
+    def strength(self, activations: np.ndarray) -> np.ndarray:
+        """The head's terms, in double precision."""
+        weights = self.derived("weights", lambda: functional.softplus(self.weights).double().cpu().numpy())
+        return weights * (1 + np.tanh(activations.astype(np.float64) / 2)) / 2
+
+    def _lookup(self, gain: float) -> Tensor:
+        """What each token adds to each channel at each place in a gram: [token, place, channel]."""
+        return self.derived(
+            f"lookup {gain}",
+            lambda: torch.einsum("te,cpe->tpc", self.table(gain), self.filters[0]).contiguous(),
+        )
+
+    @torch.no_grad()
+    def encode(self, rows: Tensor, gain: float = 1.0) -> Tensor:
+        if fast := kernels.compiled_for(rows):
+            lookups = self.derived(f"lanes {gain}", lambda: _in_lanes(self._lookup(gain), fast.LANES))
+            parts = lookups.new_empty(len(lookups), len(rows) - self.halo, fast.LANES)
+            for lookup, part in zip(lookups, parts, strict=True):
+                fast.gram_maxima(rows.reshape(-1), lookup, self.stride, part)
+            maxima = parts.transpose(0, 1).flatten(1)[:, : self.channels]
+        else:
+            maxima = torch.cat(
+                [self._plain_maxima(chunk, gain) for chunk in kernels.chunk_rows(rows, self.halo)]
+            )
+        return maxima[:, None].add_(self.bias)
+
+    def _plain_maxima(self, rows: Tensor, gain: float) -> Tensor:
+        grams = kernels.embed(rows.reshape(-1), self.table(gain)).unfold(0, self.width, 1).transpose(1, 2)
+        responses = grams[: (len(rows) - self.halo) * self.stride].flatten(1) @ self.filters[0].flatten(1).T
+        return responses.unflatten(0, (-1, self.stride)).amax(1)
+
+    def locate(self, tokens: Tensor, tiles: Tensor, channels: Tensor, gain: float = 1.0) -> Tensor:
+        lookup = self.derived(f"by channel {gain}", lambda: self._lookup(gain).permute(2, 1, 0).contiguous())
+        if fast := kernels.compiled_for(tokens):
+            offsets = torch.zeros(len(tiles), dtype=torch.long, device=tiles.device)
+            fast.gram_offsets(tokens, lookup, self.stride, tiles.contiguous(), channels.contiguous(), offsets)
+        else:
+            grams = tokens.unfold(0, self.stride + self.width - 1, self.stride)[tiles].unfold(
+                1, self.width, 1
+            )
+            places = torch.arange(self.width, device=tiles.device)
+            offsets = lookup[channels[:, None, None], places, grams.long()].sum(2).argmax(1)
+        return tiles * self.stride + offsets
+
+    def evidence(self, packed: Packed) -> tuple[Tensor, Tensor, list[np.ndarray]]:
+        """What `winners` gives, and each file's tile activations as far as a proof can count on them."""
+        activations = self.activate(self.encode(packed.rows, packed.gain))
+        pooled, winners = kernels.segment_max(activations, packed.first_rows, packed.tile_ends)
+        tiles = activations.cpu().numpy()
+        own = [tiles[first:end] for first, end in zip(packed.first_rows, packed.tile_ends, strict=True)]
+        for file_tiles, length, masked in zip(own, packed.lengths.tolist(), packed.masked, strict=True):
+            certificate.discount(file_tiles, length, masked)
+        return pooled, winners, own
+
+
+def _in_lanes(lookup: Tensor, lanes: int) -> Tensor:
+    return torch.stack(functional.pad(lookup, (0, -lookup.shape[2] % lanes)).split(lanes, 2))

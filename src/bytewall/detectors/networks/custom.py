@@ -1,0 +1,65 @@
+"""A user's own `nn.Module`, run whole-file through the engine's abstraction."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bytewall.detectors.networks.engine.net import Dropout, Net, TensorMap, no_dropout
+from bytewall.detectors.networks.engine.packing import PADDING, Indices, Packed, distinct
+from bytewall.errors import BytewallError
+
+
+class CustomNet(Net):
+    """The module has an `embedding` of 257 rows and a `classify([1, bytes, embedding]) -> logit`.
+
+    Its embedding is all that the engine can treat as local, so a tile's state is just its embedded bytes.
+    """
+
+    architecture = "custom"
+    stride = 512
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        embedding = getattr(module, "embedding", None)
+        if not isinstance(embedding, nn.Embedding) or embedding.num_embeddings != PADDING + 1:
+            raise BytewallError(f"{type(module).__name__}: needs `embedding = nn.Embedding(257, size)`")
+        if not callable(getattr(module, "classify", None)):
+            raise BytewallError(
+                f"{type(module).__name__}: needs a method `classify(embedded)` that gives a logit"
+            )
+        self.module: Any = module
+        self.max_bytes = getattr(module, "max_bytes", None)
+        self.masks_header = getattr(module, "masks_header", True)
+
+    def settings(self) -> dict[str, Any]:
+        return {"module": type(self.module).__name__}
+
+    def byte_embedding(self) -> Tensor:
+        embedding = self.module.embedding
+        if embedding.padding_idx is None:
+            return embedding.weight
+        return embedding(torch.arange(PADDING + 1, device=embedding.weight.device))
+
+    def tile_counts(self, lengths: Indices) -> Indices:
+        return np.maximum(1, -(-lengths // self.stride))
+
+    def encode_embedded(self, embedded: Tensor) -> Tensor:
+        return embedded.clone()
+
+    def head(self, pooled: Tensor, dropout: Dropout = no_dropout) -> Tensor:
+        return pooled.squeeze(-1)
+
+    def pool(self, packed: Packed) -> Tensor:
+        return self._classify(packed, self.encode(packed.rows, packed.gain), np.arange(len(packed)))[:, None]
+
+    def readout(self, packed: Packed, states: Tensor, tiles: Indices) -> TensorMap:
+        files, index = distinct(packed.owners(tiles)), packed.index(tiles)
+        return lambda edited: self._classify(packed, states.index_copy(0, index, edited), files)
+
+    def _classify(self, packed: Packed, states: Tensor, files: Indices) -> Tensor:
+        embedded = states.flatten(0, 1)
+        spans = zip(packed.starts[files], packed.lengths[files], strict=True)
+        inputs = (embedded[start : start + length][None, : self.max_bytes] for start, length in spans)
+        return torch.stack([self.module.classify(one).reshape(()) for one in inputs])

@@ -1,0 +1,174 @@
+"""What an architecture tells the engine, and plain autograd defaults for the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bytewall.corpus.files.pe import HEAD_SIZE, disarmed_offsets
+from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.networks.engine.packing import (
+    PADDING,
+    Content,
+    Indices,
+    Packed,
+    Piece,
+    as_array,
+    ranges,
+)
+
+Dropout = Callable[[Tensor], Tensor]
+TensorMap = Callable[[Tensor], Tensor]
+Derived = TypeVar("Derived")
+
+
+def no_dropout(hidden: Tensor) -> Tensor:
+    return hidden
+
+
+class Net(nn.Module, ABC):
+    architecture: ClassVar[str]
+    stride: int  # bytes from one tile to the next
+    halo = 0  # further rows that a tile reads
+    max_bytes: int | None = None  # an imported model's cut-off
+    masks_header = True
+    # A long file is pooled in pieces that start at multiples of `period` and read `overlap` bytes more.
+    period: int | None = None
+    overlap = 0
+    # The byte optimiser's steps, in lengths of a typical embedding. A file moves on to the next whenever
+    # one fails to improve on its best. These try both what suits linear filters and what suits deep nets.
+    step_lengths: tuple[float, ...] = (50, 50, 50, 10, 3, 3, *[1] * 10)
+    learning_rate = 3e-4
+    mixed_precision = False  # whether training may run the encoder in bf16
+    training_shifts = range(0)  # how far training may move a file along the tiles
+    monotone = False  # whether added bytes can never lower a score
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._derived: dict[str, Any] = {}
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, for the model file."""
+
+    @abstractmethod
+    def byte_embedding(self) -> Tensor:
+        """One row for each byte value, then one for padding."""
+
+    @abstractmethod
+    def tile_counts(self, lengths: Indices) -> Indices: ...
+
+    @abstractmethod
+    def pool(self, packed: Packed) -> Tensor:
+        """One summary for each file, differentiable in the weights."""
+
+    @abstractmethod
+    def head(self, pooled: Tensor, dropout: Dropout = no_dropout) -> Tensor: ...
+
+    @abstractmethod
+    def readout(self, packed: Packed, states: Tensor, tiles: Indices) -> TensorMap:
+        """The scores of the files that own `tiles`, as a function of those tiles' states alone."""
+
+    def encode_embedded(self, embedded: Tensor) -> Tensor:
+        """[rows, stride, embedding] -> the states of the first `rows - halo` tiles."""
+        raise NotImplementedError
+
+    def inner_tile_count(self, length: int) -> int:
+        """The tiles of a piece that more of the file follows."""
+        return (length - self.overlap) // self.stride
+
+    def merge(self, pieces: Tensor) -> Tensor:
+        """A file's summary from those of its pieces."""
+        return pieces.sum(0)
+
+    @property
+    def device(self) -> torch.device:
+        return self.byte_embedding().device
+
+    def table(self, gain: float = 1.0) -> Tensor:
+        """The embedding of every token."""
+        return functional.pad(self.byte_embedding() * gain, (0, 0, 0, 1))
+
+    def encode(self, rows: Tensor, gain: float = 1.0) -> Tensor:
+        return self.encode_embedded(kernels.embed(rows, self.table(gain)))
+
+    def encode_with_pull_back(self, rows: Tensor) -> tuple[Tensor, TensorMap]:
+        """Tile states, and the map from a gradient on them to one on the rows' embeddings."""
+        embedded = kernels.embed(rows, self.table().detach()).requires_grad_()
+        with torch.enable_grad():
+            states = self.encode_embedded(embedded)
+        return states.detach(), lambda gradient: torch.autograd.grad(states, embedded, gradient)[0]
+
+    def path_gradient(self, packed: Packed, states: Tensor, alphas: Tensor) -> tuple[Indices, Tensor]:
+        """The score's gradient on the embeddings, averaged over points between padding (0) and file (1).
+
+        Returns the rows where it may be non-zero, and the gradient on those rows.
+        """
+        table = self.table().detach()
+        embedded = kernels.embed(packed.rows, table)
+        tiles = ranges(packed.first_rows, packed.tile_counts)
+        readout = self.readout(packed, states, tiles)
+        total = torch.zeros_like(embedded)
+        for alpha in alphas:
+            point = torch.lerp(table[PADDING], embedded, alpha).requires_grad_()
+            with torch.enable_grad():
+                scores = readout(self.encode_embedded(point)[packed.index(tiles)])
+                total += torch.autograd.grad(scores.sum(), point)[0]
+        return np.arange(len(embedded)), total / len(alphas)
+
+    def derived(self, name: str, build: Callable[[], Derived]) -> Derived:
+        """A form of the weights that is built once, and kept until `weights_changed`."""
+        if name not in self._derived:
+            with torch.no_grad():
+                self._derived[name] = build()
+        return self._derived[name]
+
+    def weights_changed(self) -> None:
+        self._derived = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_derived": {}}
+
+    def _apply(self, *arguments: Any, **options: Any) -> "Net":
+        self.weights_changed()
+        return super()._apply(*arguments, **options)
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self.weights_changed()
+        super()._load_from_state_dict(*arguments, **options)
+
+    def masked_offsets(self, content: Content) -> list[int]:
+        """The header bytes that this net reads as zero."""
+        if not self.masks_header:
+            return []
+        return disarmed_offsets(as_array(content)[:HEAD_SIZE].astype(np.uint8, copy=False).tobytes())
+
+    def lay_out(self, lengths: Indices, device: torch.device, tile_counts: Indices | None = None) -> Packed:
+        """Room for files of these lengths, all padding."""
+        if tile_counts is None:
+            tile_counts = self.tile_counts(lengths)
+        row_counts = np.maximum(tile_counts + self.halo, -(-lengths // self.stride))
+        rows = torch.empty(int(row_counts.sum()), self.stride, dtype=torch.int16, device=device)
+        return Packed(rows.fill_(PADDING), np.cumsum(row_counts) - row_counts, tile_counts, lengths)
+
+    def pack(self, contents: Sequence[Content | Piece]) -> Packed:
+        pieces = [content if isinstance(content, Piece) else Piece(content) for content in contents]
+        lengths = np.array([len(piece.content) for piece in pieces], dtype=np.int64)
+        tile_counts = self.tile_counts(lengths)
+        for index, piece in enumerate(pieces):
+            if not piece.last:
+                tile_counts[index] = self.inner_tile_count(len(piece.content))
+        packed = self.lay_out(lengths, torch.device("cpu"), tile_counts)
+        packed.masked = [self.masked_offsets(piece.content) if piece.first else [] for piece in pieces]
+        tokens = packed.tokens.numpy()
+        for piece, start, masked in zip(pieces, packed.starts.tolist(), packed.masked, strict=True):
+            tokens[start : start + len(piece.content)] = as_array(piece.content)
+            for offset in masked:
+                tokens[start + offset] = 0
+        if self.device.type == "cuda":
+            packed.rows = packed.rows.pin_memory().to(self.device, non_blocking=True)
+        return packed

@@ -1,0 +1,81 @@
+"""Other projects' MalConv checkpoints, converted to Bytewall models that give the same scores."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bytewall.corpus.loading import Sources, load_corpus
+from bytewall.corpus.options import ReadOptions
+from bytewall.detectors import model_file
+from bytewall.detectors.calibration import calibrate, resolved_fpr
+from bytewall.detectors.detector import Detector, identities
+from bytewall.detectors.networks.devices import choose_device
+from bytewall.detectors.networks.foreign import read_foreign
+from bytewall.errors import BytewallError
+from bytewall.storage import StrPath, claim_output
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`calibrated_fpr` is the rate that the benign files could resolve, if any were given."""
+
+    model: Path | None
+    layout: str
+    channels: int
+    width: int
+    cut_off: int | None
+    threshold: float
+    calibration_files: int
+    calibrated_fpr: float | None
+    detector: Detector = field(repr=False)
+
+
+def import_checkpoint(
+    checkpoint: StrPath,
+    out: StrPath | None = None,
+    *,
+    threshold: float | None = None,
+    calibrate_on: Sources | None = None,
+    max_bytes: int | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    read_options: ReadOptions | None = None,
+) -> Imported:
+    """Convert a checkpoint of secml-malware, maltorch, MalConv2 or RS-Del. No code in it is run.
+
+    The threshold is a logit: 0 unless it is given, or set from the benign files of `calibrate_on`.
+    `max_bytes` replaces the cut-off that the checkpoint's project uses.
+    """
+    if threshold is not None and calibrate_on:
+        raise BytewallError("give a threshold or files to calibrate on, not both")
+    if not math.isfinite(threshold or 0):
+        raise BytewallError(f"the threshold must be a finite logit, not {threshold}")
+    path = None if out is None else claim_output(out, overwrite=overwrite)
+    layout, net = read_foreign(checkpoint, max_bytes)
+    detector = Detector(
+        net.to(choose_device(device)), float(threshold or 0), {"method": "imported", "layout": layout}
+    )
+    if calibrate_on:
+        _calibrate(detector, calibrate_on, read_options)
+    if path:
+        model_file.save(detector, path)
+    files = len(detector.seen)
+    return Imported(
+        model=path,
+        layout=layout,
+        channels=net.channels,
+        width=net.width,
+        cut_off=net.max_bytes,
+        threshold=detector.threshold,
+        calibration_files=files,
+        calibrated_fpr=resolved_fpr(files) if files else None,
+        detector=detector,
+    )
+
+
+def _calibrate(detector: Detector, data: Sources, options: ReadOptions | None) -> None:
+    benign = [sample for sample in load_corpus(data, options=options).samples if not sample.malicious]
+    scored = detector.score_samples(benign)
+    if not scored.samples:
+        raise BytewallError("there is no benign file to calibrate on")
+    detector.threshold, detector.seen = calibrate(scored.scores), identities(scored.samples)

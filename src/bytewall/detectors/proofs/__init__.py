@@ -1,0 +1,1 @@
+"""Lower bounds on a monotone detector's score under edits."""

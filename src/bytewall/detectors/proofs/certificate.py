@@ -1,0 +1,121 @@
+"""Lower bounds on the certified detector's score under edits. The proof is in docs/certified.md.
+
+A cell is a run of tiles. An edit destroys the 8-grams of the cells that it touches, and no others: those
+of untouched cells are still in the file, wherever they have moved to.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+
+GRAM_BYTES = 8
+TILE_BYTES = 64
+BLOCKS = 5
+SMALL_EDIT_BYTES = TILE_BYTES - GRAM_BYTES  # an edit this short touches at most two cells
+PIECE_CELL_BYTES = 4096
+RADII = np.arange(1, 21) / 200  # the shares that are tried: up to 10%
+EDIT_COUNTS = (1, 2, 5, 10, 20, 50, 100)
+_MOST_CELLS = 1024
+# Moving the PE header moves the two masked fields, which then zero bytes of a 90-byte stretch elsewhere.
+_MASK_STRETCH = 90
+# Far more than fp32 rounding differs between paths and devices.
+ROUNDING_MARGIN = 1e-3
+
+# Activations [..., channels] -> what each adds to the score: rising, and zero at minus infinity.
+Strength = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What the verdict "malicious" is proved to survive, besides any amount of appending.
+
+    `radius` is the share of the file that may be replaced, in up to `BLOCKS` blocks, by anything of any
+    length. `scattered_edits` is how many places of up to `SMALL_EDIT_BYTES` may be replaced instead.
+    """
+
+    radius: float
+    scattered_edits: int
+
+
+def discount(tiles: np.ndarray, length: int, masked: Sequence[int]) -> None:
+    """Void the tiles that read padding or a masked byte: they can change without being edited."""
+    tiles[max(0, (length - GRAM_BYTES + 1) // TILE_BYTES) :] = -np.inf
+    for offset in masked:
+        tiles[max(0, offset - GRAM_BYTES + 1) // TILE_BYTES : offset // TILE_BYTES + 1] = -np.inf
+
+
+def coarsen(cells: np.ndarray, factor: int) -> np.ndarray:
+    whole = len(cells) // factor * factor
+    merged = cells[:whole].reshape(-1, factor, cells.shape[1]).max(1) if factor > 1 else cells
+    return merged if whole == len(cells) else np.vstack([merged, cells[whole:].max(0)])
+
+
+class _Bound:
+    """Which cell stands for each channel in the lower bound, for each of some ascending budgets in bytes.
+
+    A channel keeps its best cell unless the edits touch it, and never falls below its floor: the best
+    cell that they cannot destroy together with all better ones. The score is a sum over channels, so the
+    worst edits are those that touch the best cells with the most to lose.
+    """
+
+    def __init__(self, cells: np.ndarray, cell_bytes: int, budgets: np.ndarray, strength: Strength) -> None:
+        self.factor = 1 << ((len(cells) - 1) // _MOST_CELLS).bit_length()
+        merged = coarsen(cells, self.factor)
+        self.channels = np.ascontiguousarray(merged.T)
+        self.covering = import_module("bytewall.detectors.proofs.covering")
+        self.blocks = BLOCKS + 1  # the moved mask is one more
+        # A block that touches cells i < j holds at least (j - i - 1) * cell_bytes - (GRAM_BYTES - 3) bytes.
+        spare = _MASK_STRETCH + (GRAM_BYTES - 3) * self.blocks
+        self.reaches = (budgets.astype(np.int64) + spare) // (cell_bytes * self.factor) + self.blocks
+        self.tops = self.channels.argmax(1)
+        self.floors = self.covering.first_uncovered(self.channels, self.reaches, self.blocks)
+        strengths = strength(self.values(np.vstack([self.tops, self.floors])))
+        self.top_strengths, self.losses = strengths[0], strengths[0] - strengths[1:]
+
+    def values(self, chosen: np.ndarray) -> np.ndarray:
+        return np.where(chosen < 0, -np.inf, self.channels[np.arange(len(self.channels)), chosen])
+
+    def touched(self, budget: int) -> np.ndarray:
+        """The channels whose best cells the worst edits touch."""
+        return self.covering.heaviest_cover(self.tops, self.losses[budget], self.reaches[budget], self.blocks)
+
+    def total(self, budget: int) -> float:
+        return self.top_strengths.sum() - self.losses[budget, self.touched(budget)].sum()
+
+    def totals_after_small_edits(self, strength: Strength) -> list[float]:
+        """For each of `EDIT_COUNTS`. Each small edit, and the moved mask, touches at most two cells."""
+        destroyed = 2 * (np.array(EDIT_COUNTS) + 1)
+        ranked = np.sort(self.channels)[:, ::-1]
+        floors = np.where(destroyed < ranked.shape[1], ranked.take(destroyed, 1, mode="clip"), -np.inf)
+        losses = self.top_strengths - strength(floors.T)
+        owners = np.unique(self.tops, return_inverse=True)[1]
+        return [
+            self.top_strengths.sum() - np.sort(np.bincount(owners, loss))[-count:].sum()
+            for count, loss in zip(destroyed, losses, strict=True)
+        ]
+
+
+def bounding_tiles(tiles: np.ndarray, budget: int, strength: Strength) -> np.ndarray:
+    """The tile that stands for each channel in the lower bound at this budget, or -1 for none."""
+    bound = _Bound(tiles, TILE_BYTES, np.array([budget]), strength)
+    cells = np.where(bound.touched(0), bound.floors[0], bound.tops)
+    members = np.clip(cells * bound.factor + np.arange(bound.factor)[:, None], 0, len(tiles) - 1)
+    chosen = cells * bound.factor + np.take_along_axis(tiles, members, 0).argmax(0)
+    return np.where(bound.values(cells) == -np.inf, -1, chosen)
+
+
+def certify(
+    cells: np.ndarray, cell_bytes: int, length: int, strength: Strength, needed: float
+) -> Certificate | None:
+    """The certificate of a file with these discounted cells, if its strengths must sum to `needed`."""
+    needed += ROUNDING_MARGIN
+    bound = _Bound(cells, cell_bytes, np.ceil(RADII * length), strength)
+    if bound.top_strengths.sum() < needed:
+        return None
+    holding = bisect_left(range(len(RADII)), True, key=lambda budget: bound.total(budget) < needed)
+    totals = bound.totals_after_small_edits(strength)
+    edits = [count for count, total in zip(EDIT_COUNTS, totals, strict=True) if total >= needed]
+    return Certificate(float(RADII[holding - 1]) if holding else 0.0, max(edits, default=0))

@@ -1,0 +1,81 @@
+"""Appended bytes that win no pooled channel get no gradient. This check starts from bytes that do win."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
+from bytewall.detectors.networks.engine.packing import PADDING
+from bytewall.evaluation.threats._attacks.appending import keep_better, random_suffixes
+from bytewall.evaluation.threats._attacks.base import Attack, Generators, Goal, Outcome, Target
+from bytewall.evaluation.threats._attacks.optimiser import optimise
+
+_STEPS_ALONE = 10
+_OUT_OF_REACH = 1e3  # in logits
+
+
+class PoolAware(Attack):
+    family = "pool-aware"
+
+    @torch.no_grad()
+    def run(self, files: OpenFiles, targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
+        suffixes = random_suffixes(self, files, rngs)
+        _, patch = files.append(suffixes)
+        if isinstance(files.net, MaxPoolNet):
+            pooled = files.net.pool_except(files.packed, files.states, np.arange(len(files)), np.arange(0))
+            starts = [
+                _greedy_windows(files.net, files, file, pooled[file], len(suffixes[file]), goal)
+                for file in range(len(files))
+            ]
+            keep_better(patch, torch.cat(starts), goal)
+        else:
+            keep_better(patch, _optimised_alone(files, suffixes, goal), goal)
+        return optimise(patch, goal)
+
+
+def _greedy_windows(
+    net: MaxPoolNet, files: OpenFiles, file: int, pooled: Tensor, count: int, goal: Goal
+) -> Tensor:
+    """Fill each appended window with the channel maximiser that helps most, given those already placed."""
+    patterns, stride = net.maximisers(), net.stride
+
+    def activations(rows: Tensor) -> Tensor:
+        repeated = rows.repeat_interleave(1 + net.halo, 0)
+        return net.activate(net.encode(repeated))[:: 1 + net.halo]
+
+    whole = net.derived("maximiser activations", lambda: activations(patterns))
+    length = int(files.lengths[file])
+    first = length % stride
+    start = files.packed.starts[file] + length
+    rows = patterns.new_full((-(-(first + count) // stride), stride), PADDING)
+    rows.view(-1)[: first if count else 0] = files.packed.tokens[start - first : start][: rows.numel()]
+    slots = [
+        (row, max(0, first - row * stride), min(stride, first + count - row * stride))
+        for row in range(len(rows))
+    ]
+    settled = None  # the pattern for the remaining whole windows, once no other helps
+    for row, low, high in sorted(slots, key=lambda slot: slot[1] - slot[2]):
+        partial = high - low < stride
+        if settled is not None and not partial:
+            rows[row] = patterns[settled]
+            continue
+        candidates = rows[row].repeat(len(patterns), 1)
+        candidates[:, low:high] = patterns[:, low:high]
+        options = torch.maximum(pooled, activations(candidates) if partial else whole)
+        choice = int((float(goal.signs[file]) * net.head(options)).argmin())
+        settled = choice if torch.equal(options[choice], pooled) else None
+        rows[row], pooled = candidates[choice], options[choice]
+    return rows.view(-1)[first : first + count]
+
+
+def _optimised_alone(files: OpenFiles, suffixes: list[np.ndarray], goal: Goal) -> Tensor:
+    """Without known filters: optimise the suffix after an empty file, where nothing competes with it."""
+    _, patch = OpenFiles.open(files.net, [np.full(n, PADDING, np.int16) for n in files.lengths]).append(
+        suffixes
+    )
+    optimise(patch, replace(goal, iterations=min(goal.iterations, _STEPS_ALONE), overshoot=_OUT_OF_REACH))
+    return patch.read()

@@ -1,0 +1,1 @@
+"""Resumable jobs, in this process or on Dask."""

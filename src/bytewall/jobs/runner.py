@@ -1,0 +1,189 @@
+"""Run keyed jobs in this process or on Dask, and never run a finished one again.
+
+with JobRunner(folder, {"data": digest, "seed": seed}) as runner:
+    scores = runner.run(fit, {"small": 0.1, "large": 0.9}, shared=corpus)  # fit(corpus, 0.1), ...
+"""
+
+import json
+import os
+import queue
+import secrets
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import cloudpickle
+
+from bytewall.errors import BytewallError
+from bytewall.jobs.ledger import Ledger
+from bytewall.progress import log, track
+from bytewall.storage import StrPath
+
+if TYPE_CHECKING:
+    from distributed import Future
+
+    from bytewall.jobs.clusters import LoopbackCluster, RemoteCluster
+
+JobFunction = Callable[[Any, Any], Any]
+
+
+class JobRunner:
+    """A context manager that runs batches of jobs, and records the finished ones under `folder`.
+
+    `fingerprint` names everything that results depend on besides a job's key: a folder that was
+    started with another one is refused, unless `overwrite` starts it afresh. `outputs` names the files
+    that the caller will write in `folder`, which only a resumed or overwriting run may replace.
+    Without a folder, nothing is recorded.
+
+    Jobs run on the Dask `scheduler` at that address, or else on `workers` local processes: by default
+    one per core, or one per GPU if `device` is "cuda". A single worker is this process itself.
+    """
+
+    def __init__(
+        self,
+        folder: StrPath | None,
+        fingerprint: Mapping[str, Any],
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        device: str = "cpu",
+        outputs: Sequence[str] = (),
+        overwrite: bool = False,
+    ) -> None:
+        if workers is not None and workers < 1:
+            raise BytewallError(f"--workers must be at least 1, not {workers}")
+        if workers is not None and scheduler is not None:
+            raise BytewallError("--workers sizes a local cluster; leave it out when --scheduler is given")
+        self._scheduler = scheduler
+        self._gpus = _visible_gpus() if device == "cuda" and scheduler is None else []
+        self._workers = workers or len(self._gpus) or (_core_count() if device == "cpu" else 1)
+        self._sent: list[tuple[Any, Future]] = []
+        self._cleanup = ExitStack()
+        self._ledger = None if folder is None else Ledger(folder, fingerprint, outputs, overwrite)
+        if self._ledger:
+            self._cleanup.callback(self._ledger.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def run(
+        self, function: JobFunction, jobs: Mapping[str, Any], shared: Any = None, description: str = "jobs"
+    ) -> dict[str, Any]:
+        """`function(shared, job)` for each job, by key, as it reads back from JSON."""
+        results = dict(self.stream(function, jobs, shared, description))
+        return {key: results[key] for key in jobs}
+
+    def stream(
+        self, function: JobFunction, jobs: Mapping[str, Any], shared: Any = None, description: str = "jobs"
+    ) -> Iterator[tuple[str, Any]]:
+        """As `run`, but yield each key and result once it is recorded. Earlier jobs start first.
+
+        A key stands for one job throughout the run. `shared` is sent once, however many batches use that
+        object, so it must not change between them.
+        """
+        finished = self._ledger.recall(list(jobs)) if self._ledger else {}
+        if finished:
+            log.info("%s: %d of %d are already done", description, len(finished), len(jobs))
+        yield from finished.items()
+        pending = {key: job for key, job in jobs.items() if key not in finished}
+        if not pending:
+            return
+        if self._scheduler is None and self._workers == 1:
+            outcomes: Iterator[tuple[str, str]] = (
+                (key, json.dumps(function(shared, job))) for key, job in pending.items()
+            )
+        else:
+            outcomes = self._run_on_cluster(function, pending, shared)
+        for key, text in track(outcomes, description, len(pending)):
+            result = json.loads(text)
+            if self._ledger:
+                self._ledger.record(key, result)
+            yield key, result
+
+    @cached_property
+    def _cluster(self) -> "LoopbackCluster | RemoteCluster":
+        from bytewall.jobs.clusters import LoopbackCluster, RemoteCluster
+
+        if self._scheduler is not None:
+            return RemoteCluster(self._scheduler, self._cleanup)
+        return LoopbackCluster(self._workers, self._gpus, self._cleanup)
+
+    def _send(self, shared: Any) -> "Future":
+        for earlier, future in self._sent:
+            if earlier is shared:
+                return future
+        # A task, unlike scattered data, stays with the scheduler and is redone if its worker dies.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            future = self._cluster.client.submit(_Parcel, cloudpickle.dumps(shared), pure=False)
+        self._sent.append((shared, future))
+        return future
+
+    def _run_on_cluster(
+        self, function: JobFunction, jobs: Mapping[str, Any], shared: Any
+    ) -> Iterator[tuple[str, str]]:
+        from concurrent.futures import CancelledError
+
+        from distributed import KilledWorker
+
+        parcel, batch = self._send(shared), f"bytewall-{secrets.token_hex(16)}"
+        done: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        running = {}
+        for number, (key, job) in enumerate(jobs.items()):
+            call = cloudpickle.dumps((function, job))  # opaque, or Dask would look for tasks in the job
+            future = self._cluster.client.submit(
+                _run_job, parcel, call, key=(batch, number), priority=-number
+            )
+            future.add_done_callback(done.put)
+            running[future] = key
+        while running:
+            self._cluster.tend()
+            try:
+                future = done.get(timeout=0.5)
+            except queue.Empty:
+                continue
+            key = running.pop(future)
+            try:
+                yield key, future.result()
+            except KilledWorker as error:
+                raise BytewallError(f"job {key}: its worker died each time; is memory short?") from error
+            except CancelledError as error:
+                raise BytewallError(f"job {key}: lost touch with the scheduler; rerun to resume") from error
+
+
+class _Parcel:
+    """A shared input, which travels as bytes and is unpacked once on each worker."""
+
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return _Parcel, (self._packed,)
+
+    @cached_property
+    def content(self) -> Any:
+        return cloudpickle.loads(self._packed)
+
+
+def _run_job(parcel: _Parcel, call: bytes) -> str:
+    function, job = cloudpickle.loads(call)
+    return json.dumps(function(parcel.content, job))
+
+
+def _core_count() -> int:
+    from dask.system import CPU_COUNT  # heeds affinity and container limits
+
+    return CPU_COUNT
+
+
+def _visible_gpus() -> list[str]:
+    import torch
+
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else [str(number) for number in range(count)]

@@ -1,0 +1,1 @@
+"""Verdicts on files as they are found."""
