@@ -26,7 +26,7 @@ from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.evaluation.threats._attacks.optimiser import optimise
 from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.standin.data import stand_in_folder, stand_in_samples
-from bytewall.training._augmentations import ITERATIONS, augment
+from bytewall.training.networks._augmentations import ITERATIONS, augment
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
@@ -99,9 +99,9 @@ def scanning(models, folder, device):
     show("`scan`, certified", certified, malconv, "MB/s", "our MalConv")
     show("`scan --certify`", scan("certified", certify=True), certified, "MB/s", "without")
     for name, model in models.items():
-        reference = replace(model, net=copy.deepcopy(model.net).cpu())
+        reference = replace(model, scorer=copy.deepcopy(model.scorer).cpu())
         ours = model.score(some)
-        exact = np.concatenate([OpenFiles.open(reference.net, [content]).scores for content in some])
+        exact = np.concatenate([OpenFiles.open(reference.scorer, [content]).scores for content in some])
         assert np.abs(ours - exact).max() < 1e-4, (
             f"{name}: differs from fp32 on the CPU by {np.abs(ours - exact).max()}"
         )
@@ -112,7 +112,7 @@ def editing(models, samples, device):
     contents, padded, net = (
         [sample.read() for sample in samples],
         baselines.MalConv().to(device),
-        models["plain"].net,
+        models["plain"].scorer,
     )
     settings, length, one = Settings(method="greedyblock"), baselines.PADDED_LENGTH, contents[0]
 
@@ -146,7 +146,7 @@ def editing(models, samples, device):
             f"{attack.name}, {ATTACK_STEPS} steps, a file", 1e3 * took / len(samples), theirs, "ms", "padded"
         )
 
-    files, plain = OpenFiles.open(models["avastnet"].net, contents), baselines.AvastNet().to(device)
+    files, plain = OpenFiles.open(models["avastnet"].scorer, contents), baselines.AvastNet().to(device)
     patch = files.patch(files.positions([np.arange(n // 100) + n // 2 for n in files.lengths]))
     ours = seconds(lambda: optimise(patch, Goal(UNREACHABLE, np.ones(len(files), bool), 10)), 2) / 10
     theirs = baseline_seconds(

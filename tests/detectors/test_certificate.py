@@ -15,9 +15,10 @@ from bytewall.detectors.networks import scoring
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.scoring import Reading, score_readings
-from bytewall.detectors.proofs.certificate import BLOCKS, SMALL_EDIT_BYTES, Certificate
+from bytewall.detectors.networks.scoring import score_readings
 from bytewall.detectors.proofs.covering import first_uncovered, heaviest_cover
+from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES, Certificate
+from bytewall.detectors.readings import Reading
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats._attacks.base import Goal
 from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random

@@ -86,8 +86,8 @@ def test_the_threshold_is_zero_given_or_calibrated(tmp_path):
 def test_an_imported_model_can_be_hardened(tmp_path):
     before = import_checkpoint(saved(random_foreign(Secml).checkpoint(), tmp_path)).detector
     after = train(write_corpus(tmp_path / "samples", 10), start_from=before, epochs=1).detector
-    assert after.net.settings() == before.net.settings()
-    assert not torch.equal(after.net.filters, before.net.filters)
+    assert after.scorer.settings() == before.scorer.settings()
+    assert not torch.equal(after.scorer.filters, before.scorer.filters)
 
 
 class MakesAFolder:

@@ -63,7 +63,7 @@ def test_few_byte_zeroes_the_five_largest_bytes(tmp_path):
 def test_disp_moves_the_guiltiest_run_and_zeroes_its_place(bits):
     guilty = b"\xf7\xd8" * 95  # neg eax: the highest bytes of the code, and all that 5% can move
     content = make_pe(0, size=3900, bits=bits, code=b"\x50" * 300 + guilty + b"\x50" * 300 + b"\xc3")
-    edited, _ = edit(Disp(0.05), summing(0).net, content)
+    edited, _ = edit(Disp(0.05), summing(0).scorer, content)
     start = content.index(guilty)
     there = b"\xe9" + (3900 - start - 5).to_bytes(4, "little")
     back = b"\xe9" + (start + 190 - 4095).to_bytes(4, "little", signed=True)

@@ -10,7 +10,8 @@ from captum.attr import IntegratedGradients
 from bytewall import BytewallError, Detector, explain
 from bytewall.corpus.files.pe import disarmed_offsets
 from bytewall.detectors.networks.certified import CertifiedNet
-from bytewall.explain import verdict
+from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
+from bytewall.detectors.networks.engine.net import Net
 from tests.imitations import HEADER_START, make_pe
 from tests.plain_models import NETS, plain_twin, random_net
 
@@ -73,7 +74,8 @@ def test_odd_section_tables_still_cover_each_byte_once(tmp_path, size, start):
 
 
 def test_the_size_limit_applies_to_what_the_model_reads(tmp_path, monkeypatch):
-    monkeypatch.setattr(verdict, "LARGEST_FILE", 2048)
+    monkeypatch.setattr(MaxPoolNet, "explanation_limit", 2048)
+    monkeypatch.setattr(Net, "explanation_limit", 1024)
     path = written(tmp_path, make_pe(0, size=9000))
     with pytest.raises(BytewallError, match="the limit for explanations"):
         explain(Detector(random_net("certified")), path)

@@ -56,7 +56,7 @@ def test_the_statistics_of_one_file(detector, samples):
     sample = next(each for each in samples if each.malicious)
     result, file = (
         measure_proxies(detector, [sample]).by_name(),
-        OpenFiles.open(detector.net, [sample.read()]),
+        OpenFiles.open(detector.scorer, [sample.read()]),
     )
     for method, (values,) in ("grad", file.gradients()), ("IG", file.integrated_gradients()):
         expected = {

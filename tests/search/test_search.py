@@ -11,7 +11,7 @@ from bytewall.corpus.splits import split
 from bytewall.errors import BytewallError
 from bytewall.search import work
 from bytewall.search.predictor_file import load_predictors
-from bytewall.training.loop import Trainer
+from bytewall.training.networks.loop import Trainer
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector
 from tests.clusters import finished_jobs

@@ -21,7 +21,7 @@ def without_times(value):
 
 def assert_same_as_local(result, small):
     assert without_times(to_plain(result)) == without_times(to_plain(small.result))
-    found, local = (bytewall.load(each.model).net.state_dict() for each in (result, small.result))
+    found, local = (bytewall.load(each.model).scorer.state_dict() for each in (result, small.result))
     assert all(torch.equal(found[name], local[name]) for name in local)
 
 

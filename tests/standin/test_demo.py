@@ -37,7 +37,7 @@ def test_the_demo_runs_twice_and_keeps_what_is_there(cli, short_demo, tmp_path):
     assert printed["folder"] == str(out / "run-2") and (out / "run-2" / "report.html").exists()
     for name, (arch, method) in demo.DETECTORS.items():
         detector, evaluation = bytewall.load(printed["models"][name]), printed["evaluations"][name]
-        assert (detector.net.architecture, detector.training["method"]) == (arch, method)
+        assert (detector.architecture, detector.training["method"]) == (arch, method)
         assert evaluation["stand_in"] and evaluation["threshold"] == detector.threshold
         assert len(detector.unseen(data.stand_in_samples())) == printed["files"]["test"]
 

@@ -19,7 +19,7 @@ from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.errors import BytewallError
 from bytewall.evaluation.threats._attacks.base import Goal
-from bytewall.training._augmentations import greedy_block
+from bytewall.training.networks._augmentations import greedy_block
 from bytewall.training.settings import METHODS, Settings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.evaluation.tiny import summing
@@ -35,7 +35,7 @@ def data(tmp_path_factory):
 
 def weights(model):
     return torch.cat(
-        [weight.detach().flatten() for weight in bytewall.load(model, device="cpu").net.parameters()]
+        [weight.detach().flatten() for weight in bytewall.load(model, device="cpu").scorer.parameters()]
     )
 
 
@@ -64,7 +64,7 @@ def test_the_path_that_a_gpu_runs_trains_alike(data, arch):
 def test_greedy_block_rewrites_the_most_important_blocks_against_the_class(seed, malicious):
     content = np.full(3000, 128, np.uint8)
     content[1000:1300] = 200 if malicious else 50
-    files = OpenFiles.open(summing(0).net, [content])
+    files = OpenFiles.open(summing(0).scorer, [content])
     goal = Goal(-1e6 if malicious else 1e6, np.array([malicious]), 10)
     edited = greedy_block(files, 0.02, goal, [np.random.default_rng(seed)]).packed.tokens.numpy()[:3000]
     changed = np.flatnonzero(edited != content)
@@ -75,7 +75,7 @@ def test_greedy_block_rewrites_the_most_important_blocks_against_the_class(seed,
 
 def test_greedy_block_stops_at_the_threshold():
     content = np.full(3000, 200, np.uint8)
-    files = OpenFiles.open(summing(0).net, [content])
+    files = OpenFiles.open(summing(0).scorer, [content])
     goal = Goal(files.scores[0] - 1, np.array([True]), 10)
     edited = greedy_block(files, 0.02, goal, [np.random.default_rng(0)]).packed.tokens.numpy()[:3000]
     assert len(set(edited)) > 30  # the random start was already enough
@@ -83,7 +83,7 @@ def test_greedy_block_stops_at_the_threshold():
 
 KILLED_RUN = """
 import os, signal, sys, bytewall
-from bytewall.training import checkpoints, loop
+from bytewall.training.networks import checkpoints, loop
 checkpoints.SAVE_SECONDS = 0
 step = loop.Trainer._step
 def mortal(self, examples):
@@ -184,7 +184,7 @@ def test_a_file_that_vanishes_does_not_end_the_run(tmp_path, caplog):
 
 
 def test_defaults_scale_with_the_corpus():
-    small, large = (Settings(arch="malconv").completed(files, 1e-3) for files in (300, 200_000))
+    small, large = (Settings(arch="malconv").completed(files, 1e-3, 0) for files in (300, 200_000))
     assert small.epochs * small.epoch_steps(300) >= 1000
     assert (large.epochs, large.batch_size) == (3, 32)
 

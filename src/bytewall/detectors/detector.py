@@ -1,4 +1,4 @@
-"""A net with its threshold and its history."""
+"""A scorer with its threshold and its history."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from bytewall.corpus.sample import Problem, Sample
-from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.packing import Content
-from bytewall.detectors.networks.scoring import PIECE_BYTES, Reading, score_readings
-from bytewall.detectors.proofs.certificate import Certificate
+from bytewall.detectors.proofs.threat import Certificate
+from bytewall.detectors.protocol import Scorer
+from bytewall.detectors.readings import CHUNK_BYTES, Content, Reading
 from bytewall.progress import log
 
 
@@ -37,23 +36,27 @@ class Scored:
 class Detector:
     """A file is malicious when its score, a logit, is at least `threshold`."""
 
-    net: Net
+    scorer: Scorer
     threshold: float = 0.0
     training: dict[str, Any] = field(default_factory=dict)
     seen: np.ndarray = field(default_factory=lambda: identities([]))  # trained or calibrated on
 
+    @property
+    def architecture(self) -> str:
+        return self.scorer.architecture
+
     def score(self, contents: Iterable[Content]) -> np.ndarray:
         """The scores of files that are already in memory. Unlike `scan`, it takes any bytes."""
         scores = []
-        for reading in score_readings(self.net, (Reading([content]) for content in contents)):
+        for reading in self.scorer.read(Reading([content]) for content in contents):
             if reading.error:
                 raise reading.error
             scores.append(reading.score)
         return np.array(scores)
 
     def score_samples(self, samples: Sequence[Sample], *, certify: bool = False) -> Scored:
-        readings = (Reading(sample.chunks(PIECE_BYTES)) for sample in samples)
-        results = score_readings(self.net, readings, certify_at=self.threshold if certify else None)
+        readings = (Reading(sample.chunks(CHUNK_BYTES)) for sample in samples)
+        results = self.scorer.read(readings, certify_at=self.threshold if certify else None)
         read, scores, certificates, skipped = [], [], [], []
         for sample, reading in zip(samples, results, strict=True):
             if reading.error:

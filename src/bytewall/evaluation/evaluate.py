@@ -12,7 +12,7 @@ from bytewall.corpus.sample import Problem, Sample
 from bytewall.detectors.calibration import detection_rates, share
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load
-from bytewall.detectors.proofs.certificate import EDIT_COUNTS, Certificate
+from bytewall.detectors.proofs.threat import EDIT_COUNTS, Certificate
 from bytewall.errors import BytewallError
 from bytewall.evaluation.results import AttackResult, Evaluation, SizeBand
 from bytewall.evaluation.threats._attacks.appending import RandomBytes
@@ -89,9 +89,9 @@ def evaluate_samples(
     _check_certificates(victims, [scored.certificates[index] for index in chosen], trials)
 
     proofs = [scored.certificates[index] for index in np.flatnonzero(scored.malicious)]
-    provable = detector.net.monotone
+    provable = detector.scorer.certifies
     return Evaluation(
-        architecture=detector.net.architecture,
+        architecture=detector.architecture,
         method=detector.training.get("method", "unknown"),
         threshold=detector.threshold,
         tpr=rates.tpr,
@@ -114,7 +114,7 @@ def evaluate_samples(
             if provable
         },
         flags=run_checks(detector, victims, trials, iterations, seed) if self_checks else [],
-        cut_off=detector.net.max_bytes,
+        cut_off=detector.scorer.max_bytes,
         left_out_as_seen=left_out_as_seen,
         skipped=[*skipped, *scored.skipped],
         train_seconds=detector.training.get("train_seconds"),

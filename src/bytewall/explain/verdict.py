@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-import torch
 
 from bytewall.corpus.files import pe
 from bytewall.corpus.files.walking import walk
@@ -13,16 +12,10 @@ from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.errors import BytewallError
 from bytewall.explain.blocks import top_blocks
 from bytewall.storage import StrPath
 
-LARGEST_FILE = 32 * MEBIBYTE  # of what the model reads; an explanation holds it all in memory
-STEPS = 64
-# A net without a max-pool needs a whole backward pass for each step, so it gets less of both.
-_DENSE_COST = 4
 BLOCK_BYTES = 32
 MAP_BINS = 192
 _AS_TEXT = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
@@ -82,19 +75,14 @@ def explain(
     if top < 1 or (steps is not None and steps < 1):
         raise BytewallError(f"top and steps must be at least 1, not {top} and {steps}")
     detector = load(model, device=device)
-    net = detector.net
-    path, head, size = _read_one(file, read_options)
-    content = head[: net.max_bytes]
-    cost = 1 if isinstance(net, MaxPoolNet) else _DENSE_COST
-    limit, steps = LARGEST_FILE // cost, steps or STEPS // cost
+    limit = detector.scorer.explanation_limit
+    path, head, size = _read_one(file, limit, read_options)
+    content = head[: detector.scorer.max_bytes]
     if len(content) > limit:
         raise BytewallError(f"{path}: over {limit // MEBIBYTE} MB, the limit for explanations of this model")
 
-    opened = OpenFiles.open(net, [content])
-    (shares,) = opened.integrated_gradients(steps)
-    with torch.no_grad():
-        baseline = net.head(net.pool(net.lay_out(opened.lengths, net.device))).item()
-    score = float(opened.scores[0])
+    attribution = detector.scorer.attribute(content, steps)
+    score, baseline, shares = attribution.score, attribution.baseline_score, attribution.shares
     malicious = score >= detector.threshold
     parts = [Part(*span, _total(shares[span[1] : span[2]])) for span in _spans(head, len(content))]
     bin_bytes = -(-len(content) // MAP_BINS)
@@ -107,7 +95,7 @@ def explain(
         verdict="malicious" if malicious else "benign",
         baseline_score=baseline,
         completeness_error=abs(_total(shares) - (score - baseline)),
-        steps=steps,
+        steps=attribution.steps,
         sections=parts,
         blocks=list(islice(_blocks(content, shares, parts, 1 if malicious else -1), top)),
         bin_bytes=bin_bytes,
@@ -116,14 +104,14 @@ def explain(
     )
 
 
-def _read_one(file: StrPath, options: ReadOptions | None) -> tuple[str, bytes, int]:
+def _read_one(file: StrPath, limit: int, options: ReadOptions | None) -> tuple[str, bytes, int]:
     """The path, the content up to just past the limit, and the whole size."""
     found = list(islice(walk(file, options), 2))
     if len(found) != 1:
         raise BytewallError(f"{file}: holds {'several files' if found else 'no file'}; name one PE file")
     if isinstance(entry := found[0], Problem):
         raise BytewallError(str(entry))
-    chunks = entry.chunks(LARGEST_FILE + 1)
+    chunks = entry.chunks(limit + 1)
     if reason := pe.refusal(head := next(chunks, b"")):
         raise BytewallError(f"{entry.path}: {reason}")
     return entry.path, head, len(head) + sum(map(len, chunks))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bytewall.detectors.proofs.certificate import BLOCKS
+from bytewall.detectors.proofs.threat import BLOCKS
 from bytewall.evaluation.results import Evaluation
 from bytewall.report import flips, robustness
 from bytewall.report.flip_charts import defence_chart

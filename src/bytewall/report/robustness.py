@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from bytewall.detectors.proofs.certificate import BLOCKS, SMALL_EDIT_BYTES
+from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
 from bytewall.evaluation.results import Evaluation, Flag, SizeBand
 from bytewall.report.page import Cell, Page, Table, in_words, listed, percent, skipped_table
 from bytewall.report.robustness_charts import attack_name, evaluation_charts, family_name

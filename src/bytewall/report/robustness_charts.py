@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bytewall.detectors.proofs.certificate import BLOCKS, RADII
+from bytewall.detectors.proofs.threat import BLOCKS, RADII
 from bytewall.evaluation.results import AttackResult, Evaluation
 from bytewall.report.axes import as_percent, error_bars, panels, rate_axis, shared_legend
 from bytewall.report.page import Chart

@@ -13,8 +13,7 @@ from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
-from bytewall.detectors.networks.certified import CertifiedNet
-from bytewall.detectors.networks.scoring import PIECE_BYTES, Reading, score_readings
+from bytewall.detectors.readings import CHUNK_BYTES, Reading
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath
 
@@ -44,7 +43,7 @@ class _Source:
     def __iter__(self) -> Iterator[bytes]:
         if isinstance(self.entry, Problem):
             raise BytewallError(self.entry.reason)
-        for chunk in self.entry.chunks(PIECE_BYTES):
+        for chunk in self.entry.chunks(CHUNK_BYTES):
             if not self.size and (reason := refusal(chunk)):
                 raise BytewallError(reason)
             self.hash.update(chunk)
@@ -62,14 +61,14 @@ def scan(
 ) -> Iterator[Verdict]:
     """Yield a verdict for each file. What is unreadable or not a PE is an error, never benign."""
     detector = load(model, device=device)
-    if certify and not isinstance(detector.net, CertifiedNet):
+    if certify and not detector.scorer.certifies:
         raise BytewallError(
-            f"a {detector.net.architecture} model has no certificates; train with --arch certified"
+            f"a {detector.architecture} model has no certificates; train with --arch certified"
         )
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     sources, to_read = tee(map(_Source, walk(listed, read_options)))
-    readings = score_readings(
-        detector.net, map(Reading, to_read), certify_at=detector.threshold if certify else None, one_off=True
+    readings = detector.scorer.read(
+        map(Reading, to_read), certify_at=detector.threshold if certify else None, one_off=True
     )
     return (
         _verdict(source, reading, detector.threshold)

@@ -109,7 +109,7 @@ def _attribution_proxies(detector: Detector, samples: Sequence[Sample]) -> dict[
     """Each statistic is taken over a file's bytes, then averaged over the files."""
     per_file: dict[str, list[float]] = defaultdict(list)
     for sample in samples:
-        file = OpenFiles.open(detector.net, [sample.read()])
+        file = OpenFiles.open(detector.scorer.editable(), [sample.read()])
         for method, attributions in (("grad", file.gradients()), ("IG", file.integrated_gradients())):
             statistics = _statistics(attributions[0].astype(np.float64))
             statistics["nord"] = n_ord(file, attributions, detector.threshold).item()

@@ -16,7 +16,7 @@ from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.progress import log
 from bytewall.search.proxies import measure_proxies
-from bytewall.training.loop import Trainer
+from bytewall.training.networks.loop import Trainer
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector
 

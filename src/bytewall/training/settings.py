@@ -9,7 +9,6 @@ METHODS = ("greedyblock", "plain", "greedy", "adversarial")
 _PAPER_EPOCHS = 3
 _FEWEST_STEPS = 1000
 _LARGE_CORPUS = 20_000
-_DROPOUTS = {("malconv", "greedyblock"): 0.3, ("avastnet", "greedyblock"): 0.1}
 
 
 @dataclass(frozen=True)
@@ -53,9 +52,8 @@ class Settings:
         if self.seed < 0:
             raise BytewallError(f"seed must not be negative, not {self.seed}")
 
-    def completed(self, files: int, learning_rate: float) -> "Settings":
+    def completed(self, files: int, learning_rate: float, usual_dropout: float) -> "Settings":
         """These settings with the blanks filled, for a training set of `files`."""
-        usual_dropout = _DROPOUTS.get((self.arch, self.method), 0.1 if self.arch == "certified" else 0.0)
         filled = replace(
             self,
             batch_size=self.batch_size or (8 if files < _LARGE_CORPUS else 32),

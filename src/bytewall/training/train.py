@@ -16,16 +16,16 @@ from bytewall.detectors import model_file
 from bytewall.detectors.calibration import detection_rates, resolved_fpr
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.custom import CustomNet
-from bytewall.detectors.networks.devices import choose_device
+from bytewall.detectors.protocol import scorer_class
 from bytewall.errors import BytewallError
 from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.storage import StrPath, claim_output
-from bytewall.training.checkpoints import EpochRecord
-from bytewall.training.loop import Trainer
+from bytewall.training.networks.checkpoints import EpochRecord
+from bytewall.training.networks.loop import Trainer
+from bytewall.training.networks.team import Team
 from bytewall.training.settings import Settings
-from bytewall.training.team import Team
 
 LARGEST_TRAINING_FILE = 128 << 20
 
@@ -75,7 +75,7 @@ def train(
     """
     detector = _starting_point(arch, start_from, seed, device)
     settings = Settings(
-        method=(method or ("plain" if detector.net.monotone else "greedyblock")).lower(),
+        method=(method or detector.scorer.editable().default_method).lower(),
         budget=budget,
         dense_dropout=dense_dropout,
         input_dropout=input_dropout,
@@ -89,7 +89,7 @@ def train(
     if settings.method == "adversarial" and not settings.attacks:
         raise BytewallError("adversarial training needs at least one attack")
     path = None if out is None else claim_output(out, overwrite=overwrite)
-    if isinstance(detector.net, CustomNet) and dense_dropout:
+    if isinstance(detector.scorer, CustomNet) and dense_dropout:
         raise BytewallError("dense_dropout cannot reach inside your module; give it `nn.Dropout` layers")
     corpus = load_corpus(data, options=read_options)
     result = train_on_splits(detector, split(corpus.samples, seed), settings, path)
@@ -97,13 +97,9 @@ def train(
 
 
 def new_detector(arch: str, seed: int, device: str | None = None) -> Detector:
-    if arch not in model_file.ARCHITECTURES:
-        raise BytewallError(
-            f"unknown architecture {arch!r}; choose from {', '.join(model_file.ARCHITECTURES)}"
-        )
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        return Detector(model_file.ARCHITECTURES[arch]().to(choose_device(device)).eval())
+        return Detector(scorer_class(arch)().place(device))
 
 
 def _starting_point(
@@ -111,13 +107,13 @@ def _starting_point(
 ) -> Detector:
     if start_from is None:
         if isinstance(arch, nn.Module):
-            return Detector(CustomNet(arch).to(choose_device(device)).eval())
+            return Detector(CustomNet(arch).place(device))
         return new_detector((arch or Settings.arch).lower(), seed, device)
     earlier = model_file.load(start_from, device=device, module=arch if isinstance(arch, nn.Module) else None)
-    if isinstance(arch, str) and arch.lower() != earlier.net.architecture:
-        raise BytewallError(f"the model to start from is a {earlier.net.architecture}, not a {arch}")
+    if isinstance(arch, str) and arch.lower() != earlier.architecture:
+        raise BytewallError(f"the model to start from is a {earlier.architecture}, not a {arch}")
     return Detector(
-        copy.deepcopy(earlier.net), earlier.threshold, {"started_from": earlier.training}, earlier.seen
+        copy.deepcopy(earlier.scorer), earlier.threshold, {"started_from": earlier.training}, earlier.seen
     )
 
 
@@ -139,9 +135,9 @@ def train_on_splits(
 ) -> Training:
     """Train `detector` in place, and write it to `out`."""
     splits, skipped = trainable(splits)
-    team = Team.join(detector.net.device)
+    team = Team.join(detector.scorer.editable().device)
     checkpoint = out and out.with_name(out.name + ".checkpoint")
-    trainer = Trainer(detector, splits, replace(settings, arch=detector.net.architecture), checkpoint, team)
+    trainer = Trainer(detector, splits, replace(settings, arch=detector.architecture), checkpoint, team)
     for _ in trainer.epochs():
         pass
     if out and checkpoint and team.leads:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ _KEPT_BYTES = {"cpu": 3 << 20, "cuda": 32 << 20}
 
 class AvastNet(Net):
     architecture = "avastnet"
+    dense_dropouts: ClassVar = {"greedyblock": 0.1}
     stride, halo = 512, 2
     period, overlap = 4096, _FIELD_BYTES - 4096
     mixed_precision = True

@@ -3,7 +3,7 @@
 Adding bytes anywhere can only add 8-grams, so it cannot lower the score. `certificate` bounds the rest.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,17 +15,20 @@ from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.detectors.networks.engine.net import Dropout, no_dropout
 from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING, Indices, Packed
 from bytewall.detectors.proofs import certificate
+from bytewall.detectors.proofs.threat import GRAM_BYTES, Certificate
 
 
 class CertifiedNet(MaxPoolNet):
     architecture = "certified"
     stride, halo = certificate.TILE_BYTES, 1
-    period, overlap = certificate.PIECE_CELL_BYTES, certificate.GRAM_BYTES - 1
+    period, overlap = certificate.PIECE_CELL_BYTES, GRAM_BYTES - 1
     learning_rate = 2e-2
-    monotone = True
+    certifies = True
+    default_method = "plain"  # it trains on its bound
+    dense_dropouts: ClassVar = dict.fromkeys(("plain", "greedyblock", "greedy", "adversarial"), 0.1)
 
     def __init__(self, channels: int = 64) -> None:
-        super().__init__(1, channels, certificate.GRAM_BYTES)
+        super().__init__(1, channels, GRAM_BYTES)
         self.weights = nn.Parameter(torch.full((channels,), 0.5))  # each channel starts by weighing about 1
         self.offset = nn.Parameter(torch.tensor(-channels / 2))
         # Equally long embeddings let a filter prefer any one byte to all others.
@@ -99,6 +102,15 @@ class CertifiedNet(MaxPoolNet):
         for file_tiles, length, masked in zip(own, packed.lengths.tolist(), packed.masked, strict=True):
             certificate.discount(file_tiles, length, masked)
         return pooled, winners, own
+
+    def pool_with_evidence(self, packed: Packed) -> tuple[Tensor, list[np.ndarray]]:
+        pooled, _, evidence = self.evidence(packed)
+        return pooled, evidence
+
+    def certify(
+        self, cells: np.ndarray, cell_bytes: int, length: int, threshold: float
+    ) -> Certificate | None:
+        return certificate.certify(cells, cell_bytes, length, self.strength, threshold - self.offset.item())
 
 
 def _in_lanes(lookup: Tensor, lanes: int) -> Tensor:

@@ -1,6 +1,6 @@
 """A user's own `nn.Module`, run whole-file through the engine's abstraction."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from bytewall.detectors.networks.engine.net import Dropout, Net, TensorMap, no_dropout
 from bytewall.detectors.networks.engine.packing import PADDING, Indices, Packed, distinct
+from bytewall.detectors.protocol import CUSTOM, Arrays
 from bytewall.errors import BytewallError
 
 
@@ -17,7 +18,7 @@ class CustomNet(Net):
     Its embedding is all that the engine can treat as local, so a tile's state is just its embedded bytes.
     """
 
-    architecture = "custom"
+    architecture = CUSTOM
     stride = 512
 
     def __init__(self, module: nn.Module) -> None:
@@ -35,6 +36,12 @@ class CustomNet(Net):
 
     def settings(self) -> dict[str, Any]:
         return {"module": type(self.module).__name__}
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: Arrays, module: Any) -> Self:
+        if module is None:
+            raise BytewallError(f"holds a {settings['module']}; open it with bytewall.load(path, module=...)")
+        return cls(module).with_weights(arrays)
 
     def byte_embedding(self) -> Tensor:
         embedding = self.module.embedding

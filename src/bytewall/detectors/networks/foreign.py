@@ -11,9 +11,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from bytewall.detectors.model_file import check_sizes
 from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING
 from bytewall.detectors.networks.malconv import MalConv
+from bytewall.detectors.networks.sizes import check_sizes
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.storage import StrPath

@@ -1,6 +1,6 @@
 """MalConv (Raff et al. 2018): gated filters over disjoint windows, max-pooled."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ class MalConv(MaxPoolNet):
     """
 
     architecture = "malconv"
+    dense_dropouts: ClassVar = {"greedyblock": 0.3}
 
     def __init__(
         self,

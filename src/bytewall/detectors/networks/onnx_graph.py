@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from bytewall.corpus.files import pe
-from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.avastnet import AvastNet
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine.net import Net
@@ -93,8 +92,7 @@ class _Layers:
     extra_bytes: int = 0  # added to a file's length before it is rounded up to whole steps
 
 
-def build_graph(detector: Detector) -> onnx.ModelProto:
-    net = detector.net
+def build_graph(net: Net, threshold: float) -> bytes:
     layers = _layers(net)
     model = onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["": {OPSET}], producer_name: "bytewall">
@@ -103,9 +101,11 @@ def build_graph(detector: Detector) -> onnx.ModelProto:
         }}""")
     weights = layers.weights | {"embedding": net.byte_embedding()}
     arrays = {name: tensor.detach().cpu().numpy() for name, tensor in weights.items()}
-    arrays |= _constants(net, layers) | {"threshold": np.array(detector.threshold, np.float32)}
+    arrays |= _constants(net, layers) | {"threshold": np.array(threshold, np.float32)}
     model.graph.initializer.extend(onnx.numpy_helper.from_array(each, name) for name, each in arrays.items())
-    return model
+    onnx.helper.set_model_props(model, {"architecture": net.architecture, "threshold": repr(threshold)})
+    onnx.checker.check_model(model)
+    return model.SerializeToString()
 
 
 def _constants(net: Net, layers: _Layers) -> dict[str, np.ndarray]:

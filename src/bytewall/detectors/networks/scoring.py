@@ -8,44 +8,35 @@ from itertools import chain, islice
 import numpy as np
 import torch
 
-from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.packing import Content, Piece, as_array
+from bytewall.detectors.networks.engine.packing import Piece
 from bytewall.detectors.proofs import certificate
-from bytewall.detectors.proofs.certificate import Certificate
+from bytewall.detectors.readings import CHUNK_BYTES, Reading, as_array
 from bytewall.errors import BytewallError
 from bytewall.threads import map_ahead
 
-PIECE_BYTES = 4 << 20
+PIECE_BYTES = CHUNK_BYTES
 _BATCH_BYTES = {"cpu": 3 << 20, "cuda": 64 << 20}
 _MOST_WORKERS = {"cpu": 16, "cuda": 3}
 
 
 @dataclass
-class Reading:
-    """One file on its way through the net. `chunks` may raise `BytewallError`, which ends this file only."""
+class _File:
+    """A reading, with the summaries of its pieces by number, since threads finish in any order."""
 
-    chunks: Iterable[Content]
-    length: int = 0  # of what the net read
-    score: float = float("nan")
-    certificate: Certificate | None = None
-    error: BytewallError | None = None
-    # By piece, since threads finish in any order.
+    reading: Reading
     pooled: dict[int, list[float]] = field(default_factory=dict)
     cells: dict[int, np.ndarray] = field(default_factory=dict)
 
 
-Batch = list[tuple[Reading, Piece]]
+Batch = list[tuple[_File, Piece]]
 
 
 def score_readings(
     net: Net, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
 ) -> Iterator[Reading]:
-    """Fill in each reading, in order. With `certify_at`, files above that threshold get a certificate.
-
-    A `one_off` job that fits one batch skips the compiled kernels, which take longer to load than it runs.
-    """
+    """`Scorer.read` for any net."""
     batches = _batches(net, readings)
     opening = list(islice(batches, 2))
     small = len(opening) < 2
@@ -57,10 +48,11 @@ def score_readings(
     threaded = not small and net.period is not None  # a user's module may not be safe to share
     batches = chain(opening, batches)
     for batch in _map_in_threads(pool, batches, net.device) if threaded else map(pool, batches):
-        for reading, piece in batch:
+        for file, piece in batch:
             if piece.last:
+                reading = file.reading
                 if not (piece.first or reading.error):
-                    _merge(net, reading, certify_at)
+                    _merge(net, file, certify_at)
                 if not (reading.error or np.isfinite(reading.score)):
                     reading.error = BytewallError("the model's score is not a finite number")
                 yield reading
@@ -69,12 +61,12 @@ def score_readings(
 def _batches(net: Net, readings: Iterable[Reading]) -> Iterator[Batch]:
     batch: Batch = []
     size = 0
-    for reading in readings:
-        for piece in _pieces(net, reading):
+    for file in map(_File, readings):
+        for piece in _pieces(net, file.reading):
             if size + len(piece.content) > _BATCH_BYTES[net.device.type] and batch:
                 yield batch
                 batch, size = [], 0
-            batch.append((reading, piece))
+            batch.append((file, piece))
             size += len(piece.content) + net.stride + net.overlap
     if batch:
         yield batch
@@ -109,43 +101,37 @@ def _join(parts: list[np.ndarray]) -> np.ndarray:
 @torch.no_grad()
 def _pool(net: Net, batch: Batch, certify_at: float | None) -> Batch:
     """Finish the whole files of a batch. Pieces of long files leave their summaries for `_merge`."""
-    sound = [(reading, piece) for reading, piece in batch if len(piece.content)]
+    sound = [(file, piece) for file, piece in batch if len(piece.content)]
     if not sound:
         return batch
     packed = net.pack([piece for _, piece in sound])
-    evidence: list[np.ndarray] = []
-    if certify_at is not None and isinstance(net, CertifiedNet):
-        pooled, _, evidence = net.evidence(packed)
-    else:
-        pooled = net.pool(packed)
-    for index, ((reading, piece), score) in enumerate(zip(sound, net.head(pooled).tolist(), strict=True)):
+    pooled, evidence = (net.pool(packed), []) if certify_at is None else net.pool_with_evidence(packed)
+    for index, ((file, piece), score) in enumerate(zip(sound, net.head(pooled).tolist(), strict=True)):
         if piece.first and piece.last:
-            reading.score = score
+            file.reading.score = score
             if evidence:
-                _certify(net, reading, evidence[index], certificate.TILE_BYTES, certify_at)
+                _certify(net, file.reading, evidence[index], certificate.TILE_BYTES, certify_at)
         else:
             # A list, because small tensors between the large ones would keep freed memory from reuse.
-            reading.pooled[piece.number] = pooled[index].tolist()
+            file.pooled[piece.number] = pooled[index].tolist()
             if evidence:
                 factor = certificate.PIECE_CELL_BYTES // certificate.TILE_BYTES
-                reading.cells[piece.number] = certificate.coarsen(evidence[index], factor)
+                file.cells[piece.number] = certificate.coarsen(evidence[index], factor)
     return batch
 
 
 @torch.no_grad()
-def _merge(net: Net, reading: Reading, certify_at: float | None) -> None:
-    pieces = torch.tensor([part for _, part in sorted(reading.pooled.items())], device=net.device)
-    reading.score = net.head(net.merge(pieces)).item()
-    if reading.cells:
-        cells = np.vstack([part for _, part in sorted(reading.cells.items())])
-        _certify(net, reading, cells, certificate.PIECE_CELL_BYTES, certify_at)
-    reading.pooled, reading.cells = {}, {}
+def _merge(net: Net, file: _File, certify_at: float | None) -> None:
+    pieces = torch.tensor([part for _, part in sorted(file.pooled.items())], device=net.device)
+    file.reading.score = net.head(net.merge(pieces)).item()
+    if file.cells:
+        cells = np.vstack([part for _, part in sorted(file.cells.items())])
+        _certify(net, file.reading, cells, certificate.PIECE_CELL_BYTES, certify_at)
 
 
 def _certify(net: Net, reading: Reading, cells: np.ndarray, cell_bytes: int, threshold: float | None) -> None:
-    if isinstance(net, CertifiedNet) and threshold is not None and reading.score >= threshold:
-        needed = threshold - net.offset.item()
-        reading.certificate = certificate.certify(cells, cell_bytes, reading.length, net.strength, needed)
+    if threshold is not None and reading.score >= threshold:
+        reading.certificate = net.certify(cells, cell_bytes, reading.length, threshold)
 
 
 def _map_in_threads(

@@ -6,18 +6,21 @@ of untouched cells are still in the file, wherever they have moved to.
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
 
-GRAM_BYTES = 8
-TILE_BYTES = 64
-BLOCKS = 5
-SMALL_EDIT_BYTES = TILE_BYTES - GRAM_BYTES  # an edit this short touches at most two cells
+from bytewall.detectors.proofs.threat import (
+    BLOCKS,
+    EDIT_COUNTS,
+    GRAM_BYTES,
+    RADII,
+    SMALL_EDIT_BYTES,
+    Certificate,
+)
+
+TILE_BYTES = SMALL_EDIT_BYTES + GRAM_BYTES  # so that a small edit touches at most two cells
 PIECE_CELL_BYTES = 4096
-RADII = np.arange(1, 21) / 200  # the shares that are tried: up to 10%
-EDIT_COUNTS = (1, 2, 5, 10, 20, 50, 100)
 _MOST_CELLS = 1024
 # Moving the PE header moves the two masked fields, which then zero bytes of a 90-byte stretch elsewhere.
 _MASK_STRETCH = 90
@@ -26,18 +29,6 @@ ROUNDING_MARGIN = 1e-3
 
 # Activations [..., channels] -> what each adds to the score: rising, and zero at minus infinity.
 Strength = Callable[[np.ndarray], np.ndarray]
-
-
-@dataclass(frozen=True)
-class Certificate:
-    """What the verdict "malicious" is proved to survive, besides any amount of appending.
-
-    `radius` is the share of the file that may be replaced, in up to `BLOCKS` blocks, by anything of any
-    length. `scattered_edits` is how many places of up to `SMALL_EDIT_BYTES` may be replaced instead.
-    """
-
-    radius: float
-    scattered_edits: int
 
 
 def discount(tiles: np.ndarray, length: int, masked: Sequence[int]) -> None:

@@ -33,7 +33,7 @@ def run_checks(
         open_trials = {
             name: run
             for name, run in trials.items()
-            if run.applicable.any() and not (detector.net.monotone and run.attack.family in APPENDING)
+            if run.applicable.any() and not (detector.scorer.certifies and run.attack.family in APPENDING)
         }
         flags += _optimiser_flags(open_trials)
         flags += _beaten_flags(open_trials)
@@ -95,7 +95,7 @@ def _budget_flags(trials: dict[str, Trials]) -> Iterator[Flag]:
 def _cut_off_flags(
     detector: Detector, targets: Sequence[Sample], trials: dict[str, Trials]
 ) -> Iterator[Flag]:
-    cut_off = detector.net.max_bytes
+    cut_off = detector.scorer.max_bytes
     growth = max(run.attack.budget or 0 for run in trials.values())
     if cut_off and (count := sum(target.size * (1 + growth) > cut_off for target in targets)):
         message = (
@@ -112,7 +112,7 @@ def _unlimited_flags(
     survivors = sorted((t for t, lost in zip(targets, evaded, strict=True) if not lost), key=lambda t: t.size)
     failures = 0
     for target in survivors[:_UNLIMITED_TARGETS]:
-        files = OpenFiles.open(detector.net, [target.read()])
+        files = OpenFiles.open(detector.scorer.editable(), [target.read()])
         goal = Goal(detector.threshold, np.array([True]), iterations)
         optimise_from_random(files, [np.arange(target.size)], goal, [np.random.default_rng(seed)])
         failures += int(files.scores[0] >= detector.threshold)

@@ -10,8 +10,8 @@ import numpy as np
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.engine.packing import as_array
-from bytewall.detectors.proofs.certificate import BLOCKS
+from bytewall.detectors.proofs.threat import BLOCKS
+from bytewall.detectors.readings import as_array
 from bytewall.evaluation.threats._attacks.base import Attack, Goal, Outcome, Target
 from bytewall.progress import track
 
@@ -62,16 +62,16 @@ def run_attacks(
     seed: int = 0,
 ) -> dict[str, Trials]:
     """Attack malicious samples. A sample's result does not depend on which others are attacked with it."""
-    shape = repeats, len(samples)
+    net, shape = detector.scorer.editable(), (repeats, len(samples))
     results = {
         attack.name: Trials(
             attack, detector.threshold, *np.full((2, *shape), np.nan), *np.zeros((2, *shape), bool)
         )
         for attack in attacks
     }
-    for batch in track(list(_batches(samples, _BATCH_BYTES[detector.net.device.type])), "attacking"):
+    for batch in track(list(_batches(samples, _BATCH_BYTES[net.device.type])), "attacking"):
         targets = {index: Target(as_array(samples[index].read())) for index in batch}
-        opened = OpenFiles.open(detector.net, [target.content for target in targets.values()])
+        opened = OpenFiles.open(net, [target.content for target in targets.values()])
         for trials in results.values():
             started, attack = time.perf_counter(), trials.attack
             chosen = [index for index in batch if attack.applies_to(targets[index])]
@@ -95,7 +95,7 @@ def _judge(
     block_bytes = []
     edited = outcome.files.split(outcome.files.packed.tokens)
     for target, tokens in zip(targets, edited, strict=True):
-        masked = detector.net.masked_offsets(target.content)
+        masked = outcome.files.net.masked_offsets(target.content)
         tokens[masked] = target.content[masked]
         if not attack.kept_to_budget(target, tokens):
             raise InternalError(f"{attack.name} went past its budget or its allowed positions")

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.packing import PADDING, Content, Indices, Packed, distinct, ranges
+from bytewall.detectors.networks.engine.packing import PADDING, Indices, Packed, distinct, ranges
+from bytewall.detectors.readings import Content
 
 PATH_STEPS = 8
 

@@ -25,6 +25,7 @@ class MaxPoolNet(Net):
     """A tile's state is its filters' responses, [groups, channels], which are linear in the embeddings."""
 
     step_lengths = (50, 50, 50, 50, 10, 3)  # the longest all but picks each position's best byte
+    explanation_limit, explanation_steps = 32 << 20, 64
 
     def __init__(self, groups: int, channels: int, width: int) -> None:
         super().__init__()

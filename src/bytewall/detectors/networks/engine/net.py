@@ -1,8 +1,8 @@
 """What an architecture tells the engine, and plain autograd defaults for the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -10,16 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bytewall.corpus.files.pe import HEAD_SIZE, disarmed_offsets
+from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.packing import (
-    PADDING,
-    Content,
-    Indices,
-    Packed,
-    Piece,
-    as_array,
-    ranges,
-)
+from bytewall.detectors.networks.engine.packing import PADDING, Indices, Packed, Piece, ranges
+from bytewall.detectors.networks.sizes import check_sizes
+from bytewall.detectors.proofs.threat import Certificate
+from bytewall.detectors.protocol import Arrays, Attribution
+from bytewall.detectors.readings import Content, Reading, as_array
 
 Dropout = Callable[[Tensor], Tensor]
 TensorMap = Callable[[Tensor], Tensor]
@@ -31,6 +28,8 @@ def no_dropout(hidden: Tensor) -> Tensor:
 
 
 class Net(nn.Module, ABC):
+    """A `Scorer` that embeds bytes, encodes tiles, pools them and applies a head."""
+
     architecture: ClassVar[str]
     stride: int  # bytes from one tile to the next
     halo = 0  # further rows that a tile reads
@@ -45,7 +44,11 @@ class Net(nn.Module, ABC):
     learning_rate = 3e-4
     mixed_precision = False  # whether training may run the encoder in bf16
     training_shifts = range(0)  # how far training may move a file along the tiles
-    monotone = False  # whether added bytes can never lower a score
+    certifies: ClassVar[bool] = False
+    # Without a max-pool, each step of an explanation is a whole backward pass.
+    explanation_limit, explanation_steps = 8 << 20, 16
+    default_method = "greedyblock"
+    dense_dropouts: ClassVar[dict[str, float]] = {}  # by training method; none for the others
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,6 +79,53 @@ class Net(nn.Module, ABC):
     def encode_embedded(self, embedded: Tensor) -> Tensor:
         """[rows, stride, embedding] -> the states of the first `rows - halo` tiles."""
         raise NotImplementedError
+
+    def pool_with_evidence(self, packed: Packed) -> tuple[Tensor, list[np.ndarray]]:
+        """`pool`, and for each file the tile activations that `certify` takes, if the net has a proof."""
+        return self.pool(packed), []
+
+    def certify(
+        self, cells: np.ndarray, cell_bytes: int, length: int, threshold: float
+    ) -> Certificate | None:
+        return None
+
+    def read(
+        self, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
+    ) -> Iterator[Reading]:
+        from bytewall.detectors.networks.scoring import score_readings
+
+        return score_readings(self, readings, certify_at=certify_at, one_off=one_off)
+
+    def attribute(self, content: bytes, steps: int | None) -> Attribution:
+        from bytewall.detectors.networks.attribution import attribute
+
+        return attribute(self, content, steps or self.explanation_steps)
+
+    def editable(self) -> Self:
+        return self
+
+    def export(self, suffix: str, threshold: float) -> bytes:
+        from bytewall.detectors.networks.onnx_graph import build_graph
+
+        return build_graph(self, threshold)
+
+    def place(self, device: str | None) -> Self:
+        return self.to(choose_device(device)).eval()
+
+    def arrays(self) -> Arrays:
+        return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: Arrays, module: Any) -> Self:
+        check_sizes(settings, sum(array.size for array in arrays.values()))
+        with torch.random.fork_rng([]):
+            return cls(**settings).with_weights(arrays)
+
+    def with_weights(self, arrays: Arrays) -> Self:
+        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        if not all(weight.isfinite().all() for weight in self.parameters()):
+            raise ValueError("it holds numbers that are not finite")
+        return self
 
     def inner_tile_count(self, length: int) -> int:
         """The tiles of a piece that more of the file follows."""

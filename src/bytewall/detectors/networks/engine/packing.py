@@ -7,13 +7,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bytewall.detectors.readings import Content
+
 BYTE_VALUES = 256
 PADDING = 256
 DROPPED = 257  # input dropout's token: its embedding is zero even where padding's is learned
 EMBEDDING_SIZE = 8
 
 Indices = NDArray[np.int64]
-Content = bytes | memoryview | np.ndarray
 
 
 @dataclass
@@ -76,7 +77,3 @@ def distinct(ascending: Indices) -> Indices:
     keep = np.ones(len(ascending), dtype=bool)
     keep[1:] = ascending[1:] != ascending[:-1]
     return ascending[keep]
-
-
-def as_array(content: Content) -> np.ndarray:
-    return content if isinstance(content, np.ndarray) else np.frombuffer(content, dtype=np.uint8)

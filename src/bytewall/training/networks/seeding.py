@@ -12,7 +12,7 @@ import torch
 
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.networks.certified import CertifiedNet
-from bytewall.detectors.proofs.certificate import GRAM_BYTES
+from bytewall.detectors.proofs.threat import GRAM_BYTES
 from bytewall.errors import BytewallError
 
 _SEEDED_SHARE = 5 / 8

@@ -21,14 +21,14 @@ from bytewall.detectors.networks.engine.screening import has_fast_bf16
 from bytewall.errors import BytewallError
 from bytewall.evaluation.threats.suite import LARGEST_TARGET
 from bytewall.progress import log, track
-from bytewall.training._augmentations import augment, augmented_count
-from bytewall.training.batches import Example, epoch_batches
-from bytewall.training.bound import bound_losses, losses
-from bytewall.training.checkpoints import Checkpoints
-from bytewall.training.noise import InputDropout, dense_dropout, shifted
-from bytewall.training.seeding import seed_filters
+from bytewall.training.networks._augmentations import augment, augmented_count
+from bytewall.training.networks.batches import Example, epoch_batches
+from bytewall.training.networks.bound import bound_losses, losses
+from bytewall.training.networks.checkpoints import Checkpoints
+from bytewall.training.networks.noise import InputDropout, dense_dropout, shifted
+from bytewall.training.networks.seeding import seed_filters
+from bytewall.training.networks.team import Team
 from bytewall.training.settings import Settings
-from bytewall.training.team import Team
 
 # Within a long epoch, the augmentations' threshold is refreshed on some of the validation files.
 _RECALIBRATE_STEPS, _RECALIBRATE_FILES = 1000, 1000
@@ -68,9 +68,11 @@ class Trainer:
         checkpoint: Path | None = None,
         team: Team | None = None,
     ) -> None:
-        net = detector.net
+        self.net = net = detector.scorer.editable()
         self.detector, self.splits, self.team = detector, splits, team or Team()
-        self.settings = settings = settings.completed(len(splits.train), net.learning_rate)
+        self.settings = settings = settings.completed(
+            len(splits.train), net.learning_rate, net.dense_dropouts.get(settings.method, 0.0)
+        )
         if (settings.batch_size or 0) < self.team.size:
             raise BytewallError(
                 f"a batch of {settings.batch_size} cannot be shared by {self.team.size} processes"
@@ -109,11 +111,9 @@ class Trainer:
     def _train_epoch(self, epoch: int) -> None:
         position, detector = self.position, self.detector
         first = position.step - epoch * self.epoch_steps
-        batches = epoch_batches(
-            self.splits.train, self.settings, epoch, first, self.team, detector.net.max_bytes
-        )
+        batches = epoch_batches(self.splits.train, self.settings, epoch, first, self.team, self.net.max_bytes)
         started = time.perf_counter() - position.seconds
-        with torch.random.fork_rng([detector.net.device] if detector.net.device.type == "cuda" else []):
+        with torch.random.fork_rng([self.net.device] if self.net.device.type == "cuda" else []):
             for examples in track(batches, f"epoch {epoch + 1}", self.epoch_steps - first):
                 if position.step % _RECALIBRATE_STEPS == 0 and augmented_count(self.settings):
                     self._calibrate(
@@ -133,7 +133,7 @@ class Trainer:
 
     def _step(self, examples: list[Example]) -> tuple[float, int]:
         """Returns this process's share of the batch's mean loss, and the bytes that it read."""
-        net, settings = self.detector.net, self.settings
+        net, settings = self.net, self.settings
         size = sum(len(example.content) for example in examples)
         rngs = [
             np.random.default_rng([settings.seed, self.position.step, example.place, 1])

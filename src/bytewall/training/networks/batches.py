@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.networks.engine.packing import as_array
+from bytewall.detectors.readings import as_array
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.threads import map_ahead
+from bytewall.training.networks.team import Team
 from bytewall.training.settings import Settings
-from bytewall.training.team import Team
 
 _READ_AHEAD = 3
 

@@ -14,8 +14,8 @@ from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.progress import log
+from bytewall.training.networks.team import Team
 from bytewall.training.settings import Settings
-from bytewall.training.team import Team
 
 SAVE_SECONDS = 120.0
 
@@ -49,11 +49,11 @@ class Position:
 def _fingerprint(detector: Detector, splits: Splits, settings: Settings) -> str:
     """Of all that decides a run, except its length: a run may be resumed for more epochs."""
     digest = hashlib.sha256(
-        json.dumps([asdict(replace(settings, epochs=None)), detector.net.settings()]).encode()
+        json.dumps([asdict(replace(settings, epochs=None)), detector.scorer.settings()]).encode()
     )
     for part in (splits.train, splits.validation):
         digest.update(" ".join(sample.digest + sample.label for sample in part).encode() + b"|")
-    for weight in detector.net.parameters():
+    for weight in detector.scorer.editable().parameters():
         digest.update(weight.detach().cpu().numpy().tobytes())
     return digest.hexdigest()
 
@@ -77,7 +77,11 @@ class Checkpoints:
         if not (self.path and self.team.leads and (force or time.monotonic() - self.saved_at > SAVE_SECONDS)):
             return
         state = self.optimiser.state_dict()["state"]
-        moments = {f"{index}.{name}": tensor for index, own in state.items() for name, tensor in own.items()}
+        moments = {
+            f"{index}.{name}": tensor.cpu().numpy()
+            for index, own in state.items()
+            for name, tensor in own.items()
+        }
         notes = self.detector.training | {"checkpoint": {"fingerprint": self.fingerprint, **asdict(position)}}
         model_file.save(replace(self.detector, training=notes), self.path, moments)
         self.saved_at = time.monotonic()
@@ -86,7 +90,7 @@ class Checkpoints:
         """Restore the detector and the optimiser from the checkpoint, if there is one."""
         if not all(self.team.gather(bool(self.path and self.path.exists()))) or not self.path:
             return Position()
-        net = self.detector.net
+        net = self.detector.scorer.editable()
         saved, moments = model_file.load_with_extra(
             self.path, device=str(net.device), module=getattr(net, "module", None)
         )
@@ -99,15 +103,15 @@ class Checkpoints:
                 )
             position = Position(**notes | {"history": [EpochRecord(**record) for record in notes["history"]]})
             state: dict[int, dict[str, torch.Tensor]] = {}
-            for key, tensor in moments.items():
+            for key, array in moments.items():
                 index, name = key.split(".")
-                if tensor.shape != (() if name == "step" else list(net.parameters())[int(index)].shape):
+                if array.shape != (() if name == "step" else list(net.parameters())[int(index)].shape):
                     raise ValueError(key)
-                state.setdefault(int(index), {})[name] = tensor
+                state.setdefault(int(index), {})[name] = torch.tensor(array)
             self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
         except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
             raise BytewallError(f"{self.path}: is a damaged checkpoint; delete it to start again") from error
-        net.load_state_dict(saved.net.state_dict())
+        net.with_weights(saved.scorer.arrays())
         self.detector.threshold, self.detector.training = saved.threshold, saved.training
         log.info("resuming from %s at step %d", self.path, position.step)
         return position

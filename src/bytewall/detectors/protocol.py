@@ -1,0 +1,78 @@
+"""All that the rest of Bytewall knows of an architecture. Nothing here needs torch."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from bytewall.detectors.readings import Reading
+from bytewall.errors import BytewallError
+
+if TYPE_CHECKING:
+    from bytewall.detectors.networks.engine.net import Net
+
+Arrays = dict[str, np.ndarray]
+
+# By name, so that a model loads only the libraries that it uses.
+ARCHITECTURES = {
+    "malconv": "networks.malconv.MalConv",
+    "avastnet": "networks.avastnet.AvastNet",
+    "certified": "networks.certified.CertifiedNet",
+}
+CUSTOM = "custom"  # a user's own module, which has no name to choose it by
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """Each byte's share of `score - baseline_score`, positive towards malicious."""
+
+    score: float
+    baseline_score: float
+    shares: np.ndarray
+    steps: int
+
+
+class Scorer(Protocol):
+    """An architecture with its learnt values. A `Detector` adds the threshold and the history."""
+
+    architecture: ClassVar[str]
+    certifies: ClassVar[bool]  # added bytes never lower its score, and it gives certificates
+    max_bytes: int | None  # where it cuts files off
+    explanation_limit: int  # in bytes
+
+    def read(
+        self, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
+    ) -> Iterator[Reading]:
+        """Fill in each reading, in order. With `certify_at`, files above that threshold get a certificate.
+
+        A small `one_off` job skips the compiled kernels, which take longer to load than it runs.
+        """
+
+    def attribute(self, content: bytes, steps: int | None) -> Attribution: ...
+
+    def editable(self) -> "Net":
+        """The same scores as a net, which `OpenFiles` can edit and differentiate."""
+
+    def export(self, suffix: str, threshold: float) -> bytes:
+        """The content of a file with this suffix, which gives the same verdicts in another tool."""
+
+    def place(self, device: str | None) -> Self:
+        """Move to that device, or to the best there is."""
+
+    def settings(self) -> dict[str, Any]: ...
+
+    def arrays(self) -> Arrays: ...
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: Arrays, module: Any) -> Self:
+        """From what `settings` and `arrays` gave. They come from a file, so nothing is trusted."""
+
+
+def scorer_class(architecture: str, *, stored: bool = False) -> type[Scorer]:
+    homes = ARCHITECTURES | ({CUSTOM: "networks.custom.CustomNet"} if stored else {})
+    if architecture not in homes:
+        raise BytewallError(f"unknown architecture {architecture!r}; choose from {', '.join(ARCHITECTURES)}")
+    module, _, name = homes[architecture].rpartition(".")
+    return getattr(import_module(f"bytewall.detectors.{module}"), name)

@@ -1,0 +1,28 @@
+"""A file on its way through a detector."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bytewall.detectors.proofs.threat import Certificate
+from bytewall.errors import BytewallError
+
+CHUNK_BYTES = 4 << 20
+
+Content = bytes | memoryview | np.ndarray
+
+
+@dataclass(eq=False)
+class Reading:
+    """`chunks` may raise `BytewallError`, which ends this file only."""
+
+    chunks: Iterable[Content]
+    length: int = 0  # of what the detector read
+    score: float = float("nan")
+    certificate: Certificate | None = None
+    error: BytewallError | None = None
+
+
+def as_array(content: Content) -> np.ndarray:
+    return content if isinstance(content, np.ndarray) else np.frombuffer(content, dtype=np.uint8)
