@@ -80,7 +80,7 @@ def test_certified_radius(cli, trained, tmp_path):
     assert text.count("certified radius") == 1
     assert f"certified radius {line['certified_radius']:.1%}" in text
     refused = cli("scan", trained.model, trained.malicious, "--certify")
-    assert (refused.exit_code, "--arch certified" in refused.stderr) == (2, True)
+    assert (refused.exit_code, "--arch rules or certified" in refused.stderr) == (2, True)
 
 
 def test_it_says_when_a_cut_off_hid_bytes(cli, trained, tmp_path):

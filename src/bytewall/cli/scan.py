@@ -33,7 +33,7 @@ def scan_command(
         Path | None, Option(metavar="FILE", help="Also scan the paths in this file (or -), one to a line.")
     ] = None,
     certify: Annotated[
-        bool, Option("--certify", help="Give each detection's certified radius (certified models).")
+        bool, Option("--certify", help="Give each detection's certified radius (rules and certified models).")
     ] = False,
     device: Device = None,
     json: Json = False,
@@ -63,6 +63,9 @@ def _grounds(verdict: "Verdict", certify: bool) -> str:
     if verdict.verdict == "error":
         return str(verdict.error)
     grounds = f"score {verdict.score:.3f}, threshold {verdict.threshold:.3f}"
+    if verdict.rule:
+        family = f" of family {verdict.family}" if verdict.family else ""
+        grounds = f"rule {verdict.rule}{family}; {grounds}"
     if verdict.certified_radius is not None:
         grounds += (
             f"; certified radius {verdict.certified_radius:.1%} or {verdict.certified_edits} small edits"

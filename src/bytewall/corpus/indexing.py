@@ -36,8 +36,10 @@ class Content:
     location: Location | None
     sha256: str | None  # of the content as it is, if that was asked for
 
-    def labelled(self, label: str, date: float | None = None, split: str | None = None) -> Sample:
-        return Sample(self.path, self.size, self.digest, label, date, split, self.location)
+    def labelled(
+        self, label: str, date: float | None = None, split: str | None = None, family: str | None = None
+    ) -> Sample:
+        return Sample(self.path, self.size, self.digest, label, date, split, self.location, family)
 
 
 class Indexer:

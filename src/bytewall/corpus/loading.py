@@ -155,6 +155,7 @@ def _collapse(group: list[Sample], corpus: Corpus) -> None:
         # A file that the user holds out anywhere must not be trained on.
         split = max((each.split for each in group if each.split), key=SPLITS.index, default=None)
         date = min((each.date for each in group if each.date is not None), default=None)
-        corpus.samples.append(dataclasses.replace(first, date=date, split=split))
+        family = next((each.family for each in group if each.family), None)
+        corpus.samples.append(dataclasses.replace(first, date=date, split=split, family=family))
         if paths := sorted({each.path for each in others} - {first.path}):
             corpus.copies[first.digest] = paths

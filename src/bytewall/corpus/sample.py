@@ -51,6 +51,7 @@ class Sample:
     date: float | None = None  # first seen, in seconds since 1970
     split: str | None = None  # the user's own choice: "train", "validation" or "test"
     location: Location | None = field(default=None, repr=False, compare=False)  # None: the file at `path`
+    family: str | None = field(default=None, compare=False)  # named beside the label; it never sets the class
 
     @property
     def malicious(self) -> bool:

@@ -7,7 +7,7 @@ import onnx
 
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
-from bytewall.detectors.networks.onnx_graph import OPSET
+from bytewall.detectors.onnx_frame import OPSET
 from bytewall.storage import StrPath, claim_output, write_atomically
 
 

@@ -32,6 +32,8 @@ class Verdict:
     error: str | None = None
     certified_radius: float | None = None
     certified_edits: int | None = None
+    rule: str | None = None
+    family: str | None = None
 
 
 class _Source:
@@ -63,7 +65,7 @@ def scan(
     detector = load(model, device=device)
     if certify and not detector.scorer.certifies:
         raise BytewallError(
-            f"a {detector.architecture} model has no certificates; train with --arch certified"
+            f"a {detector.architecture} model has no certificates; train with --arch rules or certified"
         )
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     sources, to_read = tee(map(_Source, walk(listed, read_options)))
@@ -82,14 +84,17 @@ def _verdict(source: _Source, reading: Reading, threshold: float) -> Verdict:
         return Verdict(
             path, None, None, threshold, "error", error=Problem.from_error(path, reading.error).reason
         )
+    malicious = reading.score >= threshold
     return Verdict(
         path,
         source.hash.hexdigest(),
         reading.score,
         threshold,
-        "malicious" if reading.score >= threshold else "benign",
+        "malicious" if malicious else "benign",
         bytes_read=reading.length,
         size=source.size,
         certified_radius=proof.radius if proof else None,
         certified_edits=proof.scattered_edits if proof else None,
+        rule=reading.rule if malicious else None,
+        family=reading.family if malicious else None,
     )

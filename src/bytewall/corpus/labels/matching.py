@@ -46,7 +46,9 @@ class Matcher:
         for row, content in matches:
             if row.label:
                 self._unlabelled.pop(content.path, None)
-                yield content.labelled(row.label, times[row.date] if row.date else None, row.split)
+                yield content.labelled(
+                    row.label, times[row.date] if row.date else None, row.split, row.family
+                )
             else:
                 self._unlabelled[content.path] = f"has no label on line {row.line} of {table}"
 

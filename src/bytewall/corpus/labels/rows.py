@@ -25,6 +25,7 @@ class Row(NamedTuple):
     label: str | None  # None: unlabelled
     date: str | None
     split: str | None
+    family: str | None
 
 
 def read_rows(path: str, options: ReadOptions, *, families: bool) -> Iterator[Row]:
@@ -39,7 +40,16 @@ def read_rows(path: str, options: ReadOptions, *, families: bool) -> Iterator[Ro
             () if "path" in record else tuple(record[role].lower() for role in HASH_ROLES if role in record)
         )
         date = _unless_blank(record.get("date", ""))
-        yield Row(line, record.get("path"), hashes, label and sys.intern(label), date, split)
+        family = _unless_blank(record.get("family", ""))
+        yield Row(
+            line,
+            record.get("path"),
+            hashes,
+            label and sys.intern(label),
+            date,
+            split,
+            family and sys.intern(family),
+        )
 
 
 def _class(record: Record, columns: Columns, options: ReadOptions) -> str | None:

@@ -4,54 +4,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bytewall.corpus.files import pe
 from bytewall.detectors.networks.avastnet import AvastNet
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.packing import PADDING
 from bytewall.detectors.networks.malconv import MalConv
+from bytewall.detectors.onnx_frame import assemble
 from bytewall.errors import BytewallError
 
-OPSET = 17
 _PIECE_BYTES = 1 << 18  # encoded at a time, so that activations take the same memory for any file
-
-# `padded` runs past the end, so that reading the header of a short file needs no branch.
-_HEADER = """
-    length = Shape(content)
-    bytes = Cast<to=6>(content)
-    padded = Pad(bytes, room, padding)
-    pointer_bytes = Gather(padded, pointer_at)
-    pointer_digits = Cast<to=7>(pointer_bytes)
-    pointer = MatMul(place_values, pointer_digits)
-    start = Min(pointer, header_limit)
-    signature_at = Add(start, signature_places)
-    magic_at = Concat<axis=0>(mz_at, signature_at)
-    found = Gather(padded, magic_at)
-    differences = Sub(found, magic)
-    mismatch = ReduceSumSquare(differences)
-    has_magic = Equal(mismatch, zero_byte)
-    in_reach = Less(pointer, header_limit)
-    has_pointer = GreaterOrEqual(length, pointer_end)
-    points = And(in_reach, has_pointer)
-    has_header = And(has_magic, points)
-    header_end = Add(start, header_size)
-    is_whole = GreaterOrEqual(length, header_end)
-    whole_header = And(has_header, is_whole)
-    is_pe = Squeeze(whole_header)
-
-    fields_at = Add(start, field_places)
-    fields = Gather(padded, fields_at)
-    in_file = Less(fields_at, length)
-    maskable = And(has_header, masks_header)
-    to_mask = And(in_file, maskable)
-    masked_fields = Where(to_mask, zero_byte, fields)
-    tokens = ScatterElements(padded, fields_at, masked_fields)
-"""
 
 # The net reads a whole number of steps, and `overlap` tokens more.
 _PIECES = """
@@ -77,11 +41,6 @@ _PIECES = """
     }}>(piece_count, always)
 """
 
-_VERDICT = """
-    score = Squeeze(logit)
-    malicious = GreaterOrEqual(score, threshold)
-"""
-
 
 @dataclass(frozen=True)
 class _Layers:
@@ -94,32 +53,15 @@ class _Layers:
 
 def build_graph(net: Net, threshold: float) -> bytes:
     layers = _layers(net)
-    model = onnx.parser.parse_model(f"""
-        <ir_version: 8, opset_import: ["": {OPSET}], producer_name: "bytewall">
-        detector (uint8[bytes] content) => (float score, bool malicious, bool is_pe) {{
-            {_HEADER} {_PIECES.format(encoder=layers.encoder)} {layers.head} {_VERDICT}
-        }}""")
     weights = layers.weights | {"embedding": net.byte_embedding()}
     arrays = {name: tensor.detach().cpu().numpy() for name, tensor in weights.items()}
-    arrays |= _constants(net, layers) | {"threshold": np.array(threshold, np.float32)}
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(each, name) for name, each in arrays.items())
-    onnx.helper.set_model_props(model, {"architecture": net.architecture, "threshold": repr(threshold)})
-    onnx.checker.check_model(model)
-    return model.SerializeToString()
+    body = _PIECES.format(encoder=layers.encoder) + layers.head
+    return assemble(net.architecture, body, arrays | _constants(net, layers), threshold, net.masks_header)
 
 
 def _constants(net: Net, layers: _Layers) -> dict[str, np.ndarray]:
     piece = _PIECE_BYTES // layers.step * layers.step
     integers: dict[str, Any] = {
-        "room": [0, pe.HEAD_SIZE],
-        "mz_at": [0, 1],
-        "pointer_at": [60, 61, 62, 63],
-        "pointer_end": [64],
-        "place_values": [[1, 1 << 8, 1 << 16, 1 << 24]],
-        "header_limit": [pe.HEADER_LIMIT],
-        "header_size": [pe.FILE_HEADER_END],
-        "signature_places": [0, 1, 2, 3],
-        "field_places": [at + byte for at in (pe.MACHINE_OFFSET, pe.SUBSYSTEM_OFFSET) for byte in (0, 1)],
         "first_axis": [0],
         "one": [1],
         "step": [layers.step],
@@ -130,12 +72,7 @@ def _constants(net: Net, layers: _Layers) -> dict[str, np.ndarray]:
         "piece_rounding": [piece - 1],
         "piece_reach": [piece + net.overlap],
     }
-    tokens: dict[str, Any] = {"padding": PADDING, "zero_byte": 0, "magic": list(b"MZPE\0\0")}
-    return (
-        {name: np.array(value, np.int64) for name, value in integers.items()}
-        | {name: np.array(value, np.int32) for name, value in tokens.items()}
-        | {"always": np.array(True), "masks_header": np.array(bool(net.masks_header))}
-    )
+    return {name: np.array(value, np.int64) for name, value in integers.items()} | {"always": np.array(True)}
 
 
 def _layers(net: Net) -> _Layers:
