@@ -1,8 +1,12 @@
 """Archives and tables, built in memory."""
 
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import tarfile
+import zlib
 from pathlib import Path
 
 import pyzipper
@@ -31,6 +35,20 @@ def tarred(files, codec=""):
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
+
+
+WRAPPERS = {
+    "gzip": gzip.compress,
+    "zlib": zlib.compress,
+    "xz": lzma.compress,
+    "bzip2": bz2.compress,
+    "zip": lambda content: zipped({"x": content}),
+    "stored zip": lambda content: zipped({"x": content}, compression=pyzipper.ZIP_STORED),
+    "bzip2 zip": lambda content: zipped({"x": content}, compression=pyzipper.ZIP_BZIP2),
+    "lzma zip": lambda content: zipped({"x": content}, compression=pyzipper.ZIP_LZMA),
+    "aes": lambda content: zipped({"x": content}, "infected"),
+    "tar": lambda content: tarred({"readme": b"", "x": content}),
+}
 
 
 def delimited(rows, delimiter=","):

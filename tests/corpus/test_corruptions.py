@@ -50,7 +50,7 @@ def damage_pe(seed, originals):
     rng = random.Random(seed)
     data = corrupt(rng.choice(originals), rng, HEADERS_SIZE)
     assert all(offset < len(data) for offset in pe.disarmed_offsets(data))
-    assert all(0 < section.start < section.stop <= len(data) for section in pe.sections(data))
+    assert all(0 <= section.start < section.stop <= len(data) for section in pe.sections(data))
     if code := decode(data):
         ends = code.offsets + code.lengths
         assert (ends[:-1] <= code.offsets[1:]).all() and ends[-1] <= len(data)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import pyzipper
 
-from bytewall.corpus.files import locations
+from bytewall.corpus.files import streams
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
@@ -119,7 +119,7 @@ def test_shuffled_threads_read_members_without_going_through_the_archive(tmp_pat
     samples = load_corpus(write(tmp_path / "set", pack(files))).samples * 3
     random.Random(0).shuffle(samples)
     monkeypatch.delattr(pyzipper.ZipFile, "_RealGetContents")
-    monkeypatch.delitem(locations._DECOMPRESSORS, "gzip")
+    monkeypatch.delitem(streams.DECOMPRESSORS, "gzip")
     with ThreadPoolExecutor(4) as threads:
         contents = list(threads.map(lambda sample: sample.read(), samples))
     assert contents == [files[sample.path.rpartition("!")[2]] for sample in samples]

@@ -37,7 +37,7 @@ def with_header_at(start):
         (b"\0" * 100, "does not start with MZ"),
         (PE[:100], "no PE header"),
         (PE[: HEADER_START + 10], "cut short"),
-        (with_header_at(pe.HEADER_LIMIT), "no PE header"),
+        (patched(60, "<I", pe.LOADER_LIMIT), "no PE header"),
     ],
     ids=range(9),
 )

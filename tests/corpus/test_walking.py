@@ -1,14 +1,11 @@
-import bz2
 import gzip
 import io
-import lzma
 import os
 import struct
 import subprocess
 import sys
 import tarfile
 import tracemalloc
-import zlib
 
 import pytest
 import pyzipper
@@ -21,22 +18,10 @@ from bytewall.corpus.files.unpacking import unpack
 from bytewall.corpus.files.walking import listed_paths, walk
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.errors import BytewallError
-from tests.corpus.packing import tarred, walked, write, write_all, zipped
+from tests.corpus.packing import WRAPPERS, tarred, walked, write, write_all, zipped
 from tests.imitations import make_pe
 
 PE = make_pe(0)
-WRAPPERS = {
-    "gzip": gzip.compress,
-    "zlib": zlib.compress,
-    "xz": lzma.compress,
-    "bzip2": bz2.compress,
-    "zip": lambda content: zipped({"x": content}),
-    "stored zip": lambda content: zipped({"x": content}, compression=pyzipper.ZIP_STORED),
-    "bzip2 zip": lambda content: zipped({"x": content}, compression=pyzipper.ZIP_BZIP2),
-    "lzma zip": lambda content: zipped({"x": content}, compression=pyzipper.ZIP_LZMA),
-    "aes": lambda content: zipped({"x": content}, "infected"),
-    "tar": lambda content: tarred({"readme": b"", "x": content}),
-}
 
 
 def contents_of(packed, chunk_size=1000):

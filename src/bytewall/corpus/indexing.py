@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from bytewall.corpus.files import pe
+from bytewall.corpus.files.layout import HeaderWatch
 from bytewall.corpus.files.locations import Decompressed, File, Location, Memory
-from bytewall.corpus.files.walking import Entry
+from bytewall.corpus.files.walking import Entry, left_over
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem, Sample, UnreadableError
 from bytewall.errors import BytewallError
@@ -61,8 +61,14 @@ class Indexer:
                 yield outcome
 
     def _in_threads(self, found: Iterable[Entry | Problem], with_sha256: bool) -> Iterator[Content | Problem]:
-        def examine_all(batch: list[Entry | Problem]) -> list[Content | Problem]:
-            return [self._examine(each, with_sha256) if isinstance(each, Entry) else each for each in batch]
+        def examine_all(batch: Iterable[Entry | Problem]) -> list[Content | Problem]:
+            outcomes: list[Content | Problem] = []
+            for each in batch:
+                if isinstance(each, Entry):
+                    outcomes += [self._examine(each, with_sha256), *examine_all(left_over(each))]
+                else:
+                    outcomes.append(each)
+            return outcomes
 
         with ThreadPoolExecutor(_THREADS) as threads:
             for outcomes in map_ahead(threads, examine_all, _batches(found), _THREADS):
@@ -70,24 +76,23 @@ class Indexer:
 
     def _examine(self, entry: Entry, with_sha256: bool) -> Content | Problem:
         try:
-            chunks = entry.chunks(MEBIBYTE)
-            head = next(chunks, b"")
-            if (reason := pe.refusal(head)) and not (self._accept_opcodes and _is_opcode_list(head)):
-                also = ", and not an opcode list" if self._accept_opcodes and head else ""
-                return Problem(entry.path, reason + also, "not-pe")
-            disarmed = bytearray(head)
-            for offset in pe.disarmed_offsets(head):
-                disarmed[offset] = 0
-            hashes = [hashlib.sha256(disarmed), *([hashlib.sha256(head)] if with_sha256 else [])]
-            size = len(head)
-            for chunk in chunks:
-                size += len(chunk)
-                for each in hashes:
-                    each.update(chunk)
+            header, digest, plain, opcodes = HeaderWatch(), hashlib.sha256(), hashlib.sha256(), False
+            for number, chunk in enumerate(entry.chunks(MEBIBYTE)):
+                header.feed(chunk)
+                if not (number or header.may_be_pe):
+                    opcodes = self._accept_opcodes and _is_opcode_list(chunk)
+                if not (header.may_be_pe or opcodes):
+                    break
+                digest.update(header.disarmed(chunk))
+                if with_sha256:
+                    plain.update(chunk)
         except UnreadableError as error:
             return error.problem
-        sha256 = hashes[1].hexdigest() if with_sha256 else None
-        return Content(entry.path, size, hashes[0].hexdigest(), _for_keeping(entry.location), sha256)
+        if not opcodes and (reason := header.refusal()):
+            also = ", and not an opcode list" if self._accept_opcodes and header.size else ""
+            return Problem(entry.path, reason + also, "not-pe")
+        sha256 = plain.hexdigest() if with_sha256 else None
+        return Content(entry.path, header.size, digest.hexdigest(), _for_keeping(entry.location), sha256)
 
     def _account_for_memory(self, content: Content) -> None:
         if (memory := _memory_behind(content.location)) and memory not in self._held:

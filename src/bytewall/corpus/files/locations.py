@@ -1,14 +1,12 @@
 """Where content lies, as small picklable values. Each `open()` has its own handle, so threads share none."""
 
-import bz2
-import gzip
 import io
-import lzma
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+from bytewall.corpus.files.streams import Decoder
 
 
 class Location(Protocol):
@@ -38,9 +36,9 @@ class Decompressed:
     codec: str
 
     @contextmanager
-    def open(self) -> Iterator[Any]:
-        with self.parent.open() as packed, _DECOMPRESSORS[self.codec](packed) as stream:
-            yield stream
+    def open(self) -> Iterator[Decoder]:
+        with self.parent.open() as packed:
+            yield Decoder(packed, self.codec)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +59,14 @@ def read_chunks(location: Location, size: int) -> Iterator[bytes]:
             yield chunk
 
 
-def codec_of(head: bytes) -> str | None:
-    """The compression format that content starting with `head` is in, if any."""
-    return next((codec for codec, magic in _MAGIC.items() if head.startswith(magic)), None)
+def part_of(location: Location, start: int, size: int) -> Slice:
+    if isinstance(location, Slice):
+        return Slice(location.parent, location.start + start, size)
+    return Slice(location, start, size)
+
+
+def whole_of(location: Location) -> Location:
+    return location.parent if isinstance(location, Slice) else location
 
 
 class _SliceReader(io.RawIOBase):
@@ -91,37 +94,3 @@ class _SliceReader(io.RawIOBase):
             raise EOFError("the archive is cut short")
         buffer[:wanted] = piece
         return wanted
-
-
-class _ZlibReader(io.RawIOBase):
-    """The standard library has a file object for every codec but this one."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream, self._inflater = stream, zlib.decompressobj()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._inflater.eof:
-            packed = self._inflater.unconsumed_tail or self._stream.read(2**17)
-            if piece := self._inflater.decompress(packed, len(buffer)):
-                buffer[: len(piece)] = piece
-                return len(piece)
-            if not packed:
-                raise EOFError("the zlib stream is cut short")
-        return 0
-
-
-_MAGIC = {
-    "gzip": (b"\x1f\x8b\x08",),
-    "zlib": (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"),
-    "xz": (b"\xfd7zXZ\0",),
-    "bzip2": tuple(b"BZh%d" % level for level in range(1, 10)),
-}
-_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
-    "gzip": gzip.open,
-    "zlib": lambda stream: io.BufferedReader(_ZlibReader(stream)),
-    "xz": lzma.open,
-    "bzip2": bz2.open,
-}

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 HEAD_SIZE = 65536
-HEADER_LIMIT = HEAD_SIZE - 128  # so that both disarmed fields lie within the head
+HEADER_LIMIT = HEAD_SIZE - 128  # of the header that networks mask, so that both fields lie within the head
+LOADER_LIMIT = 2**28  # Windows looks for the header no further
 
 # From the start of the PE signature.
 MACHINE_OFFSET = 4
 SUBSYSTEM_OFFSET = 92
 FILE_HEADER_END = 24
+
+SIGNATURE = b"PE\0\0"
+DISARMED_BYTES = tuple(field + byte for field in (MACHINE_OFFSET, SUBSYSTEM_OFFSET) for byte in (0, 1))
+HEADER_CUT_SHORT = "not a PE file: its header is cut short"
 
 _CODE_OR_EXECUTE = 0x20 | 0x20000000
 _TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1a\x1c-\x1f]*")
@@ -36,18 +41,29 @@ class Section:
     executable: bool
 
 
-def header_start(head: bytes) -> int | None:
-    """The offset of the PE signature, if there is one."""
-    if head[:2] != b"MZ" or len(head) < 64:
+def header_pointer(data: bytes, at: int = 0) -> int | None:
+    """Where the DOS header at `at` says that the PE header is, counted from there."""
+    if not data.startswith(b"MZ", at) or len(data) < at + 64:
         return None
-    start = int.from_bytes(head[60:64], "little")
-    return start if start < HEADER_LIMIT and head[start : start + 4] == b"PE\0\0" else None
+    pointer = int.from_bytes(data[at + 60 : at + 64], "little")
+    return pointer if pointer < LOADER_LIMIT else None
 
 
-def refusal(head: bytes) -> str | None:
-    """Why content is not a PE file, or None if it is one. `head` is its first `HEAD_SIZE` bytes or more."""
-    if (start := header_start(head)) is not None:
-        return None if len(head) >= start + FILE_HEADER_END else "not a PE file: its header is cut short"
+def header_start(data: bytes, at: int = 0) -> int | None:
+    """`header_pointer`, if the PE signature is there."""
+    start = header_pointer(data, at)
+    return start if start is not None and data.startswith(SIGNATURE, at + start) else None
+
+
+def refusal(content: bytes) -> str | None:
+    """Why content is not a PE file, or None if it is one. For content in chunks there is `HeaderWatch`."""
+    if (start := header_start(content)) is None:
+        return describe_other(content)
+    return None if len(content) >= start + FILE_HEADER_END else HEADER_CUT_SHORT
+
+
+def describe_other(head: bytes) -> str:
+    """What content without a PE header is instead."""
     if not head:
         return "empty file"
     opening = bytes(head[:2048])
@@ -59,16 +75,18 @@ def refusal(head: bytes) -> str | None:
             return "not a PE file: a text dump (hex or disassembly); byte models need the program itself"
         return "not a PE file: text"
     if opening.startswith(b"MZ"):
-        return "not a PE file: it starts with MZ, but has no PE header in its first 64 KB"
+        return "not a PE file: it starts with MZ, but has no PE header"
     return "not a PE file: it does not start with MZ"
 
 
 def disarmed_offsets(head: bytes) -> list[int]:
-    """Offsets of the bytes of Machine and Subsystem, which public sets zero in their malware."""
-    if (start := header_start(head)) is None:
+    """Offsets of the bytes of Machine and Subsystem, which public sets zero in their malware.
+
+    Empty for a header past `HEADER_LIMIT`, so that the first `HEAD_SIZE` bytes alone decide the mask.
+    """
+    if (start := header_start(head)) is None or start >= HEADER_LIMIT:
         return []
-    offsets = (start + field + byte for field in (MACHINE_OFFSET, SUBSYSTEM_OFFSET) for byte in (0, 1))
-    return [offset for offset in offsets if offset < len(head)]
+    return [start + byte for byte in DISARMED_BYTES if start + byte < len(head)]
 
 
 def parse_headers(data: bytes) -> Any:
@@ -97,10 +115,11 @@ def sections_of(headers: Any, file_size: int) -> list[Section]:
     found = (
         Section(
             name=entry.Name.rstrip(b"\0").decode("ascii", "backslashreplace"),
-            start=entry.PointerToRawData,
+            start=entry.get_PointerToRawData_adj(),  # rounded down to a sector, as the loader does
             stop=min(entry.PointerToRawData + entry.SizeOfRawData, file_size),
             executable=bool(entry.Characteristics & _CODE_OR_EXECUTE),
         )
         for entry in headers.sections
+        if entry.PointerToRawData and entry.SizeOfRawData
     )
-    return sorted((each for each in found if 0 < each.start < each.stop), key=lambda each: each.start)
+    return sorted((each for each in found if each.start < each.stop), key=lambda each: each.start)

@@ -1,10 +1,13 @@
 """Tar members, in one pass over the archive."""
 
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from bytewall.corpus.files.locations import File, Location, Memory, Slice
+from bytewall.corpus.files.locations import File, Location, Memory, part_of, whole_of
+from bytewall.corpus.files.regions import Member, Note
+from bytewall.corpus.files.signatures import SNIFF_SIZE, TAR, packing_of
+from bytewall.corpus.files.streams import SHORTEST_NOTE, Cursor
 from bytewall.corpus.options import MEBIBYTE
 
 # A compressed tar can only be read from its start, so members are taken while passing. Larger ones are
@@ -30,18 +33,55 @@ class _StrictHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def tar_members(archive: Location) -> Iterator[tuple[str, int, Location | None]]:
-    """Name, size and location of each member in stored order. Links and devices have no location."""
-    with archive.open() as stream, tarfile.TarFile(fileobj=stream, tarinfo=_StrictHeader) as tar:
-        while member := tar.next():
+class _Recorder:
+    """Keeps the extended headers and the padding that tarfile reads. Plain headers become zeros."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor, self.tell, self.heard = cursor, cursor.tell, bytearray()
+
+    def read(self, size: int) -> bytes:
+        piece = self._cursor.read(size)
+        self.heard += bytes(size) if size == tarfile.BLOCKSIZE and packing_of(piece) == TAR else piece
+        return piece
+
+
+def tar_parts(
+    archive: Location, cursor: Cursor, count_padding: Callable[[int], None]
+) -> Iterator[Member | Note]:
+    """The tars that follow each other from the cursor on, in stored order. It is left past their padding."""
+    while packing_of(cursor.peek(SNIFF_SIZE)) == TAR:
+        yield from _one_tar(archive, cursor)
+        cursor.skip_zeros(count_padding)
+
+
+def _one_tar(archive: Location, cursor: Cursor) -> Iterator[Member | Note]:
+    recorder: Any = _Recorder(cursor)
+    with tarfile.TarFile(fileobj=recorder, tarinfo=_StrictHeader) as tar:
+        while True:
+            member = tar.next()
+            if len((heard := bytes(recorder.heard)).strip(b"\0")) > SHORTEST_NOTE:
+                yield Note(cursor.tell() - len(heard), Memory(heard), len(heard))
+            if not member:
+                return
+            recorder.heard.clear()
             tar.members.clear()  # type: ignore[attr-defined]
             name = member.name.removeprefix("./")
-            if member.isdir():
-                continue
-            if not member.isreg() or member.issparse():
-                yield name, 0, None
-            elif isinstance(archive, File) or member.size > _LARGEST_HELD:
-                yield name, member.size, Slice(archive, member.offset_data, member.size)
-            else:
-                yield name, member.size, Memory(tar.extractfile(member).read())  # type: ignore[union-attr]
-        stream.read(MEBIBYTE)  # past the padding, a compressed stream verifies its checksum
+            if member.size < 0:
+                raise tarfile.ReadError("tar archive with a header of impossible size")
+            if member.isreg() and not member.issparse():
+                yield Member(name, member.size, _take(archive, cursor, member.size))
+                cursor.seek(member.offset_data + member.size)
+                recorder.read(-member.size % tarfile.BLOCKSIZE)
+                if cursor.tell() != tar.offset:
+                    raise EOFError("the archive is cut short")
+            elif not member.isdir():
+                yield Member(name, member.size, None)
+                cursor.seek(tar.offset)
+
+
+def _take(archive: Location, cursor: Cursor, size: int) -> Location:
+    if isinstance(whole_of(archive), File) or size > _LARGEST_HELD:
+        return part_of(archive, cursor.tell(), size)
+    if len(content := cursor.read(size)) < size:
+        raise EOFError("the archive is cut short")
+    return Memory(content)

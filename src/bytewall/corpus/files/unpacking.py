@@ -1,146 +1,345 @@
-"""Looks through archives and compression, by content and in memory, within the stated limits."""
+"""Looks through archives and compression, by content and in memory, within the stated limits.
 
+Every byte ends up in an entry or a problem, or is an archive's own structure or padding.
+"""
+
+import bisect
 import io
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
 
-from bytewall.corpus.files.locations import Decompressed, File, Location, Memory, codec_of, read_chunks
+from bytewall.corpus.files import pe, signatures
+from bytewall.corpus.files.entries import Allowance, Entry, OverexpandedError, check_size
+from bytewall.corpus.files.finding import Finder
+from bytewall.corpus.files.layout import HeaderWatch
+from bytewall.corpus.files.locations import Decompressed, File, Location, Memory, read_chunks, whole_of
+from bytewall.corpus.files.regions import MEMBER_MARK, Gap, Member, Note, Region
+from bytewall.corpus.files.signatures import PROGRAM, SNIFF_SIZE, TAR, ZIP, ZIP_END, packing_of
+from bytewall.corpus.files.streams import CODEC_MAGIC, DECODING_ERRORS, Cursor, Ending
+from bytewall.corpus.files.zip_ends import ZipEnds
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
-from bytewall.corpus.sample import Problem, UnreadableError
+from bytewall.corpus.sample import Problem
 from bytewall.errors import BytewallError
 
-MEMBER_MARK = "!"
-SNIFF_SIZE = 512
-_MEMBER_COST = 2**15  # so that countless empty members also use up the allowance
+__all__ = ["LARGEST_IN_MEMORY", "MEMBER_MARK", "Unpacker", "left_over", "unpack"]
+
 LARGEST_IN_MEMORY = 256 * MEBIBYTE
+_MEMBER_COST = 2**15  # so that countless empty members also use up the allowance
+_UNMISTAKABLE = ("xz", "bzip2")  # the other codecs' magic numbers also occur by chance
+
+Found = Iterator[Entry | Problem]
+FoundUpTo = Generator[Entry | Problem, None, int]  # returns the offset at which the piece ends
 
 
-class _OverexpandedError(BytewallError):
-    """Ends the whole archive, not just the member at hand."""
+class Scope(Enum):
+    """What is expected to be a program, and so is reported even if it is none."""
+
+    EVERYTHING = auto()
+    NAMED_MEMBERS = auto()  # in an overlay: a self-extractor writes these out, but a bare stream is its data
+    NOTHING = auto()  # in a program's sections, and in an archive's comments
 
 
-class Allowance:
-    """How much more one file on disk may unpack to, over all its layers."""
-
-    def __init__(self, packed_size: int, options: ReadOptions) -> None:
-        self._options = options
-        self._left = max(options.max_file_bytes, options.max_expansion * packed_size)
-
-    def spend(self, size: int) -> None:
-        self._left -= size
-        if self._left < 0:
-            times = self._options.max_expansion
-            raise _OverexpandedError(f"the archive unpacks to over {times} times its size (--max-expansion)")
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """One file's decoded content. It stays readable, from any thread, after the walk has moved on."""
-
-    path: str
-    location: Location
-    options: ReadOptions
-    content: bytes | None = None  # small files arrive whole with the first read
-    allowance: Allowance | None = None  # for compressed members, whose size shows only in reading
-
-    def chunks(self, size: int) -> Iterator[bytes]:
-        """Every chunk but the last has `size` bytes."""
-        if self.content is not None:
-            yield from (self.content[start : start + size] for start in range(0, len(self.content), size))
-            return
-        seen = 0
-        try:
-            for chunk in read_chunks(self.location, size):
-                seen += len(chunk)
-                check_size(seen, self.options)
-                if self.allowance:
-                    self.allowance.spend(len(chunk))
-                yield chunk
-        except Exception as error:
-            raise UnreadableError(Problem.from_error(self.path, error)) from error
-
-
-def check_size(size: int, options: ReadOptions) -> None:
-    if size > options.max_file_bytes:
-        raise BytewallError(f"larger than the limit of {options.max_file_mb} MB (--max-file-mb)")
-
-
-def is_packed(head: bytes) -> bool:
-    return not head.startswith(b"MZ") and bool(codec_of(head) or _is_zip(head) or _is_tar(head))
-
-
-def unpack(path: str, location: Location, size: int, options: ReadOptions) -> Iterator[Entry | Problem]:
+def unpack(
+    path: str, location: Location, size: int, options: ReadOptions, *, searching: bool = False
+) -> Found:
     """Everything inside the archive or compressed file of `size` bytes at `location`."""
+    unpacker = Unpacker(options, Allowance(size, options), searching)
+    return _within_allowance(path, unpacker.contents(path, location, size))
+
+
+def left_over(entry: Entry, finder: Finder | None = None, size: int = 0) -> Iterable[Entry | Problem]:
+    """What shows only once an entry has been read: its embedded files, and the data after its stream.
+
+    `finder` was fed all its `size` bytes. Without one, a PE file is one sample whatever it holds.
+    """
+    ending = entry.ending
+    embeds = finder and (finder.finds or finder.failure or (ending and ending.seams))
+    if not (embeds or (ending and (ending.rest or ending.notes))):
+        return ()
+    unpacker = entry.unpacker or Unpacker(entry.options, Allowance(size, entry.options), searching=True)
+    return _within_allowance(entry.path, unpacker.left_over(entry, finder if embeds else None))
+
+
+def _within_allowance(path: str, found: Found) -> Found:
     try:
-        yield from _Unpacker(options, Allowance(size, options)).entries(path, location, size, depth=0)
-    except _OverexpandedError as error:
+        yield from found
+    except OverexpandedError as error:
         yield Problem(path, f"{error}; the rest is skipped")
 
 
-@dataclass
-class _Unpacker:
+def _guarded(path: str, found: Found) -> Found:
+    try:
+        yield from found
+    except OverexpandedError:
+        raise
+    except Exception as error:
+        yield Problem.from_error(path, error)
+
+
+@dataclass(frozen=True)
+class Unpacker:
+    """One file on disk, at one depth within it."""
+
     options: ReadOptions
     allowance: Allowance
+    searching: bool  # also for files that no archive lists, whose ends can only be guessed
+    depth: int = 0
+    scope: Scope = Scope.EVERYTHING
 
-    def entries(self, path: str, location: Location, size: int, depth: int) -> Iterator[Entry | Problem]:
-        try:
-            with location.open() as stream:
-                head = stream.read(SNIFF_SIZE)
-            if not is_packed(head):
+    def contents(self, path: str, location: Location, size: int) -> Found:
+        return _guarded(path, self._contents(path, location, size))
+
+    def left_over(self, entry: Entry, finder: Finder | None) -> Found:
+        if finder:
+            seams = entry.ending.seams if entry.ending else []
+            yield from _guarded(entry.path, self._embedded(entry, finder, seams))
+        yield from _guarded(entry.path, self._after_stream(entry.path, entry.location, entry.ending))
+
+    def _contents(self, path: str, location: Location, size: int) -> Found:
+        with location.open() as stream:
+            cursor = Cursor(stream)
+            head = cursor.peek(SNIFF_SIZE)
+            kind = packing_of(head)
+            ending = getattr(stream, "ending", None)
+            seams = ending.seams if ending else []
+            if self.scope != Scope.EVERYTHING and signatures.kind_at(head, 0) not in (TAR, PROGRAM):
                 check_size(size, self.options)
-                inner_stream = isinstance(location, Decompressed) and depth > 1
-                yield Entry(path, location, self.options, allowance=self.allowance if inner_stream else None)
-            elif depth >= self.options.max_nesting:
-                raise BytewallError(f"nested in more than {depth} layers of archives (--max-nesting)")
-            elif not _is_tar(head) and (codec := codec_of(head)):
+                yield from self._search_data(path, location, cursor, seams)
+            elif kind is None:
+                check_size(size, self.options)
+                counted = isinstance(location, Decompressed) and self.depth > 1
+                allowance = self.allowance if counted else None
+                yield Entry(path, location, self.options, allowance=allowance, unpacker=self)
+                return
+            elif kind in CODEC_MAGIC:
+                inner = self._deeper()
                 # Between two codecs, nothing else would count the bytes.
-                packed = self._in_memory(location) if isinstance(location, Decompressed) else location
-                yield from self.entries(path, Decompressed(packed, codec), 0, depth + 1)
+                packed = self._in_memory(cursor) if ending else location
+                yield from inner.contents(path, Decompressed(packed, kind), 0)
+            elif _is_direct(location):
+                yield from self._sequence(Region(path, location, size), 0)
             else:
-                yield from self._members(path, location, head, depth + 1)
-        except _OverexpandedError:
-            raise
-        except Exception as error:
-            yield Problem.from_error(path, error)
+                if kind == TAR:
+                    yield from self._tar(Region(path, location, size), cursor)
+                origin, rest = cursor.tell(), self._in_memory(cursor)
+                yield from self._sequence(Region(path, rest, len(rest.content), origin, seams), 0)
+        yield from self._after_stream(path, location, ending)
 
-    def _members(self, path: str, archive: Location, head: bytes, depth: int) -> Iterator[Entry | Problem]:
-        members: Iterator[tuple[str, int, Location | None]]
-        if _is_tar(head):
-            from bytewall.corpus.files.tars import tar_members
+    def _after_stream(self, path: str, location: Location, ending: Ending | None) -> Found:
+        if not (ending and isinstance(location, Decompressed)):
+            return
+        if ending.notes:
+            notes = Memory(bytes(ending.notes[1:]))
+            yield from self._note(Region(path, notes, len(notes.content), origin=1))
+        if ending.rest:
+            outer = replace(self, depth=self.depth - 1)
+            yield from outer._sequence(self._region(path, location.parent), ending.rest)
 
-            cannot_seek = isinstance(archive, Decompressed) and archive.codec == "zlib"
-            members = tar_members(self._in_memory(archive) if cannot_seek else archive)
-        else:
-            from bytewall.corpus.files.zips import zip_members
-
-            # A zip is read from its end, which a stream out of another archive cannot do.
-            seekable = archive if isinstance(archive, File | Memory) else self._in_memory(archive)
-            members = zip_members(seekable, self.options.password)
-        name = None
-        for name, size, location in members:
-            member_path = f"{path}{MEMBER_MARK}{name}"
-            passed_over = size > self.options.max_file_bytes and not _is_tar(head)
-            self.allowance.spend(_MEMBER_COST + (0 if passed_over else size))
-            if location:
-                yield from self.entries(member_path, location, size, depth)
+    def _sequence(self, region: Region, at: int) -> Found:
+        """Archives and streams that lie end to end."""
+        zip_ends = ZipEnds(region)
+        while (at := region.skip_zeros(at)) < region.size:
+            head = region.read(at, SNIFF_SIZE)
+            kind = packing_of(head)
+            if self.scope != Scope.EVERYTHING:
+                yield from self._search(region.part(at, region.size))
+            elif kind == ZIP and not zip_ends.starting_at(at):
+                yield from self._stray(
+                    region.part(at, region.size), "damaged: a zip archive with no directory"
+                )
+            elif kind:
+                at = yield from self._piece(region, at, kind, zip_ends)
+                continue
+            elif pe.header_pointer(head) is not None:
+                yield self._program(region, at, region.size)
             else:
-                yield Problem(member_path, "a link, device or sparse file in an archive")
-        if name is None:
-            yield Problem(path, "an archive with no files in it")
+                yield from self._stray(region.part(at, region.size))
+            return
 
-    def _in_memory(self, archive: Location) -> Memory:
+    def _piece(self, region: Region, at: int, kind: str, zip_ends: ZipEnds) -> FoundUpTo:
+        self.allowance.spend(_MEMBER_COST)
+        if kind == TAR:
+            with region.location.open() as stream:
+                cursor = Cursor(stream, stream.seek(at))
+                yield from self._tar(region, cursor)
+                return cursor.tell()
+        if kind in CODEC_MAGIC:
+            return (yield from self._stream(region, at, kind))
+        if kind != ZIP:
+            yield Problem(region.name(at), f"{kind} data, which is not read; unpack it and scan its files")
+        elif end := zip_ends.starting_at(at):
+            from bytewall.corpus.files.zips import zip_parts
+
+            yield from self._deeper()._members(region, zip_parts(region, at, end, self.options.password), ZIP)
+            return max(end.stop, at + 1)
+        return at + 1
+
+    def _tar(self, region: Region, cursor: Cursor) -> Found:
+        from bytewall.corpus.files.tars import tar_parts
+
+        parts = tar_parts(region.location, cursor, self.allowance.spend)
+        return self._deeper()._members(region, parts, TAR)
+
+    def _stream(self, region: Region, at: int, codec: str) -> FoundUpTo:
+        """Decodes it once, to learn where it ends and whether a program's own data holds anything."""
+        inner, finder, stop = self._deeper(), Finder(), None
+        wanted = self.scope == Scope.EVERYTHING or codec in _UNMISTAKABLE
+        with Decompressed(region.slice(at, region.size), codec).open() as decoder:
+            try:
+                for chunk in decoder.salvage(MEBIBYTE):
+                    self.allowance.spend(len(chunk))
+                    if not (wanted or finder.finds):
+                        finder.feed(chunk)
+                stop = at + decoder.consumed
+            except DECODING_ERRORS:
+                self.allowance.spend(decoder.consumed)  # the second reading, if there is one, reports it
+        finder.feed(b"")
+        if wanted or finder.finds or finder.failure or (stop and decoder.ending.notes):
+            packed = region.slice(at, stop or region.size)
+            yield from inner.contents(region.name(at), Decompressed(packed, codec), 0)
+        return stop or (region.size if self.scope == Scope.EVERYTHING else at + 1)
+
+    def _members(self, region: Region, parts: Iterator[Member | Note | Gap], kind: str) -> Found:
+        named = self if self.scope == Scope.NOTHING else replace(self, scope=Scope.EVERYTHING)
+        empty = named.scope == Scope.EVERYTHING
+        for part in parts:
+            if isinstance(part, Note):
+                self.allowance.spend(part.size)
+                yield from self._note(
+                    Region(region.path, part.content, part.size, region.origin + part.start)
+                )
+            elif isinstance(part, Gap):
+                if (gap := region.part(*part)).skip_zeros(0) < gap.size:
+                    yield from named._stray(gap)
+            else:
+                empty, path = False, f"{region.path}{MEMBER_MARK}{part.name}"
+                passed_over = part.size > self.options.max_file_bytes and kind == ZIP
+                self.allowance.spend(_MEMBER_COST + (0 if passed_over else part.size))
+                if part.location:
+                    yield from named.contents(path, part.location, part.size)
+                else:
+                    yield Problem(path, "a link, device or sparse file in an archive")
+        if empty:
+            yield Problem(region.path, "an archive with no files in it")
+
+    def _stray(self, region: Region, reason: str | None = None) -> Found:
+        if self.scope == Scope.EVERYTHING:
+            name = region.name(0) if region.origin else region.path
+            yield Problem(name, reason or f"{region.size:,} bytes that belong to no member or stream")
+        if self.searching:
+            yield from self._search(region, reported=self.scope == Scope.EVERYTHING)
+
+    def _note(self, region: Region) -> Found:
+        if self.searching:
+            yield from replace(self, scope=Scope.NOTHING)._search(region)
+
+    def _search(self, region: Region, *, reported: bool = False) -> Found:
+        if (finder := _searched(read_chunks(region.location, MEBIBYTE))).finds or finder.failure:
+            yield from self._finds(region, finder, reported=reported)
+
+    def _search_data(self, path: str, location: Location, cursor: Cursor, seams: list[int]) -> Found:
+        if (finder := _searched(self._counted(cursor))).finds or finder.failure:
+            yield from self._finds(replace(self._region(path, location), seams=seams), finder)
+
+    def _embedded(self, entry: Entry, finder: Finder, seams: list[int]) -> Found:
+        region = replace(self._region(entry.path, entry.location), seams=seams)
+        # What is appended may lower a score, so the program is also scored without it.
+        if cuts := [at for at in (*finder.finds, *seams) if finder.overlay <= at < region.size]:
+            yield replace(self._program(region, 0, min(cuts)), searched=True, second_opinion=True)
+        yield from self._finds(region, finder)
+
+    def _finds(self, region: Region, finder: Finder, *, reported: bool = False) -> Found:
+        """`reported`: an error already stands for the whole region."""
+        zip_ends, finds = ZipEnds(region), dict(finder.finds)
+        for at in [at for at, kind in finds.items() if kind == ZIP_END]:
+            del finds[at]
+            if end := zip_ends.at(at):
+                finds.setdefault(end.first, ZIP)
+        cuts = sorted({*finds, *finder.stops, *region.seams_after(0), region.size})
+        covered = 0
+        for at, kind in sorted(finds.items()):
+            if at < covered:
+                continue
+            in_image = at < finder.overlay
+            quiet = in_image or self.scope == Scope.NOTHING
+            inner = replace(self, scope=Scope.NOTHING if quiet else Scope.NAMED_MEMBERS)
+            try:
+                if kind == PROGRAM:
+                    yield (inner._deeper() if in_image else inner)._carve(
+                        region, at, cuts, searched=not in_image
+                    )
+                elif kind != ZIP or zip_ends.starting_at(at):
+                    covered = yield from inner._piece(region, at, kind, zip_ends)
+                elif not reported:
+                    reported = True
+                    yield Problem(region.name(at), "damaged: a zip archive with no directory")
+            except OverexpandedError:
+                raise
+            except Exception as error:
+                yield Problem.from_error(region.name(at), error)
+        if finder.failure:
+            yield Problem(region.path, finder.failure)
+
+    def _carve(self, region: Region, at: int, cuts: list[int], *, searched: bool) -> Entry:
+        """The program at `at` is taken to end where the next thing after its sections begins."""
+        header = HeaderWatch()
+        for chunk in read_chunks(region.slice(at, region.size), _MEMBER_COST):
+            self.allowance.spend(_MEMBER_COST)
+            header.feed(chunk)
+            if header.layout or not header.may_be_pe:
+                break
+        layout = header.layout
+        end = min(at + layout.least_size, region.size) if layout else region.size
+        stop = min(cuts[bisect.bisect_left(cuts, end)], region.size)
+        whole = layout and layout.has_optional_header and at + layout.least_size <= stop
+        return replace(
+            self._program(region, at, stop), ending=None, searched=searched, second_opinion=not whole
+        )
+
+    def _program(self, region: Region, start: int, stop: int) -> Entry:
+        self.allowance.spend(stop - start)
+        ending = Ending(seams=region.seams_after(start))
+        return Entry(
+            region.name(start), region.slice(start, stop), self.options, unpacker=self, ending=ending
+        )
+
+    def _deeper(self) -> "Unpacker":
+        if self.depth >= self.options.max_nesting:
+            raise BytewallError(f"nested in more than {self.depth} layers of archives (--max-nesting)")
+        return replace(self, depth=self.depth + 1)
+
+    def _region(self, path: str, location: Location) -> Region:
+        with location.open() as stream:
+            if _is_direct(location):
+                return Region(path, location, stream.seek(0, io.SEEK_END))
+            held = self._in_memory(stream)
+        return Region(path, held, len(held.content))
+
+    def _counted(self, stream: Any) -> Iterator[bytes]:
+        while piece := stream.read(MEBIBYTE):
+            self.allowance.spend(len(piece))
+            yield piece
+
+    def _in_memory(self, stream: Any) -> Memory:
         content = io.BytesIO()
-        for piece in read_chunks(archive, MEBIBYTE):
-            self.allowance.spend(content.write(piece))
+        for piece in self._counted(stream):
+            content.write(piece)
             if content.tell() > LARGEST_IN_MEMORY:
                 limit = LARGEST_IN_MEMORY // MEBIBYTE
                 raise BytewallError(f"an archive of over {limit} MB inside another; unpack the outer one")
         return Memory(content.getvalue())
 
 
-def _is_zip(head: bytes) -> bool:
-    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+def _searched(chunks: Iterable[bytes]) -> Finder:
+    finder = Finder()
+    for chunk in chunks:
+        finder.feed(chunk)
+    finder.feed(b"")
+    return finder
 
 
-def _is_tar(head: bytes) -> bool:
-    return head[257:263] in (b"ustar\0", b"ustar ")
+def _is_direct(location: Location) -> bool:
+    """Whether it can be read in any order, which a stream out of an archive cannot."""
+    return isinstance(whole_of(location), File | Memory)

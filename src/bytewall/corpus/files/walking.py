@@ -9,34 +9,38 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from bytewall.corpus.files.entries import OPEN_FLAGS, Entry, check_size
 from bytewall.corpus.files.locations import File, Memory
-from bytewall.corpus.files.unpacking import (
-    LARGEST_IN_MEMORY,
-    SNIFF_SIZE,
-    Entry,
-    check_size,
-    is_packed,
-    unpack,
-)
+from bytewall.corpus.files.signatures import SNIFF_SIZE, packing_of
+from bytewall.corpus.files.unpacking import LARGEST_IN_MEMORY, left_over, unpack
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath
 
-__all__ = ["STANDARD_INPUT", "Entry", "listed_paths", "walk"]
+__all__ = ["STANDARD_INPUT", "Entry", "left_over", "listed_paths", "walk"]
 
 STANDARD_INPUT = "-"
 _SMALL_FILE = 2**16
-# Non-blocking, in case a pipe takes a file's place between listing and opening.
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_TOO_LONG_FOR_A_PIPE = (
+    f"an archive of over {LARGEST_IN_MEMORY // MEBIBYTE} MB on standard input; give its path"
+)
 
 
-def walk(paths: StrPath | Iterable[StrPath], options: ReadOptions | None = None) -> Iterator[Entry | Problem]:
-    """An entry or a problem for every file. Links are followed. Tar members come in stored order."""
+def walk(
+    paths: StrPath | Iterable[StrPath], options: ReadOptions | None = None, *, searching: bool = False
+) -> Iterator[Entry | Problem]:
+    """An entry or a problem for every file. Links are followed. Tar members come in stored order.
+
+    Once an entry has been read, `left_over` gives whatever that brought to light. With `searching`, archives'
+    comments and stray bytes are searched for programs.
+    """
     options = options or ReadOptions()
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        path = os.fspath(given)
-        yield from _read_standard_input(options) if path == STANDARD_INPUT else _walk_tree(path, options)
+        if (path := os.fspath(given)) == STANDARD_INPUT:
+            yield from _read_standard_input(options, searching)
+        else:
+            yield from _walk_tree(path, options, searching)
 
 
 def listed_paths(file: StrPath) -> list[str]:
@@ -50,14 +54,14 @@ def listed_paths(file: StrPath) -> list[str]:
     return [line for line in lines if line.strip()]
 
 
-def _walk_tree(root: str, options: ReadOptions) -> Iterator[Entry | Problem]:
+def _walk_tree(root: str, options: ReadOptions, searching: bool) -> Iterator[Entry | Problem]:
     # Each item: a path, whether the listing showed a regular file, and the folders above it.
     pending: list[tuple[str, bool, tuple[tuple[int, int], ...]]] = [(root, False, ())]
     while pending:
         path, is_file, above = pending.pop()
         try:
             if is_file or stat.S_ISREG((status := os.stat(path)).st_mode):
-                yield from _read_file(path, options)
+                yield from _read_file(path, options, searching)
             elif not stat.S_ISDIR(status.st_mode):
                 yield Problem(path, "a pipe, socket or device, not a regular file")
             elif (identity := (status.st_dev, status.st_ino)) in above:
@@ -71,42 +75,52 @@ def _walk_tree(root: str, options: ReadOptions) -> Iterator[Entry | Problem]:
             yield Problem.from_error(path, error)
 
 
-def _read_file(path: str, options: ReadOptions) -> Iterable[Entry | Problem]:
-    descriptor = os.open(path, _OPEN_FLAGS)
+def _read_file(path: str, options: ReadOptions, searching: bool) -> Iterable[Entry | Problem]:
+    descriptor = os.open(path, OPEN_FLAGS)
     try:
         size = os.fstat(descriptor).st_size
         head = os.read(descriptor, size + 1 if size <= _SMALL_FILE else SNIFF_SIZE)
     finally:
         os.close(descriptor)
-    if is_packed(head):
-        return unpack(path, File(path), size, options)
+    if packing_of(head):
+        return unpack(path, File(path), size, options, searching=searching)
     check_size(size, options)
-    return [Entry(path, File(path), options, content=head if len(head) == size else None)]
+    return [Entry(path, File(path), options, head if len(head) == size else None, size)]
 
 
-def _read_standard_input(options: ReadOptions) -> Iterator[Entry | Problem]:
-    head = sys.stdin.buffer.read(SNIFF_SIZE)
-    piped = _Piped(head, sys.stdin.buffer)
-    if not is_packed(head):
+def _read_standard_input(options: ReadOptions, searching: bool) -> Iterator[Entry | Problem]:
+    piped = _Piped(sys.stdin.buffer)
+    if not packing_of(piped.read(SNIFF_SIZE)):
         yield Entry(STANDARD_INPUT, piped, options)
         return
-    archive = piped.read(LARGEST_IN_MEMORY + 1)
+    with piped.open():
+        archive = piped.read(LARGEST_IN_MEMORY + 1)
+    del piped
     if len(archive) > LARGEST_IN_MEMORY:
-        limit = LARGEST_IN_MEMORY // MEBIBYTE
-        yield Problem(STANDARD_INPUT, f"an archive of over {limit} MB on standard input; give its path")
+        yield Problem(STANDARD_INPUT, _TOO_LONG_FOR_A_PIPE)
     else:
-        yield from unpack(STANDARD_INPUT, Memory(archive), len(archive), options)
+        yield from unpack(STANDARD_INPUT, Memory(archive), len(archive), options, searching=searching)
 
 
 class _Piped:
-    """A stream with its first bytes put back. It can be read once."""
+    """A pipe that can be read again from its start, for as long as what has passed fits in memory."""
 
-    def __init__(self, head: bytes, rest: Any) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
+    def __init__(self, pipe: Any) -> None:
+        self._pipe, self._kept = pipe, io.BytesIO()
 
     def open(self) -> nullcontext["_Piped"]:
+        if self._kept.closed:
+            raise BytewallError(_TOO_LONG_FOR_A_PIPE)
+        self._kept.seek(0)
         return nullcontext(self)
 
     def read(self, size: int) -> bytes:
-        start = self._head.read(size)
-        return start + self._rest.read(size - len(start))
+        if self._kept.closed:
+            return self._pipe.read(size)
+        again = self._kept.read(size)
+        fresh = self._pipe.read(size - len(again))
+        if self._kept.tell() + len(fresh) > LARGEST_IN_MEMORY:
+            self._kept.close()
+        else:
+            self._kept.write(fresh)
+        return again + fresh

@@ -1,5 +1,6 @@
 """Zip members, plain or encrypted, each readable without the archive's directory."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,10 +9,18 @@ from typing import Any
 import pyzipper
 
 from bytewall.corpus.files.locations import Location
+from bytewall.corpus.files.regions import Gap, Member, Note, Region
+from bytewall.corpus.files.signatures import ZIP_MEMBER_MAGIC
+from bytewall.corpus.files.streams import SHORTEST_NOTE
+from bytewall.corpus.files.zip_ends import END_SIZE, ZipEnd
 from bytewall.errors import BytewallError
 
 # These two are decompressed with no bound on the output, so they get only this many bytes at a time.
 _SIPS = {pyzipper.ZIP_BZIP2: 32, pyzipper.ZIP_LZMA: 1024}
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the magic number, and the lengths of the name and the extra field
+_HAS_END_MARKER, _HAS_DESCRIPTOR = 2, 8
+_LONGEST_DESCRIPTOR = 24
+_LONGEST_EMPTY = 64  # nothing, compressed and encrypted
 
 
 class _BoundedMember(pyzipper.zipfile_aes.AESZipExtFile):
@@ -19,6 +28,28 @@ class _BoundedMember(pyzipper.zipfile_aes.AESZipExtFile):
 
     def _read2(self, size: int) -> bytes:
         return super()._read2(_SIPS.get(self._compress_type, size))
+
+    def read_init(self) -> None:
+        """The library stops at the declared size. One byte more shows whether the content does."""
+        super().read_init()
+        self._ends_itself = (
+            self._compress_type != pyzipper.ZIP_LZMA or self._zinfo.flag_bits & _HAS_END_MARKER
+        )
+        self._left += bool(self._ends_itself)
+
+    def tell(self) -> int:
+        return super().tell() + bool(self._ends_itself)
+
+    def check_integrity(self) -> None:
+        decompressor = getattr(self._decompressor, "_decomp", self._decompressor)
+        surplus = (self._ends_itself and not self._left) or getattr(decompressor, "unused_data", b"").strip(
+            b"\0"
+        )
+        while self._compress_left > 0 and not surplus:
+            surplus = self._read2(2**16).strip(b"\0") and self._ends_itself
+        if surplus:
+            raise pyzipper.BadZipFile("the member holds more than the archive's directory says")
+        super().check_integrity()
 
 
 class _UnlistedZip(pyzipper.AESZipFile):
@@ -49,10 +80,35 @@ class ZipMember:
                 yield member
 
 
-def zip_members(archive: Location, password: str) -> Iterator[tuple[str, int, Location]]:
-    """Name, declared size and location of each file, sorted by name."""
-    with archive.open() as stream, pyzipper.AESZipFile(stream) as directory:
-        listing = sorted(directory.infolist(), key=lambda info: info.filename)
-    for info in listing:
-        if not info.filename.endswith("/"):
-            yield info.filename, info.file_size, ZipMember(archive, info, password)
+def zip_parts(region: Region, start: int, end: ZipEnd, password: str) -> Iterator[Member | Note | Gap]:
+    """The files of the zip at `start`, sorted by name, and then all its other bytes."""
+    with region.slice(0, end.record + END_SIZE).open() as stream, pyzipper.AESZipFile(stream) as directory:
+        listing = directory.infolist()
+    for info in sorted(listing, key=lambda info: info.filename):
+        if info.file_size or info.compress_size > _LONGEST_EMPTY or not info.filename.endswith("/"):
+            yield Member(info.filename, info.file_size, ZipMember(region.location, info, password))
+    yield from _between_members(region, start, end.directory, listing)
+    for first, stop in (end.directory, end.record), (end.record + END_SIZE, end.stop):
+        if stop - first > SHORTEST_NOTE:
+            yield Note(first, region.slice(first, stop), stop - first)
+
+
+def _between_members(region: Region, covered: int, stop: int, listing: list[Any]) -> list[Note | Gap]:
+    found: list[Note | Gap] = []
+    descriptor = 0
+    with region.location.open() as stream:
+        for info in sorted(listing, key=lambda info: info.header_offset):
+            if not 0 <= (at := info.header_offset) <= stop - _LOCAL_HEADER.size:
+                continue
+            stream.seek(at)
+            magic, *lengths = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))
+            if magic != ZIP_MEMBER_MAGIC:
+                continue
+            if at > covered + descriptor:
+                found.append(Gap(covered, at))
+            content = min(at + _LOCAL_HEADER.size + sum(lengths), stop)
+            if sum(lengths) > SHORTEST_NOTE:
+                found.append(Note(at + 1, region.slice(at + 1, content), content - at - 1))
+            covered = max(covered, content + info.compress_size)
+            descriptor = _LONGEST_DESCRIPTOR if info.flag_bits & _HAS_DESCRIPTOR else 0
+    return [*found, Gap(covered, stop)] if stop > covered + descriptor else found

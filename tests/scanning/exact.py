@@ -1,0 +1,32 @@
+"""A detector that knows some files to the byte, so that a test also proves where a file was cut out."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from bytewall import BytewallError, Detector
+from bytewall.threads import map_ahead
+
+
+class Exact:
+    architecture, certifies, max_bytes = "exact", False, None
+
+    def __init__(self, known):
+        self.known = known
+
+    def place(self, device):
+        return self
+
+    def read(self, readings, **options):
+        with ThreadPoolExecutor(2) as threads:
+            yield from map_ahead(threads, self._score, readings, 4)
+
+    def _score(self, reading):
+        try:
+            content = b"".join(reading.chunks)
+            reading.length, reading.score = len(content), 1.0 if content in self.known else -1.0
+        except BytewallError as error:
+            reading.error = error
+        return reading
+
+
+def detector_of(*contents):
+    return Detector(Exact(contents))
