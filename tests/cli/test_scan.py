@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import bytewall
+from tests.corpus.packing import write, zipped
 from tests.foreign_models import RsDel, random_foreign
 from tests.imitations import MARKERS, make_pe
 
@@ -54,6 +55,16 @@ def test_bad_files_are_errors_and_the_scan_goes_on(cli, trained, tmp_path):
     for line, cause in zip(bad, causes, strict=True):
         assert cause in line.partition(": error (")[2]
     assert (result.exit_code, "f good: benign" in good) == (2, True)
+
+
+def test_a_self_extractor_is_judged_by_its_members_and_explained_as_one_file(cli, trained, tmp_path):
+    path = write(
+        tmp_path / "setup", trained.benign.read_bytes() + zipped({"x": trained.malicious.read_bytes()})
+    )
+    result = cli("scan", trained.model, path, "--json")
+    found = {line["path"]: line["verdict"] for line in json_lines(result)}
+    assert (result.exit_code, list(found), found[f"{path}!x"]) == (1, [str(path), f"{path}!x"], "malicious")
+    assert json_lines(cli("explain", trained.model, path, "--json"))[0]["path"] == str(path)
 
 
 def test_standard_input_and_file_lists(cli, trained, tmp_path):

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from bytewall.cli.app import ERROR_EXIT, command
+from bytewall.cli.app import command, report_failure
+from bytewall.cli.exits import ERROR_EXIT, FOUND_EXIT
 from bytewall.cli.options import Device, Json, ModelPath
-from bytewall.cli.output import print_json, print_line
+from bytewall.cli.output import print_flat_json, print_line
 from bytewall.cli.reading import with_file_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
@@ -16,8 +17,6 @@ from bytewall.progress import log
 
 if TYPE_CHECKING:
     from bytewall.scanning.verdicts import Verdict
-
-FOUND_EXIT = 1
 
 
 @command("scan")
@@ -47,12 +46,17 @@ def scan_command(
 
     named = [*(paths or []), *(listed_paths(file_list) if file_list else [])]
     counts: Counter[str] = Counter()
-    for verdict in scan(model, named, certify=certify, device=device, read_options=read_options):
-        counts[verdict.verdict] += 1
-        if json:
-            print_json(verdict)
-        else:
-            print_line(f"{verdict.path}: {verdict.verdict} ({_grounds(verdict, certify)})")
+    try:
+        for verdict in scan(model, named, certify=certify, device=device, read_options=read_options):
+            counts[verdict.verdict] += 1
+            if json:
+                print_flat_json(verdict)
+            else:
+                print_line(f"{verdict.path}: {verdict.verdict} ({_grounds(verdict, certify)})")
+    except Exception as error:
+        if not counts["malicious"]:
+            raise
+        report_failure(error)
     if not counts:
         raise BytewallError("found no file to scan")
     log.info("malicious: %d, benign: %d, errors: %d", counts["malicious"], counts["benign"], counts["error"])

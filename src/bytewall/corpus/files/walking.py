@@ -1,5 +1,6 @@
 """Finds the files under some paths, lazily and in sorted order, looking inside archives."""
 
+import codecs
 import io
 import os
 import stat
@@ -49,7 +50,7 @@ def listed_paths(file: StrPath) -> list[str]:
         listing = sys.stdin.buffer.read() if os.fspath(file) == STANDARD_INPUT else Path(file).read_bytes()
     except OSError as error:
         raise BytewallError(str(Problem.from_error(os.fspath(file), error))) from error
-    text = listing.decode("utf-8-sig", "surrogateescape")
+    text = listing.removeprefix(codecs.BOM_UTF8).decode(sys.getfilesystemencoding(), "surrogateescape")
     lines = text.split("\0") if "\0" in text else text.replace("\r\n", "\n").split("\n")
     return [line for line in lines if line.strip()]
 
