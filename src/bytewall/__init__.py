@@ -3,7 +3,26 @@
 import sys
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bytewall.corpus.inspection import inspect as inspect
+    from bytewall.corpus.options import ReadOptions as ReadOptions
+    from bytewall.detectors.detector import Detector as Detector
+    from bytewall.detectors.exporting import export as export
+    from bytewall.detectors.model_file import load as load
+    from bytewall.detectors.networks.importing import import_checkpoint as import_checkpoint
+    from bytewall.errors import BytewallError as BytewallError
+    from bytewall.evaluation.evaluate import evaluate as evaluate
+    from bytewall.explain.verdict import explain as explain
+    from bytewall.labels.audit import audit as audit
+    from bytewall.labels.flip import flip as flip
+    from bytewall.report.writing import write_report as write_report
+    from bytewall.scanning.verdicts import scan as scan
+    from bytewall.search.proxies import proxies as proxies
+    from bytewall.search.search import search as search
+    from bytewall.standin.demo import demo as demo
+    from bytewall.training.train import train as train
 
 # Loaded on first use, so that `--help` and the label tools do not wait for torch.
 _HOMES = {
@@ -25,22 +44,29 @@ _HOMES = {
     "demo": "standin.demo",
     "write_report": "report.writing",
 }
-__all__ = list(_HOMES)
+if not TYPE_CHECKING:  # a type checker cannot compute it, and would take it for empty
+    __all__ = list(_HOMES)
 
 
 class _Package(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'bytewall' has no attribute {name!r}")
-        return getattr(import_module(f"bytewall.{_HOMES[name]}"), name)
+        found = getattr(import_module(f"bytewall.{_HOMES[name]}"), name)
+        # `explain` and `search` hide sub-packages, whose modules `import a.b.c as d` looks for on them.
+        if hidden := sys.modules.get(f"bytewall.{name}"):
+            vars(found).update(
+                {key: each for key, each in vars(hidden).items() if isinstance(each, ModuleType)}
+            )
+        return found
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # `explain` and `search` are also sub-packages, whose import would replace the functions.
+        # Importing such a sub-package would replace the function.
         if not (name in _HOMES and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
-        return __all__
+        return list(_HOMES)
 
 
 sys.modules[__name__].__class__ = _Package
