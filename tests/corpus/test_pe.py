@@ -1,5 +1,5 @@
+import functools
 import random
-import struct
 
 import iced_x86
 import numpy as np
@@ -10,20 +10,12 @@ from hypothesis import strategies as st
 from bytewall.corpus.files import pe
 from bytewall.corpus.files.instructions import decode, mnemonic_names
 from tests.imitations import HEADER_START, HEADERS_SIZE, make_pe
+from tests.scanning import programs
 
 PE = make_pe(0)
 OPTIONAL_HEADER = HEADER_START + 24
 SECTION_TABLE = OPTIONAL_HEADER + 224
-
-
-def patched(offset, layout, *values):
-    data = bytearray(PE)
-    struct.pack_into(layout, data, offset, *values)
-    return bytes(data)
-
-
-def with_header_at(start):
-    return PE[:60] + struct.pack("<I", start) + bytes(start - 64) + PE[HEADER_START:]
+patched = functools.partial(programs.patched, PE)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +49,7 @@ def test_disarmed_offsets_are_the_fields_that_pefile_reads(bits):
 
 
 def test_the_last_allowed_header_has_its_fields_in_the_head():
-    head = with_header_at(pe.HEADER_LIMIT - 1)[: pe.HEAD_SIZE]
+    head = programs.with_header_at(pe.HEADER_LIMIT - 1)[: pe.HEAD_SIZE]
     assert pe.refusal(head) is None
     assert len(pe.disarmed_offsets(head)) == 4
 
@@ -97,7 +89,31 @@ def test_overlapping_sections_are_decoded_once():
     assert np.array_equal(code.offsets, decode(PE).offsets)
 
 
+def test_a_section_starts_where_the_loader_puts_it():
+    shifted = patched(SECTION_TABLE + 20, "<I", 515)
+    assert pe.sections(shifted)[0].start == 512
+    assert np.array_equal(decode(shifted).offsets[:100], decode(PE).offsets[:100])
+
+
+def arm64_code():
+    """Functions of loads, stores, moves, additions and calls."""
+    body = [(0xF9400000, 0x3FFF), (0xF9000000, 0x3FFF), (0xAA0003E0, 0x1F001F), (0x91000000, 0x3FFF)]
+    body += [(0x94000000, 0xFFF), (0x52800000, 0x3FF)]
+    rng, words = random.Random(0), []
+    for _ in range(60):
+        middle = [fixed | rng.getrandbits(32) & free for fixed, free in rng.choices(body, k=12)]
+        words += [0xA9BF7BFD, 0x910003FD, *middle, 0xA8C17BFD, 0xD65F03C0]
+    return np.array(words, "<u4").tobytes()
+
+
+def test_x86_in_entries_of_one_length_is_still_code():
+    thunks = b"".join(b"\xff\x25" + (4 * number).to_bytes(4, "little") + b"\x90\x90" for number in range(128))
+    assert len(decode(make_pe(0, code=thunks, disarmed=True)).offsets) == 3 * 128
+
+
 UNUSABLE = {
+    "disarmed ARM64": make_pe(0, size=8192, bits=64, code=arm64_code(), disarmed=True),
+    "ARM64 marked as x64": make_pe(0, size=8192, bits=64, code=arm64_code()),
     "packed": make_pe(0, code=random.Random(0).randbytes(2048)),
     "not code": make_pe(0, code=b"\xff" * 512),
     "ARM64": patched(HEADER_START + 4, "<H", 0xAA64),

@@ -15,6 +15,13 @@ _CLR_DIRECTORY = 14
 _IL_ONLY = 1
 _PACKED_ENTROPY = 7.2  # bits a byte; compiled code stays near 6.5, and random bytes mostly decode
 _MOST_INVALID = 0.1
+# Read as x86, other processors' code (ARM, Thumb, ARM64, MIPS, RISC-V) has 12% or more of these, and
+# bytes that agree 1.5 times as often in step. Compiled x86 reaches one figure at most.
+_MOST_UNCOMPILED = 0.09
+_MOST_IN_STEP = 1.35
+_UNCOMPILED = """INVALID IN OUT INSB INSW INSD OUTSB OUTSW OUTSD HLT CLI STI IRET IRETD IRETQ RETF INTO INT1
+    AAA AAS AAD AAM DAA DAS ARPL BOUND LES LDS SALC XLATB LAHF SAHF CMC STD WAIT ENTER RCL RCR
+    LOOP LOOPE LOOPNE JECXZ JRCXZ LODSB LODSD SCASB SCASD CMPSB CMPSD"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +70,23 @@ def _sweep(body: bytes, start: int, bitness: int) -> np.ndarray | None:
     packed = np.fromiter((each.code << 4 | each.len for each in iced_x86.Decoder(bitness, body)), np.int64)
     opcodes, lengths = packed >> 4, packed & 15
     valid = opcodes != iced_x86.Code.INVALID
-    if valid.mean() < 1 - _MOST_INVALID:
+    if valid.mean() < 1 - _MOST_INVALID or _is_for_another_processor(body, opcodes):
         return None
     return np.stack([start + lengths.cumsum() - lengths, lengths, opcodes])[:, valid]
+
+
+def _is_for_another_processor(body: bytes, opcodes: np.ndarray) -> bool:
+    """`Machine` cannot tell: disarming zeroes it, and ARM64EC files say x64."""
+    uncompiled = [getattr(iced_x86.Mnemonic, name) for name in _UNCOMPILED.split()]
+    if np.isin(_opcode_tables()[0], uncompiled)[opcodes].mean() <= _MOST_UNCOMPILED:
+        return False
+    # With instructions of fixed width, a byte's value depends on its offset modulo four.
+    values = np.frombuffer(body, np.uint8)
+    counts = np.array([np.bincount(values[lane::4], minlength=256)[1:] for lane in range(4)], float)
+    totals, equal_pairs = counts.sum(1), counts @ counts.T
+    in_step, pairs_in_step = equal_pairs.trace() - totals.sum(), totals @ (totals - 1)
+    across, pairs_across = equal_pairs.sum() - equal_pairs.trace(), totals.sum() ** 2 - totals @ totals
+    return bool(in_step * pairs_across > _MOST_IN_STEP * across * pairs_in_step)
 
 
 def _entropy(body: bytes) -> float:
