@@ -4,11 +4,13 @@ import pytest
 import torch
 
 from bytewall import BytewallError, Detector, export, import_checkpoint, scan
-from bytewall.corpus.files.pe import HEADER_LIMIT, refusal
+from bytewall.corpus.files.pe import HEADER_LIMIT
 from bytewall.detectors.networks.custom import CustomNet
+from tests.corpus.packing import write
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import HEADER_START, make_pe
 from tests.plain_models import NETS, plain_twin, random_net
+from tests.scanning.programs import BROKEN, WITHOUT_PADDING, patched, with_header_at
 
 PIECE = 1 << 18
 FOREIGN = {"secml": Secml, "malconv2": MalConv2, "rs-del": RsDel}
@@ -27,12 +29,6 @@ def detector_named(name, folder):
         return Detector(random_net(name))
     torch.save(random_foreign(FOREIGN[name]).checkpoint(), folder / "foreign.pt")
     return import_checkpoint(folder / "foreign.pt").detector
-
-
-def with_header_at(start):
-    return (
-        b"MZ".ljust(60, b"\1") + start.to_bytes(4, "little") + bytes(start - 64) + make_pe(0)[HEADER_START:]
-    )
 
 
 @pytest.mark.parametrize("name", [*NETS, *FOREIGN])
@@ -69,10 +65,24 @@ def test_headers_are_recognised_and_masked_as_the_engine_does(tmp_path, masks):
     for content, expected in zip(contents, Detector(net).score(contents), strict=True):
         score, _, is_pe = run(content)
         assert score == pytest.approx(expected, abs=1e-4), len(content)
-        assert is_pe == (refusal(content) is None)
+        (verdict,) = scan(Detector(net), write(tmp_path / "file", content))
+        assert is_pe == (verdict.verdict != "error")
     disarmed = make_pe(0, size=1024, disarmed=True)
     assert (abs(run(whole[:300])[0] - run(disarmed[:300])[0]) < 1e-6) == masks
     assert not run(b"")[2]
+
+
+@pytest.mark.parametrize("threshold", [-1e6, 1e6])
+def test_is_pe_is_false_exactly_where_scan_gives_an_error(tmp_path, threshold):
+    detector = Detector(random_net("malconv-unrectified"), threshold)
+    run, sectionless = runner(detector, tmp_path), patched(make_pe(0), HEADER_START + 6, "<H", 0)
+    whole = [WITHOUT_PADDING, sectionless, with_header_at(65_536), with_header_at(5_000_000)]
+    broken = [content for content, _ in BROKEN.values()] + [patched(make_pe(0), HEADER_START + 6, "<H", 9999)]
+    for content in whole + broken:
+        (verdict,) = scan(detector, write(tmp_path / "file", content))
+        score, _, is_pe = run(content)
+        assert is_pe == (verdict.verdict != "error") == (content in whole or threshold < 0)
+        assert not is_pe or score == pytest.approx(verdict.score, abs=1e-4)
 
 
 def test_a_users_own_module_is_refused(tmp_path):
