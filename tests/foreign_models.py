@@ -8,10 +8,11 @@ from torch.nn import functional
 class Foreign(nn.Module):
     names: tuple[str, ...]
     outputs: int
+    width = 500
 
-    def __init__(self, channels=16, width=500):
+    def __init__(self, channels=16, width=None):
         super().__init__()
-        self.width = width
+        self.width = width = width or self.width
         self.layers = (
             nn.Embedding(257, 8),
             nn.Conv1d(8, channels, width, width),
@@ -62,6 +63,7 @@ class MalConv2(Shifted):
         ("embd", "conv_1", "conv_2", "fc_1", "fc_2"),
         3,
     )  # as in a batch with longer files
+    width = 512
 
     def checkpoint(self):
         return {"epoch": 3, "model_state_dict": self.state_dict(), "stride": self.width}

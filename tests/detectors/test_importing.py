@@ -53,13 +53,41 @@ def test_data_parallel_names_half_precision_and_safetensors(tmp_path):
     assert score == pytest.approx(plain.half().float().logit(make_pe(0)), abs=1e-4)
 
 
-def test_rs_dels_own_cut_off_is_kept_and_its_preprocessing_is_named(tmp_path, caplog):
+def test_rs_dels_own_cut_off_is_kept_and_its_smoothing_is_named(tmp_path, caplog):
     plain = random_foreign(RsDel)
-    path = saved(plain.checkpoint() | {"conf": {"data_size": 2000, "header": "remove"}}, tmp_path)
+    path = saved(plain.checkpoint() | {"conf": {"data_size": 2000, "perturbation": "DeletionMech"}}, tmp_path)
     (score,) = import_checkpoint(path).detector.score([make_pe(0)])
     assert score == pytest.approx(plain.logit(make_pe(0)[:2000]), abs=1e-4)
-    assert "header=remove" in caplog.text
+    assert "without its smoothing by DeletionMech" in caplog.text
     assert import_checkpoint(path, max_bytes=3000).cut_off == 3000
+
+
+@pytest.mark.parametrize(
+    ("kind", "width", "beside", "message"),
+    [
+        (MalConv2, 256, {"log_stride": 6}, "another stride, 64"),
+        (MalConv2, 256, {"log_stride": 6, "stride": 256}, "another stride, 64"),
+        (MalConv2, 512, {"stride": 64}, "another stride, 64"),
+        (MalConv2, 256, {}, "does not say its stride"),
+        (MalConv2, 500, {"stride": 500}, "afresh every 65,536 bytes"),
+        (RsDel, 500, {"conf": {"header": "remove"}}, "header=remove"),
+        (RsDel, 500, {"conf": {"non_instruction_mask": 0}}, "non_instruction_mask=0"),
+    ],
+)
+def test_a_checkpoint_that_would_become_another_model_is_refused(tmp_path, kind, width, beside, message):
+    path = saved({"model_state_dict": random_foreign(kind, 4, width).state_dict()} | beside, tmp_path)
+    with pytest.raises(BytewallError, match=message):
+        import_checkpoint(path)
+
+
+def test_malconv2s_log_stride_and_cut_off(tmp_path):
+    plain = random_foreign(MalConv2, 8, 256)
+    imported = import_checkpoint(saved({"model_state_dict": plain.state_dict(), "log_stride": 8}, tmp_path))
+    (noise,) = random_contents([50_000])
+    scores = imported.detector.score([noise, bytes(16_000_000) + noise, bytes(16_000_000)])
+    assert imported.cut_off == 16_000_000
+    assert scores[0] == pytest.approx(plain.logit(noise), abs=1e-4)
+    assert scores[0] != scores[1] == scores[2]
 
 
 def test_the_threshold_is_zero_given_or_calibrated(tmp_path):
@@ -119,7 +147,7 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path, monkeypatch, zipp
         ({"embd.weight": torch.zeros(258, 8)}, "only 257 tokens"),
         ({"fc_2.weight": torch.zeros(9, 16)}, "9 outputs"),
         ({"fc_1.bias": torch.full((16,), torch.nan)}, "not finite"),
-        ({"conv_2.weight": torch.zeros(16, 8, 499)}, "damaged"),
+        ({"conv_2.weight": torch.zeros(16, 8, 511)}, "damaged"),
         ({"conv_1.weight": torch.zeros(1).expand(4096, 8, 4096)}, "larger than its data"),
     ],
 )
@@ -131,8 +159,6 @@ def test_weights_that_cannot_be_matched_are_refused(tmp_path, change, message):
 
 def test_other_refusals(tmp_path, monkeypatch):
     checkpoint = random_foreign(MalConv2).checkpoint()
-    with pytest.raises(BytewallError, match="another stride"):
-        import_checkpoint(saved(checkpoint | {"stride": 64}, tmp_path))
     with pytest.raises(BytewallError, match="cut-off is out of range"):
         import_checkpoint(saved(checkpoint, tmp_path), max_bytes=499)
     with pytest.raises(BytewallError, match="holds a Tensor"):

@@ -19,7 +19,7 @@ from bytewall.progress import log
 from bytewall.storage import StrPath
 
 LARGEST_CHECKPOINT = 1 << 30
-_UNSUPPORTED_PREPROCESSING = ("header", "non_instruction_mask", "perturbation")
+_UNSUPPORTED_PREPROCESSING = ("header", "non_instruction_mask")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Layout:
     rectified: bool
     pools_padding: bool
     max_bytes: int | None = None
+    restarts_every: int | None = None  # its windows begin afresh at multiples of this
+    default_stride: int | None = None  # where the stride is a setting of its own, which weights do not show
 
 
 LAYOUTS = {
@@ -40,7 +42,13 @@ LAYOUTS = {
         max_bytes=2**20,
     ),
     "MalConv2": Layout(
-        ("embd", "conv_1", "conv_2", "fc_1", "fc_2"), shifted=True, rectified=False, pools_padding=True
+        ("embd", "conv_1", "conv_2", "fc_1", "fc_2"),
+        shifted=True,
+        rectified=False,
+        pools_padding=True,
+        max_bytes=16_000_000,
+        restarts_every=2**16,
+        default_stride=512,
     ),
     "RS-Del": Layout(
         ("embed_1", "conv_1", "conv_2", "fc_1", "fc_2"), shifted=True, rectified=False, pools_padding=False
@@ -101,15 +109,18 @@ def _convert(checkpoint: Any, max_bytes: int | None) -> tuple[str, MalConv]:
         raise BytewallError(f"has an embedding of {shapes}; only 257 tokens in 8 dimensions are supported")
     if len(output) not in (1, 2):
         raise BytewallError(f"has {len(output)} outputs, so it is not a benign/malicious detector")
-    if checkpoint.get("stride", width) != width:
-        raise BytewallError(f"has windows of {width} at another stride; only disjoint ones are supported")
+    _check_windows(checkpoint, layout, width)
 
     sizes: dict[str, Any] = {"channels": channels, "width": width, "hidden": hidden}
     settings = checkpoint.get("conf") or {}  # RS-Del's training configuration
     sizes["max_bytes"] = settings.get("data_size", layout.max_bytes) if max_bytes is None else max_bytes
     for option in _UNSUPPORTED_PREPROCESSING:
         if settings.get(option) is not None:
-            log.warning("warning: trained with %s=%s, which is not imported", option, settings[option])
+            raise BytewallError(
+                f"was trained with {option}={settings[option]}, so it does not read files as they are"
+            )
+    if (smoothing := settings.get("perturbation")) not in (None, "NullPerturbation"):
+        log.warning("warning: this is the base network, without its smoothing by %s", smoothing)
     try:
         check_sizes(sizes, value.numel())
     except ValueError as error:
@@ -133,6 +144,25 @@ def _convert(checkpoint: Any, max_bytes: int | None) -> tuple[str, MalConv]:
     if not all(weight.isfinite().all() for weight in net.parameters()):
         raise BytewallError("holds weights that are not finite numbers")
     return name, net.eval()
+
+
+def _check_windows(checkpoint: dict[Any, Any], layout: Layout, width: int) -> None:
+    """`MalConv` lays windows end to end. Weights that were trained on other windows would score otherwise."""
+    if (exponent := checkpoint.get("log_stride")) is not None:
+        stride = 2 ** min(exponent, 64)
+    elif (stride := checkpoint.get("stride")) is None and layout.default_stride not in (None, width):
+        raise BytewallError(
+            f"does not say its stride; if that is {width}, save `stride` beside `model_state_dict`"
+        )
+    if stride not in (None, width):
+        raise BytewallError(
+            f"has windows of {width} at another stride, {stride}; only windows end to end are supported"
+        )
+    if layout.restarts_every and layout.restarts_every % width:
+        raise BytewallError(
+            f"has windows of {width} that begin afresh every {layout.restarts_every:,} bytes; only widths "
+            "that divide that are supported"
+        )
 
 
 def _layout_of(weights: dict[str, Tensor]) -> str:
