@@ -17,13 +17,15 @@ from pathlib import Path
 import pytest
 import pyzipper
 
+from bytewall import scan
 from bytewall.corpus.files import pe
 from bytewall.corpus.files.instructions import decode
 from bytewall.corpus.files.walking import walk
 from bytewall.corpus.indexing import Indexer
 from bytewall.corpus.options import ReadOptions
-from tests.corpus.packing import tarred, zipped
+from tests.corpus.packing import WRAPPERS, tarred, zipped
 from tests.imitations import HEADERS_SIZE, make_pe
+from tests.scanning.exact import detector_of
 
 MEMORY_CAP = 2**30
 EXTREMES = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\0\0\0\x80", b"\xff\xff", b"\1\0"]
@@ -68,6 +70,16 @@ def damage_archive(seed, archives, path):
     return "some skipped" if indexer.problems else "read"
 
 
+def damage_nest(seed, archives, host, path):
+    """Damage to one archive never hides the next without an error."""
+    rng, known = random.Random(seed), make_pe(7, size=1024)
+    first = corrupt(original := rng.choice(archives), rng, len(original))
+    path.write_bytes(rng.choice([b"", host]) + first + rng.choice(list(WRAPPERS.values()))(known))
+    verdicts = {each.verdict for each in scan(detector_of(known), path)}
+    assert verdicts - {"benign"}, seed
+    return "detected" if "malicious" in verdicts else "error"
+
+
 def run(kind, count):
     originals = [make_pe(bits, size=2048, bits=bits) for bits in (32, 64)]
     files = {"a/1.exe": originals[0], "é" * 60: originals[1]}
@@ -80,9 +92,12 @@ def run(kind, count):
         for seed in range(count):
             start = time.process_time()
             path = Path(folder, str(seed))
-            outcomes[
-                damage_pe(seed, originals) if kind == "pe" else damage_archive(seed, archives, path)
-            ] += 1
+            if kind == "nest":
+                outcomes[damage_nest(seed, archives, originals[0], path)] += 1
+            else:
+                outcomes[
+                    damage_pe(seed, originals) if kind == "pe" else damage_archive(seed, archives, path)
+                ] += 1
             slowest = max(slowest, time.process_time() - start)
     return {"outcomes": outcomes, "slowest": slowest}
 
@@ -90,7 +105,11 @@ def run(kind, count):
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
 @pytest.mark.parametrize(
     ("kind", "count", "expected"),
-    [("pe", 4000, {"refused", "decoded", "no code"}), ("archive", 3000, {"some skipped", "read"})],
+    [
+        ("pe", 4000, {"refused", "decoded", "no code"}),
+        ("archive", 3000, {"some skipped", "read"}),
+        ("nest", 600, {"detected", "error"}),
+    ],
 )
 def test_corruptions_never_crash_hang_or_exhaust_memory(kind, count, expected):
     command = [sys.executable, "-m", "tests.corpus.test_corruptions", kind, str(count)]

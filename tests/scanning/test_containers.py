@@ -21,6 +21,7 @@ from bytewall.detectors.readings import CHUNK_BYTES
 from tests.corpus.packing import WRAPPERS, tarred, write, zipped
 from tests.imitations import HEADER_START, make_pe
 from tests.scanning.exact import detector_of
+from tests.scanning.programs import patched
 
 GOOD, OTHER, BAD = make_pe(0), make_pe(1, size=3000, bits=64), make_pe(2, size=2500)
 NOISE = random.Random(0).randbytes(100_000)
@@ -164,6 +165,12 @@ HIDING_PLACES = {
     "a resource": with_resource(BAD),
     "a zipped resource": with_resource(zipped({"x": BAD, "y": b"words"})),
     "the last section": in_the_last_section(zipped({"x": BAD})),
+    "a section that claims the overlay": patched(GOOD, 432, "<I", 60_000)
+    + gzip.compress(BAD).ljust(60_000, b"\0"),
+    "a comment that claims the next archive": GOOD
+    + zipped({"x": GOOD})[:-2]
+    + b"\x09\0"
+    + gzip.compress(BAD),
     "a program that is cut short": GOOD[:3000] + zipped({"x": BAD}),
 }
 
@@ -207,7 +214,7 @@ UNREADABLE = {
     "xz stream is cut short": GOOD + lzma.compress(BAD)[:-40],
     "7z data": GOOD + b"7z\xbc\xaf\x27\x1c" + NOISE,
     "RAR data": GOOD + NOISE + b"Rar!\x1a\x07\0" + NOISE,
-    "CAB data": with_resource(b"MSCF\0\0\0\0" + NOISE),
+    "CAB data": with_resource(b"MSCF".ljust(24, b"\0") + b"\3\1" + NOISE),
     "Zstandard data": GOOD + b"\x28\xb5\x2f\xfd" + NOISE,
     "belong to no member": unlisted_member(),
     "holds more than": data_after_a_members_stream(),
@@ -225,7 +232,17 @@ def test_a_member_longer_than_declared_is_an_error(verdicts_on, compression):
     assert "holds more than" in verdicts_on(understated(compression))[0][1]
 
 
-MAGIC = [b"PK\3\4", b"PK\5\6", b"\x1f\x8b\x08", b"\x78\x9c", b"\xfd7zXZ\0", b"BZh9", b"MZ", b"ustar\0"]
+MAGIC = [
+    b"PK\3\4",
+    b"PK\5\6",
+    b"\x1f\x8b\x08",
+    b"\x78\x9c",
+    b"\xfd7zXZ\0",
+    b"BZh9",
+    b"MZ",
+    b"ustar\0",
+    b"MSCF",
+]
 
 
 @pytest.mark.parametrize("magic", MAGIC)

@@ -1,11 +1,14 @@
 """Notes where archives and further programs start, as a file's chunks pass on their way to be scored."""
 
+from collections.abc import Iterable
+
 from bytewall.corpus.files import signatures
 from bytewall.corpus.files.layout import Layout, data_resources
 from bytewall.errors import BytewallError
 
 _LOOKAHEAD = 2**20
-_ZIP_END_REACH = 4096 + 22  # a section's padding, and the record itself
+_LONGEST_PADDING = 4096
+_ZIP_END_REACH = _LONGEST_PADDING + 22  # with the record itself
 _MOST_FINDS = 2**17
 
 
@@ -25,12 +28,18 @@ class Finder:
         self._resources = -1
         self._held, self._held_at = b"", 0
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self.finds or self.failure)
+
     def expect_program(self, layout: Layout | None) -> None:
         """Call before each chunk of a PE file. The layout is None until its headers have passed."""
         if layout is None:
             self.overlay = 2**63
         elif self._layout is None:
-            self._layout, self.overlay = layout, layout.end
+            # What the last section claims beyond its padding is never loaded, just like an overlay.
+            overclaims = layout.end - layout.least_size > _LONGEST_PADDING
+            self._layout, self.overlay = layout, layout.least_size if overclaims else layout.end
             self._places = [(offset, size) for _, _, size, offset in layout.sections if offset and size]
             self._resources = layout.offset_of(layout.resource_address) or -1
 
@@ -78,3 +87,11 @@ class Finder:
         ):
             if kind := signatures.kind_at(window, at):
                 self.finds[first + at] = kind
+
+
+def search_all(chunks: Iterable[bytes]) -> Finder:
+    finder = Finder()
+    for chunk in chunks:
+        finder.feed(chunk)
+    finder.feed(b"")
+    return finder

@@ -17,6 +17,7 @@ ZSTANDARD, ZSTANDARD_MAGIC = "Zstandard", b"\x28\xb5\x2f\xfd"  # too short to se
 SNIFF_SIZE = 512
 
 _TAR_MAGIC_AT = 257
+_CAB_VERSION, _CAB_VERSION_AT = b"\3\1", 24
 _TAR_CHECKSUM = slice(148, 156)
 _ZIP_MEMBER = struct.Struct("<4xB3xH16xH2x")  # the version needed, the method, and the name's length
 _ZIP_END = struct.Struct("<4xIHHI6x")  # disks, entries on this disk and in all, and the directory's size
@@ -55,6 +56,8 @@ def kind_at(data: bytes, at: int) -> str | None:
         kind, fits = ZIP_END, _is_zip_end(data, at)
     elif kind == ZIP:
         fits = _is_zip_member(data, at)
+    elif kind == "CAB":  # its magic number is also how a program spells the string
+        fits = data.startswith(_CAB_VERSION, at + _CAB_VERSION_AT)
     else:
         fits = kind in UNREAD_MAGIC or _begins_to_decode(kind, data[at : at + _TRIAL_SIZE])
     return kind if fits else None
@@ -69,7 +72,7 @@ def search(data: bytes, start: int, stop: int) -> Iterator[tuple[int, str]]:
     offsets: list[int] = []
     for first in range(start, start + count, 2**16):  # `take` widens its indices, which should stay in cache
         pairs = np.ndarray(min(2**16, start + count - first), "<u2", data, first, (1,))
-        offsets += (_first_pairs().take(pairs).nonzero()[0] + first).tolist()
+        offsets += (_first_pairs().take(pairs, mode="wrap").nonzero()[0] + first).tolist()
     offsets += (at - _TAR_MAGIC_AT for at in occurrences(data, b"ustar", start + _TAR_MAGIC_AT, count))
     if len(offsets) > 2**14 + count // 16:
         raise BytewallError("holds too many magic numbers to tell which of them start an archive")

@@ -3,7 +3,6 @@
 Every byte ends up in an entry or a problem, or is an archive's own structure or padding.
 """
 
-import bisect
 import io
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,14 +10,14 @@ from enum import Enum, auto
 from typing import Any
 
 from bytewall.corpus.files import pe, signatures
+from bytewall.corpus.files.carving import program_end, stream_end
 from bytewall.corpus.files.entries import Allowance, Entry, OverexpandedError, check_size
-from bytewall.corpus.files.finding import Finder
-from bytewall.corpus.files.layout import HeaderWatch
+from bytewall.corpus.files.finding import Finder, search_all
 from bytewall.corpus.files.locations import Decompressed, File, Location, Memory, read_chunks, whole_of
 from bytewall.corpus.files.regions import MEMBER_MARK, Gap, Member, Note, Region
 from bytewall.corpus.files.signatures import PROGRAM, SNIFF_SIZE, TAR, ZIP, ZIP_END, packing_of
-from bytewall.corpus.files.streams import CODEC_MAGIC, DECODING_ERRORS, Cursor, Ending
-from bytewall.corpus.files.zip_ends import ZipEnds
+from bytewall.corpus.files.streams import CODEC_MAGIC, Cursor, Ending
+from bytewall.corpus.files.zip_ends import END_SIZE, ZipEnds
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.errors import BytewallError
@@ -28,6 +27,7 @@ __all__ = ["LARGEST_IN_MEMORY", "MEMBER_MARK", "Unpacker", "left_over", "unpack"
 LARGEST_IN_MEMORY = 256 * MEBIBYTE
 _MEMBER_COST = 2**15  # so that countless empty members also use up the allowance
 _UNMISTAKABLE = ("xz", "bzip2")  # the other codecs' magic numbers also occur by chance
+_NO_DIRECTORY = "damaged: a zip archive with no directory"
 
 Found = Iterator[Entry | Problem]
 FoundUpTo = Generator[Entry | Problem, None, int]  # returns the offset at which the piece ends
@@ -55,7 +55,8 @@ def left_over(entry: Entry, finder: Finder | None = None, size: int = 0) -> Iter
     `finder` was fed all its `size` bytes. Without one, a PE file is one sample whatever it holds.
     """
     ending = entry.ending
-    embeds = finder and (finder.finds or finder.failure or (ending and ending.seams))
+    seams = ending.seams if ending else ()
+    embeds = finder and (finder.has_news or (seams and any(finder.overlay <= seam < size for seam in seams)))
     if not (embeds or (ending and (ending.rest or ending.notes))):
         return ()
     unpacker = entry.unpacker or Unpacker(entry.options, Allowance(size, entry.options), searching=True)
@@ -146,9 +147,7 @@ class Unpacker:
             if self.scope != Scope.EVERYTHING:
                 yield from self._search(region.part(at, region.size))
             elif kind == ZIP and not zip_ends.starting_at(at):
-                yield from self._stray(
-                    region.part(at, region.size), "damaged: a zip archive with no directory"
-                )
+                yield from self._stray(region.part(at, region.size), _NO_DIRECTORY)
             elif kind:
                 at = yield from self._piece(region, at, kind, zip_ends)
                 continue
@@ -172,6 +171,8 @@ class Unpacker:
         elif end := zip_ends.starting_at(at):
             from bytewall.corpus.files.zips import zip_parts
 
+            if self.scope != Scope.EVERYTHING:  # the search that found it goes on through its comment
+                end = end._replace(stop=end.record + END_SIZE)
             yield from self._deeper()._members(region, zip_parts(region, at, end, self.options.password), ZIP)
             return max(end.stop, at + 1)
         return at + 1
@@ -183,23 +184,12 @@ class Unpacker:
         return self._deeper()._members(region, parts, TAR)
 
     def _stream(self, region: Region, at: int, codec: str) -> FoundUpTo:
-        """Decodes it once, to learn where it ends and whether a program's own data holds anything."""
-        inner, finder, stop = self._deeper(), Finder(), None
-        wanted = self.scope == Scope.EVERYTHING or codec in _UNMISTAKABLE
-        with Decompressed(region.slice(at, region.size), codec).open() as decoder:
-            try:
-                for chunk in decoder.salvage(MEBIBYTE):
-                    self.allowance.spend(len(chunk))
-                    if not (wanted or finder.finds):
-                        finder.feed(chunk)
-                stop = at + decoder.consumed
-            except DECODING_ERRORS:
-                self.allowance.spend(decoder.consumed)  # the second reading, if there is one, reports it
-        finder.feed(b"")
-        if wanted or finder.finds or finder.failure or (stop and decoder.ending.notes):
+        inner, loud = self._deeper(), self.scope == Scope.EVERYTHING
+        stop, holds_files = stream_end(region, at, codec, self.allowance)
+        if loud or holds_files or codec in _UNMISTAKABLE:
             packed = region.slice(at, stop or region.size)
             yield from inner.contents(region.name(at), Decompressed(packed, codec), 0)
-        return stop or (region.size if self.scope == Scope.EVERYTHING else at + 1)
+        return stop or (region.size if loud else at + 1)
 
     def _members(self, region: Region, parts: Iterator[Member | Note | Gap], kind: str) -> Found:
         named = self if self.scope == Scope.NOTHING else replace(self, scope=Scope.EVERYTHING)
@@ -236,11 +226,11 @@ class Unpacker:
             yield from replace(self, scope=Scope.NOTHING)._search(region)
 
     def _search(self, region: Region, *, reported: bool = False) -> Found:
-        if (finder := _searched(read_chunks(region.location, MEBIBYTE))).finds or finder.failure:
+        if (finder := search_all(read_chunks(region.location, MEBIBYTE))).has_news:
             yield from self._finds(region, finder, reported=reported)
 
     def _search_data(self, path: str, location: Location, cursor: Cursor, seams: list[int]) -> Found:
-        if (finder := _searched(self._counted(cursor))).finds or finder.failure:
+        if (finder := search_all(self._counted(cursor))).has_news:
             yield from self._finds(replace(self._region(path, location), seams=seams), finder)
 
     def _embedded(self, entry: Entry, finder: Finder, seams: list[int]) -> Found:
@@ -267,14 +257,12 @@ class Unpacker:
             inner = replace(self, scope=Scope.NOTHING if quiet else Scope.NAMED_MEMBERS)
             try:
                 if kind == PROGRAM:
-                    yield (inner._deeper() if in_image else inner)._carve(
-                        region, at, cuts, searched=not in_image
-                    )
+                    yield inner._carve(region, at, cuts, searched=not in_image)
                 elif kind != ZIP or zip_ends.starting_at(at):
                     covered = yield from inner._piece(region, at, kind, zip_ends)
                 elif not reported:
                     reported = True
-                    yield Problem(region.name(at), "damaged: a zip archive with no directory")
+                    yield Problem(region.name(at), _NO_DIRECTORY)
             except OverexpandedError:
                 raise
             except Exception as error:
@@ -283,20 +271,10 @@ class Unpacker:
             yield Problem(region.path, finder.failure)
 
     def _carve(self, region: Region, at: int, cuts: list[int], *, searched: bool) -> Entry:
-        """The program at `at` is taken to end where the next thing after its sections begins."""
-        header = HeaderWatch()
-        for chunk in read_chunks(region.slice(at, region.size), _MEMBER_COST):
-            self.allowance.spend(_MEMBER_COST)
-            header.feed(chunk)
-            if header.layout or not header.may_be_pe:
-                break
-        layout = header.layout
-        end = min(at + layout.least_size, region.size) if layout else region.size
-        stop = min(cuts[bisect.bisect_left(cuts, end)], region.size)
-        whole = layout and layout.has_optional_header and at + layout.least_size <= stop
-        return replace(
-            self._program(region, at, stop), ending=None, searched=searched, second_opinion=not whole
-        )
+        """Outside an overlay nothing has searched it, so it is a layer of its own."""
+        stop, whole = program_end(region, at, cuts, self.allowance)
+        entry = (self if searched else self._deeper())._program(region, at, stop)
+        return replace(entry, ending=None, searched=searched, second_opinion=not whole)
 
     def _program(self, region: Region, start: int, stop: int) -> Entry:
         self.allowance.spend(stop - start)
@@ -330,14 +308,6 @@ class Unpacker:
                 limit = LARGEST_IN_MEMORY // MEBIBYTE
                 raise BytewallError(f"an archive of over {limit} MB inside another; unpack the outer one")
         return Memory(content.getvalue())
-
-
-def _searched(chunks: Iterable[bytes]) -> Finder:
-    finder = Finder()
-    for chunk in chunks:
-        finder.feed(chunk)
-    finder.feed(b"")
-    return finder
 
 
 def _is_direct(location: Location) -> bool:
