@@ -152,7 +152,9 @@ class Unpacker:
                 at = yield from self._piece(region, at, kind, zip_ends)
                 continue
             elif pe.header_pointer(head) is not None:
-                yield self._program(region, at, region.size)
+                yield replace(
+                    self._program(region, at, region.size), ending=Ending(seams=region.seams_after(at))
+                )
             else:
                 yield from self._stray(region.part(at, region.size))
             return
@@ -267,6 +269,7 @@ class Unpacker:
                 raise
             except Exception as error:
                 yield Problem.from_error(region.name(at), error)
+                self.allowance.spend(region.size - at)  # the next find may go over the same bytes
         if finder.failure:
             yield Problem(region.path, finder.failure)
 
@@ -274,14 +277,11 @@ class Unpacker:
         """Outside an overlay nothing has searched it, so it is a layer of its own."""
         stop, whole = program_end(region, at, cuts, self.allowance)
         entry = (self if searched else self._deeper())._program(region, at, stop)
-        return replace(entry, ending=None, searched=searched, second_opinion=not whole)
+        return replace(entry, searched=searched, second_opinion=not whole)
 
     def _program(self, region: Region, start: int, stop: int) -> Entry:
         self.allowance.spend(stop - start)
-        ending = Ending(seams=region.seams_after(start))
-        return Entry(
-            region.name(start), region.slice(start, stop), self.options, unpacker=self, ending=ending
-        )
+        return Entry(region.name(start), region.slice(start, stop), self.options, unpacker=self)
 
     def _deeper(self) -> "Unpacker":
         if self.depth >= self.options.max_nesting:
