@@ -73,10 +73,11 @@ def search(data: bytes, start: int, stop: int) -> Iterator[tuple[int, str]]:
     for first in range(start, start + count, 2**16):  # `take` widens its indices, which should stay in cache
         pairs = np.ndarray(min(2**16, start + count - first), "<u2", data, first, (1,))
         offsets += (_first_pairs().take(pairs, mode="wrap").nonzero()[0] + first).tolist()
-    offsets += (at - _TAR_MAGIC_AT for at in occurrences(data, b"ustar", start + _TAR_MAGIC_AT, count))
-    if len(offsets) > 2**14 + count // 16:
+    tars = [at - _TAR_MAGIC_AT for at in occurrences(data, b"ustar", start + _TAR_MAGIC_AT, count)]
+    if len(offsets) + len(tars) > 2**14 + count // 16:
         raise BytewallError("holds too many magic numbers to tell which of them start an archive")
-    yield from ((at, kind) for at in offsets if (kind := kind_at(data, at)))
+    offsets = [at for at in offsets if data.startswith(_SOUGHT_MAGIC, at)]
+    yield from ((at, kind) for at in offsets + tars if (kind := kind_at(data, at)))
 
 
 def occurrences(data: bytes, magic: bytes, start: int, count: int) -> Iterator[int]:
