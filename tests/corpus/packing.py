@@ -9,6 +9,7 @@ import tarfile
 import zlib
 from pathlib import Path
 
+import openpyxl
 import pyzipper
 
 from bytewall.corpus.files.walking import walk
@@ -55,6 +56,20 @@ def delimited(rows, delimiter=","):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows(rows)
     return text.getvalue()
+
+
+def workbook(sheets, hidden=None, merged=None):
+    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == hidden else "visible"
+        for row in rows:
+            sheet.append(row)
+        if merged:
+            sheet.merge_cells(merged)
+    book.save(buffer)
+    return buffer.getvalue()
 
 
 def write(path, content):

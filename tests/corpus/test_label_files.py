@@ -1,6 +1,7 @@
 """Label files as people and spreadsheets save them give the clean result, or a message with the cause."""
 
 import gzip
+import lzma
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
-from tests.corpus.packing import write, write_all
+from tests.corpus.packing import workbook, write, write_all, zipped
 from tests.imitations import make_pe
 
 CLEAN = "path,label\nbin/a.exe,benign\nbin/café.exe,malicious\n"
@@ -55,6 +56,14 @@ SAVED_FORMS = {
     "no header": CLEAN.partition("\n")[2],
     "no header, title, semicolons": "Samples\nbin/a.exe;0;\nbin/café.exe;1;\n",
     "notes over two lines": 'path,notes,label\nbin/a.exe,"x,\ny",0\nbin/café.exe,,1\n',
+    "no header, a comma in the title": "# Samples, May\nbin/a.exe,benign\nbin/café.exe,malware\n",
+    "sorted with its header": "\n".join(sorted(CLEAN.splitlines())),
+    "totals": "path,label\nbin/a.exe,0\nbin/café.exe,1\nTotal,2\n",
+    "no header, labels first": "benign,bin/a.exe\nmalware,bin/café.exe\n",
+    "a code fence": f"```csv\n{CLEAN}```\n",
+    "names beside a folder": "path,file_name,label\nbin,a.exe,0\nbin,café.exe,1\n",
+    "a column that marks benign files": "path,legitimate\nbin/a.exe,yes\nbin/café.exe,no\n",
+    "two label columns that agree": "path,malicious,verdict\nbin/a.exe,,clean\nbin/café.exe,1,malware\n",
     "formatted numbers": "path;label\nbin/a.exe;0,00\nbin/café.exe;1E+00\n",
     "comma for decimals": "path;malice\nbin/a.exe;0,4\nbin/café.exe;0,41\n",
 }
@@ -67,15 +76,55 @@ def test_saved_forms_give_the_clean_result(load, form):
     assert not corpus.skipped
 
 
-def test_a_compressed_label_file_is_read(load):
-    assert labels(load(gzip.compress(CLEAN.encode()), "labels.csv.gz")) == EXPECTED
+ROWS = [["path", "label"], ["bin/a.exe", 0], ["bin/café.exe", 1]]
+OTHER_FILES = {
+    "l.csv.gz": gzip.compress(CLEAN.encode()),
+    "l.csv.xz": lzma.compress(CLEAN.encode()),
+    "l.csv.zip": zipped({"l.csv": CLEAN}),
+    "export.ZIP": zipped({"out/": "", "out/l.csv": CLEAN.encode("utf-16"), "__MACOSX/out/._l.csv": "x"}),
+    "unicode.txt": CLEAN.replace(",", "\t").encode("utf-16"),
+    "big-endian.csv": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "powershell.jsonl": '{"path": "bin/a.exe", "y": false}\r\n{"y": 1.0, "path": "bin/café.exe"}'.encode(
+        "utf-16"
+    ),
+    "array.json": '[\n {"path": "bin/a.exe", "label": 0},\n {"path": "bin/café.exe", "label": 1}\n]',
+    "accents only in notes.csv": b"path,label,notes\nbin/a.exe,0," + b"\xe9\n" + "bin/café.exe,1,".encode(),
+    "l.xlsx": workbook({"labels": ROWS}),
+    "notes first.xlsx": workbook(
+        {"about": [["Made in", "May"]], "labels": [["Samples"], [], *([None, *row] for row in ROWS)]}
+    ),
+    "no header.xlsx": workbook({"Sheet1": ROWS[1:], "Sheet2": []}),
+    "a sheet a class.xlsx": workbook({"good": ROWS[:2], "bad": ROWS[::2]}),
+    "hidden draft.xlsx": workbook({"labels": ROWS, "draft": [ROWS[0], ["bin/a.exe", 1]]}, hidden="draft"),
+    "workbook.zip": zipped({"l.xlsx": workbook({"labels": ROWS})}),
+}
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_are_named_by_the_user(load, encoding):
+@pytest.mark.parametrize("name", OTHER_FILES)
+def test_other_formats_and_encodings_give_the_clean_result(load, name):
+    corpus = load(OTHER_FILES[name], name)
+    assert labels(corpus) == EXPECTED
+    assert not corpus.skipped
+
+
+def test_a_merged_cell_labels_each_of_its_rows(load):
+    content = workbook({"labels": [ROWS[0], ["bin/a.exe", "benign"], ["bin/café.exe"]]}, merged="B2:B3")
+    assert labels(load(content, "l.xlsx")) == dict.fromkeys(EXPECTED, "benign")
+
+
+def test_a_workbooks_dates_and_family_numbers_keep_their_values(load):
+    rows = [["path", "label", "date"], ["bin/a.exe", 7, datetime(2024, 2, 1)], ["bin/café.exe", 0, None]]
+    samples = load(workbook({"labels": rows}), "l.xlsx", families=True).samples
+    assert {each.label: each.date for each in samples} == {
+        "7": datetime(2024, 2, 1, tzinfo=UTC).timestamp(),
+        "0": None,
+    }
+
+
+def test_a_legacy_encoding_is_named_by_the_user(load):
     with pytest.raises(BytewallError, match=r"labels\.csv: is not utf-8 text.*--encoding"):
-        load(CLEAN.encode(encoding))
-    assert labels(load(CLEAN.encode(encoding), encoding=encoding)) == EXPECTED
+        load(CLEAN.encode("cp1252"))
+    assert labels(load(CLEAN.encode("cp1252"), encoding="cp1252")) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -107,7 +156,9 @@ def test_other_encodings_are_named_by_the_user(load, encoding):
         ("l.jsonl", "[1]\n", "line 1: not a JSON object"),
         ("l.parquet", "nonsense", "Parquet"),
         ("l.db", "nonsense" * 20, "not a database"),
-        ("l.xlsx", "PK", "as CSV"),
+        ("l.xlsx", "PK", "file format"),
+        ("l.csv", "Datei,gutartig\nbin/a.exe,1\n", "among: Datei, gutartig"),
+        ("l.csv", 'path,label,notes\nbin/a.exe,0,"x\nbin/café.exe,1,"y"\n', "line 2: .*quote"),
     ],
 )
 def test_unusable_files_get_a_message_with_the_cause(load, name, content, message):
@@ -152,6 +203,17 @@ def test_one_family_in_two_cases_is_one_family(load):
     assert (
         len(set(labels(load("path,label\nbin/a.exe,Zbot\nbin/café.exe,zbot\n", families=True)).values())) == 1
     )
+
+
+def test_one_family_with_accents_stored_two_ways_is_one_family(load):
+    samples = load("path,label,family\nbin/a.exe,1,Café\nbin/café.exe,1,cafe\u0301\n").samples
+    assert len({sample.family for sample in samples}) == 1
+
+
+def test_a_failed_formula_is_not_a_blank(load):
+    content = workbook({"labels": [["sha", "timestamp", "family"], ["a" * 64, None, "#N/A"]]})
+    with pytest.raises(BytewallError, match="line 2: the family '#N/A' may mean"):
+        load(content, "l.xlsx")
 
 
 def test_bad_rows_are_named_and_the_rest_is_kept(load):

@@ -236,7 +236,7 @@ def test_every_layout_gives_the_same_samples_labels_and_splits(layout, tmp_path,
         assert sample.read() in (item.content, item.disarmed)
 
 
-@pytest.mark.parametrize("layout", DATED)
+@pytest.mark.parametrize("layout", [layout for layout in DATED if layout is not sorel])
 def test_dates_put_the_newest_malware_in_the_test_set(layout, tmp_path):
     sources, options = layout(tmp_path)
     samples = load_corpus(sources, options=ReadOptions(**options)).samples

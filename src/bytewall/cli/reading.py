@@ -25,7 +25,7 @@ _LABEL_OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "malicious_labels": (str | None, "A,B", "Further ones that mean malicious; '*' for all the rest."),
     "date_format": (str | None, "FORMAT", "How dates are written, as in %d/%m/%Y."),
     "ignore_dates": (bool, None, "Split by hash even if the labels carry dates."),
-    "encoding": (str, "NAME", "Text encoding of label files."),
+    "encoding": (str | None, "NAME", "Text encoding of label files.  [default: UTF-8 or UTF-16]"),
     "max_memory_mb": (int, "N", "Memory for samples from compressed tars and nested archives."),
 }
 _FILE_OPTIONS: dict[str, tuple[Any, str | None, str]] = {

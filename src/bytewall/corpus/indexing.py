@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import json
 import os
 import re
 import zlib
@@ -34,7 +35,7 @@ class Content:
     size: int
     digest: str
     location: Location | None
-    sha256: str | None  # of the content as it is, if that was asked for
+    checksum: str | None  # of the content as it is, by the algorithm that was asked for
 
     def labelled(
         self, label: str, date: float | None = None, split: str | None = None, family: str | None = None
@@ -52,20 +53,23 @@ class Indexer:
         self._held: set[Memory] = set()
         self._held_bytes = 0
 
-    def index(self, found: Iterable[Entry | Problem], *, with_sha256: bool = False) -> Iterator[Content]:
-        for outcome in track(self._in_threads(found, with_sha256), "Reading samples"):
+    def index(
+        self, found: Iterable[Entry | Problem], *, checksum: str = "", problems: list[Problem] | None = None
+    ) -> Iterator[Content]:
+        """`checksum` names one of hashlib's algorithms. `problems` collects in place of the indexer's own."""
+        for outcome in track(self._in_threads(found, checksum), "Reading samples"):
             if isinstance(outcome, Problem):
-                self.problems.append(outcome)
+                (self.problems if problems is None else problems).append(outcome)
             else:
                 self._account_for_memory(outcome)
                 yield outcome
 
-    def _in_threads(self, found: Iterable[Entry | Problem], with_sha256: bool) -> Iterator[Content | Problem]:
+    def _in_threads(self, found: Iterable[Entry | Problem], checksum: str) -> Iterator[Content | Problem]:
         def examine_all(batch: Iterable[Entry | Problem]) -> list[Content | Problem]:
             outcomes: list[Content | Problem] = []
             for each in batch:
                 if isinstance(each, Entry):
-                    outcomes += [self._examine(each, with_sha256), *examine_all(left_over(each))]
+                    outcomes += [self._examine(each, checksum), *examine_all(left_over(each))]
                 else:
                     outcomes.append(each)
             return outcomes
@@ -74,9 +78,10 @@ class Indexer:
             for outcomes in map_ahead(threads, examine_all, _batches(found), _THREADS):
                 yield from outcomes
 
-    def _examine(self, entry: Entry, with_sha256: bool) -> Content | Problem:
+    def _examine(self, entry: Entry, checksum: str) -> Content | Problem:
         try:
-            header, digest, plain, opcodes = HeaderWatch(), hashlib.sha256(), hashlib.sha256(), False
+            header, digest, opcodes = HeaderWatch(), hashlib.sha256(), False
+            plain = hashlib.new(checksum, usedforsecurity=False) if checksum else None
             for number, chunk in enumerate(entry.chunks(MEBIBYTE)):
                 header.feed(chunk)
                 if not (number or header.may_be_pe):
@@ -84,15 +89,15 @@ class Indexer:
                 if not (header.may_be_pe or opcodes):
                     break
                 digest.update(header.disarmed(chunk))
-                if with_sha256:
+                if plain:
                     plain.update(chunk)
         except UnreadableError as error:
             return error.problem
         if not opcodes and (reason := header.refusal()):
             also = ", and not an opcode list" if self._accept_opcodes and header.size else ""
             return Problem(entry.path, reason + also, "not-pe")
-        sha256 = plain.hexdigest() if with_sha256 else None
-        return Content(entry.path, header.size, digest.hexdigest(), _for_keeping(entry.location), sha256)
+        as_it_is = plain.hexdigest() if plain else None
+        return Content(entry.path, header.size, digest.hexdigest(), _for_keeping(entry.location), as_it_is)
 
     def _account_for_memory(self, content: Content) -> None:
         if (memory := _memory_behind(content.location)) and memory not in self._held:
@@ -133,7 +138,7 @@ def _for_keeping(location: Location) -> Location | None:
 
 def _is_opcode_list(head: bytes) -> bool:
     """One word a line, and many of them mnemonics: lists of ids and notes have the one or the other."""
-    lines = filter(str.strip, head[:1024].decode("utf-8-sig", "replace").lower().splitlines())
+    lines = filter(str.strip, head[:1024].decode(json.detect_encoding(head), "replace").lower().splitlines())
     words = [match and match[1] for match in map(_OPCODE_LINE.fullmatch, itertools.islice(lines, 40))]
     return 2 * sum(word in _mnemonics() for word in words) > len(words)
 

@@ -7,13 +7,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
+from pathlib import Path
 
 from bytewall.corpus.files.walking import walk
 from bytewall.corpus.indexing import Indexer
 from bytewall.corpus.labels.folders import label_by_folder
-from bytewall.corpus.labels.matching import Matcher
+from bytewall.corpus.labels.layouts import find_layouts
+from bytewall.corpus.labels.matching import Listed, Matcher
+from bytewall.corpus.labels.rows import LabelSheet
 from bytewall.corpus.labels.tables import is_table
-from bytewall.corpus.labels.vocabulary import SPLITS, class_named
+from bytewall.corpus.labels.vocabulary import (
+    BENIGN,
+    MALICIOUS,
+    SPLITS,
+    class_named,
+    family_named,
+    identity_of,
+    split_named,
+)
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
@@ -31,21 +42,30 @@ class Corpus:
     skipped: list[Problem] = field(default_factory=list)
     copies: dict[str, list[str]] = field(default_factory=dict)  # digest -> paths left out as copies
     rows_without_file: int = 0  # in label files keyed by hash, which often list more than one holds
+    by_class: bool = True  # whether labels are classes, as opposed to families
+    # With `families`: the label files that were read, and their rows that have a file.
+    sheets: list[LabelSheet] = field(default_factory=list, repr=False, compare=False)
+    listed: list[Listed] = field(default_factory=list, repr=False, compare=False)
 
 
 def load_corpus(
     sources: Sources,
     *,
     families: bool = False,
+    classes_first: bool = False,
     accept_opcodes: bool = False,
     keep_duplicates: bool = False,
     options: ReadOptions | None = None,
 ) -> Corpus:
-    """Index class folders, archives, label files and `LABEL=PATH` sources, and log what was skipped."""
+    """Index class folders, archives, label files and `LABEL=PATH` sources, and log what was skipped.
+
+    With `families`, a sample's label is its family, unless `classes_first` and label files state
+    both classes.
+    """
     names = [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
     indexer = Indexer(options or ReadOptions(), accept_opcodes=accept_opcodes)
-    gathered = _gather(names, indexer, families)
-    corpus = Corpus([], gathered.skipped, {}, gathered.rows_without_file)
+    gathered = _gather(names, indexer, families, classes_first)
+    corpus = dataclasses.replace(gathered, samples=[])
     for group in _copies(_with_one_spelling(gathered.samples)):
         if keep_duplicates:
             corpus.samples.extend(group)
@@ -58,36 +78,56 @@ def load_corpus(
     return corpus
 
 
-def _gather(sources: list[str], indexer: Indexer, families: bool) -> Corpus:
+def _gather(sources: list[str], indexer: Indexer, families: bool, classes_first: bool) -> Corpus:
     """Every labelled file, copies included."""
     options = indexer.options
     parsed = dict.fromkeys(_parse_source(source, families, options) for source in sources)
-    matcher = Matcher(indexer, families=families)
-    found: list[Sample | Problem] = []
-    tables = set()
-    for label, path in parsed:
+    tables = [path for name, path in parsed if not name and is_table(path)]
+    layouts = [layout for path in tables for layout in find_layouts(path, options)]
+    has_parts = len(layouts) > 1 or any(split_named(Path(path).name) for _, path in parsed)
+    matcher = Matcher(indexer)
+    sheets = [LabelSheet(layout, options, families=families, has_parts=has_parts) for layout in layouts]
+    listed = [each for sheet in sheets for each in matcher.listed_in(sheet)]
+    stated = {
+        each.sample.label
+        for each in listed
+        if each.sheet.labels.states_classes and each.row.meaning.is_stated
+    }
+    by_class = not families or (classes_first and stated >= {BENIGN, MALICIOUS})
+
+    if families:
+        listed = [_named_for_label_tools(each, by_class) for each in listed]
+    found = [each.sample if each.sample.label else _unlabelled(each, by_class) for each in listed]
+    for name, path in parsed:
         if os.path.isdir(path) and next(walk(path, options), None) is None:
             found.append(Problem(path, "no files were found in it", "missing"))
-        elif label:
-            found += (content.labelled(label) for content in indexer.index(walk(path, options)))
-        elif is_table(path):
-            tables.add(path)
-            found += matcher.samples_of(path)
-        else:
-            found += label_by_folder(
-                path, list(indexer.index(walk(path, options))), options, families=families
-            )
+        elif name:
+            label = (class_named(name, options) or MALICIOUS) if by_class else name
+            family = None if class_named(name, options) else family_named(name)
+            found += (each.labelled(label, family=family) for each in indexer.index(walk(path, options)))
+        elif path not in tables:
+            contents = list(indexer.index(walk(path, options)))
+            found += label_by_folder(path, contents, options, families=not by_class, alone=len(parsed) == 1)
     samples = [each for each in found if isinstance(each, Sample)]
-    problems = [
-        *indexer.problems,
-        *matcher.unlabelled(),
-        *(each for each in found if isinstance(each, Problem)),
-    ]
+    problems = [*indexer.problems, *(each for each in found if isinstance(each, Problem))]
     # One source may pass over a file that another labels, or that is itself a source.
     unlabelled = {each.path for each in problems if each.kind == "unlabelled"}
-    accounted_for = tables | unlabelled.intersection(sample.path for sample in samples)
+    accounted_for = {*tables, *unlabelled.intersection(sample.path for sample in samples)}
     skipped = {(each.path, each.kind): each for each in problems if each.path not in accounted_for}
-    return Corpus(samples, list(skipped.values()), {}, matcher.rows_without_file)
+    corpus = Corpus(samples, list(skipped.values()), {}, matcher.rows_without_file, by_class)
+    return dataclasses.replace(corpus, sheets=sheets, listed=listed) if families else corpus
+
+
+def _named_for_label_tools(listed: Listed, by_class: bool) -> Listed:
+    """They speak of families, or of classes in the user's own words, such as `goodware`."""
+    label, group = listed.row.meaning.label, listed.row.meaning.group
+    name = label if by_class and identity_of(group or "") != label else group
+    return listed._replace(sample=dataclasses.replace(listed.sample, label=name or ""))
+
+
+def _unlabelled(listed: Listed, by_class: bool) -> Problem:
+    place = f"line {listed.row.line} of {listed.sheet.layout.path}"
+    return Problem(listed.sample.path, f"has no {'label' if by_class else 'family'} on {place}", "unlabelled")
 
 
 def _warn_of_skipped(corpus: Corpus) -> None:
@@ -113,16 +153,19 @@ def _why_empty(corpus: Corpus) -> str:
 
 
 def _with_one_spelling(samples: list[Sample]) -> Iterator[Sample]:
-    """`Zbot` and `zbot` are one label, as are `clean` and `benign`, under the commoner spelling."""
-
-    def meaning(label: str) -> str:
-        return class_named(label) or label.casefold()
-
-    counts = Counter(sample.label for sample in samples)
-    usual = {meaning(label): label for label in sorted(counts, key=lambda label: (counts[label], label))}
+    """A label or family that is spelled in several ways goes by the commonest."""
+    labels = _usual_spellings(sample.label for sample in samples)
+    families = _usual_spellings(sample.family for sample in samples if sample.family)
     for sample in samples:
-        label = usual[meaning(sample.label)]
-        yield sample if label == sample.label else dataclasses.replace(sample, label=label)
+        label, family = labels[sample.label], sample.family and families[sample.family]
+        is_usual = (label, family) == (sample.label, sample.family)
+        yield sample if is_usual else dataclasses.replace(sample, label=label, family=family)
+
+
+def _usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    counts = Counter(names)
+    usual = {identity_of(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
+    return {name: usual[identity_of(name)] for name in counts}
 
 
 def _parse_source(source: str, families: bool, options: ReadOptions) -> tuple[str | None, str]:
@@ -132,9 +175,9 @@ def _parse_source(source: str, families: bool, options: ReadOptions) -> tuple[st
     name, _, path = source.partition("=")
     if not os.path.lexists(path):
         raise BytewallError(f"{source}: no such file or folder")
-    if not (label := name if families else class_named(name, options)):
+    if not (families or class_named(name, options) or "*" in options.malicious_labels):
         raise BytewallError(f"{source}: the label before '=' must be benign or malicious")
-    return label, os.path.abspath(path)
+    return name, os.path.abspath(path)
 
 
 def _copies(samples: Iterable[Sample]) -> Iterator[list[Sample]]:

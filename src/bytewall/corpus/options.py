@@ -21,7 +21,7 @@ class ReadOptions:
     malicious_labels: tuple[str, ...] = ()  # "*" stands for every label that is not benign
     date_format: str | None = None  # as for strptime
     ignore_dates: bool = False
-    encoding: str = "utf-8-sig"  # of label files
+    encoding: str | None = None  # of label files; None: UTF-8, or what a byte-order mark says
     password: str = "infected"  # of zip archives
     max_file_mb: int = 2048  # one sample, once decoded
     max_expansion: int = 1000  # an archive may unpack to this many times its size, or to max_file_mb

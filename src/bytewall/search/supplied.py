@@ -3,22 +3,24 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from unicodedata import normalize
 
-from bytewall.corpus.labels.tables import is_table, read_table
-from bytewall.corpus.options import ReadOptions
+from bytewall.corpus.labels.layouts import sheets_with_header
+from bytewall.corpus.labels.tables import blaming, is_table, open_tables, require_text, text_of
+from bytewall.corpus.labels.vocabulary import plain
 from bytewall.errors import BytewallError
 from bytewall.search.outcomes import outcomes_of
 from bytewall.search.predictor import FEWEST_MODELS
 from bytewall.search.results import Candidate
 from bytewall.storage import StrPath
 
-_LAYOUT = "a table of success rates has the columns model, attack and success"
+_COLUMNS = ("model", "attack", "success")
 _RATE = re.compile(r"(\d*[.,]?\d+(?:e-?\d+)?)\s*(%?)", re.IGNORECASE)
 
 
 def read_success_rates(
-    table: StrPath, candidates: Iterable[Candidate], encoding: str
+    table: StrPath, candidates: Iterable[Candidate], encoding: str | None
 ) -> dict[Candidate, dict[str, float]]:
     """The outcomes of each model that the table has rows for."""
     by_name = {each.name: each for each in candidates}
@@ -46,17 +48,25 @@ def read_success_rates(
     }
 
 
-def _rows(path: str, encoding: str) -> list[tuple[int, str, str, str]]:
-    """The reader of label files serves, with our columns in three of its roles."""
-    if not is_table(path):
-        raise BytewallError(f"{path}: no such table (CSV, TSV, JSON Lines, Parquet or SQLite)")
-    roles = ReadOptions(path_column="model", split_column="attack", label_column="success", encoding=encoding)
-    try:
-        records = list(read_table(path, roles))
-    except BytewallError as error:
-        cause = re.sub(r" \(--\w+-column\)", "", str(error))
-        raise BytewallError(f"{cause} ({_LAYOUT})") from error
-    return [(line, row["path"], row["split"].lower(), row["label"]) for _, line, row in records]
+def _rows(path: str, encoding: str | None) -> Iterator[tuple[int, str, str, str]]:
+    with blaming(path):
+        if not is_table(path):
+            raise BytewallError("no such table (CSV, TSV, a workbook, JSON Lines, Parquet or SQLite)")
+        sheets = sheets_with_header(open_tables(path, encoding), _is_header)
+        if not sheets:
+            raise BytewallError(
+                "a table of success rates has the columns model, attack and success, once each"
+            )
+        for sheet in sheets:
+            places = [list(map(plain, sheet.header)).index(name) for name in _COLUMNS]
+            for line, cells in sheet.lines():
+                model, attack, success = (text_of(cells[place]) for place in places)
+                require_text(model + attack)
+                yield line, model, normalize("NFC", attack.lower()), success
+
+
+def _is_header(cells: list[str]) -> bool:
+    return all(list(map(plain, cells)).count(name) == 1 for name in _COLUMNS)
 
 
 def _fraction(cell: str, place: str) -> float:

@@ -69,7 +69,7 @@ def _parse_number(text: str) -> datetime:
     if digits in _COMPACT_FORMATS:
         return datetime.strptime(text.removesuffix(".0"), _COMPACT_FORMATS[digits])
     if digits == 5:
-        return datetime.fromtimestamp((float(text) - _SPREADSHEET_DAYS_TO_1970) * 86400, UTC)
+        return datetime.fromtimestamp(round((float(text) - _SPREADSHEET_DAYS_TO_1970) * 86400), UTC)
     if digits in _UNITS_PER_SECOND:
         return datetime.fromtimestamp(float(text) / _UNITS_PER_SECOND[digits], UTC)
     raise ValueError("no known unit")

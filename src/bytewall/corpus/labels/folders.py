@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bytewall.corpus.files.unpacking import MEMBER_MARK
 from bytewall.corpus.indexing import Content
-from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, TRAIN, class_named, split_named
+from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, TRAIN, class_named, family_named, split_named
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
+from bytewall.errors import BytewallError
 
 # The names of the folders and archives around a sample, from the source's own name inwards.
 Trail = tuple[str, ...]
@@ -19,17 +20,25 @@ _ARCHIVE_SUFFIX = re.compile(r"(\.(zip|tar|tgz|txz|tbz2?|gz|xz|bz2))+$", re.IGNO
 
 
 def label_by_folder(
-    source: str, contents: Sequence[Content], options: ReadOptions, *, families: bool
+    source: str, contents: Sequence[Content], options: ReadOptions, *, families: bool, alone: bool
 ) -> Iterator[Sample | Problem]:
     trails = _trails(source, contents, families)
     distinct = set(trails)
-    label_of = _family_rule(distinct) if families else _class_rule(distinct, options)
-    split_of = _split_rule(distinct, options)
-    meanings = {trail: (label_of(trail), split_of(trail)) for trail in distinct}
+    family_of, class_of = _family_rule(distinct), _class_rule(distinct, options)
+    label_of, split_of = family_of if families else class_of, _split_rule(distinct, options)
+    # Alone, `malware/` may be the title of a collection. Beside other sources it reads as a label too.
+    for trail in () if alone else sorted(filter(None, distinct)):
+        if {class_named(trail[0], options), class_of(trail)} == {BENIGN, MALICIOUS}:
+            raise BytewallError(
+                f"{source}: is ambiguous: it is named {trail[0]}, but {'/'.join(trail)} in it is named as "
+                f"{class_of(trail)}; give the folders in it as sources, or state one class with LABEL=PATH"
+            )
+    meanings = {trail: (label_of(trail), split_of(trail), family_of(trail) or "") for trail in distinct}
     for content, trail in zip(contents, trails, strict=True):
-        label, split = meanings[trail]
+        label, split, name = meanings[trail]
         if label:
-            yield content.labelled(label, split=split)
+            is_family = families or (label == MALICIOUS and "*" in options.malicious_labels)
+            yield content.labelled(label, split=split, family=family_named(name) if is_family else None)
         elif families:
             yield Problem(content.path, "not in a family's folder", "unlabelled")
         elif any(class_named(name, options) for name in trail[1:]):

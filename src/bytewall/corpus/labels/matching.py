@@ -4,130 +4,146 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from unicodedata import normalize
 
 from bytewall.corpus.files.unpacking import MEMBER_MARK
 from bytewall.corpus.files.walking import walk
 from bytewall.corpus.indexing import Content, Indexer
-from bytewall.corpus.labels.columns import HASH
 from bytewall.corpus.labels.dates import parse_dates
-from bytewall.corpus.labels.rows import Row, read_rows
+from bytewall.corpus.labels.presets import HASH
+from bytewall.corpus.labels.rows import LabelSheet, Row
+from bytewall.corpus.labels.tables import blaming, require_text
+from bytewall.corpus.labels.vocabulary import SPLITS
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
 
 _Match = tuple[Row, Content]
+
+_HASH = re.compile(HASH, re.IGNORECASE)
+_ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256"}
 _SEPARATOR = re.compile(rf"[/\\{MEMBER_MARK}]")
+
+
+class Listed(NamedTuple):
+    sheet: LabelSheet
+    row: Row
+    sample: Sample  # its label is empty if the row has none
 
 
 class Matcher:
     """Serves all the label files of one command, which often share a folder of samples."""
 
-    def __init__(self, indexer: Indexer, *, families: bool) -> None:
+    def __init__(self, indexer: Indexer) -> None:
         self.rows_without_file = 0
-        self._indexer, self._options, self._families = indexer, indexer.options, families
-        self._samples_root = os.path.abspath(self._options.samples) if self._options.samples else None
-        self._pools: dict[str, dict[str, list[Content]]] = {}
-        self._unlabelled: dict[str, str] = {}  # path -> reason
-        if self._samples_root and not os.path.exists(self._samples_root):
+        self._indexer, self._options = indexer, indexer.options
+        self._samples = os.path.abspath(self._options.samples) if self._options.samples else ""
+        self._pools: dict[tuple[str, str], dict[str, list[Content]]] = {}
+        self._strays: dict[str, list[Problem]] = {}  # in each pool; reported once the pool proves to be meant
+        if self._samples and not os.path.exists(self._samples):
             raise BytewallError(f"{self._options.samples}: no such file or folder (--samples)")
 
-    def samples_of(self, table: str) -> Iterator[Sample]:
-        rows = read_rows(table, self._options, families=self._families)
-        if not (first := next(rows, None)):
-            raise BytewallError(f"{table}: has no rows of labels")
-        match = self._by_hash if first.path is None else self._by_path
-        matches = list(match(table, itertools.chain([first], rows)))
-        try:
-            dated = ((row.line, row.date) for row, _ in matches if row.date)
-            times = parse_dates(dated, self._options.date_format)
-        except BytewallError as error:
-            raise BytewallError(f"{table}: {error}") from error
+    def listed_in(self, sheet: LabelSheet) -> Iterator[Listed]:
+        with blaming(sheet.layout.path):
+            matches = list(self._matches(sheet))
+            dates = ((row.line, row.date) for row, _ in matches if row.date)
+            times, cuts = parse_dates(dates, self._options.date_format), sheet.layout.preset.cuts
         for row, content in matches:
-            if row.label:
-                self._unlabelled.pop(content.path, None)
-                yield content.labelled(
-                    row.label, times[row.date] if row.date else None, row.split, row.family
-                )
-            else:
-                self._unlabelled[content.path] = f"has no label on line {row.line} of {table}"
+            time, (label, family, *_) = times.get(row.date), row.meaning
+            official = SPLITS[(time > cuts[0]) + (time >= cuts[1])] if cuts and time else None
+            yield Listed(sheet, row, content.labelled(label or "", time, row.split or official, family))
 
-    def unlabelled(self) -> list[Problem]:
-        return [Problem(path, reason, "unlabelled") for path, reason in self._unlabelled.items()]
-
-    def _by_path(self, table: str, rows: Iterable[Row]) -> Iterator[_Match]:
-        # An archive comes last, because it is not known to lack a member until it has been read.
-        roots = sorted(filter(None, [self._samples_root, os.path.dirname(table)]), key=os.path.isfile)
+    def _matches(self, sheet: LabelSheet) -> Iterator[_Match]:
         wanted: dict[str, list[Row]] = defaultdict(list)
         files: dict[str, None] = {}
-        for row in rows:
-            if not row.path:
-                self._indexer.problems.append(
-                    Problem(f"{table}:{row.line}", "the row has no path", "missing")
-                )
-            elif located := _locate(row.path, roots):
+        for row in sheet.rows():
+            # An archive comes last, because it is not known to lack a member until it has been read.
+            roots = sorted([self._samples, row.root], key=os.path.isfile) if self._samples else [row.root]
+            if located := row.path and _locate(row, roots):
                 files[located[0]] = None
                 wanted[located[1]].append(row)
             else:
-                reason = f"no such file; the paths in {table} start from {roots[0]} (see --samples)"
-                self._indexer.problems.append(Problem(row.path, reason, "missing"))
-
+                yield from self._by_key(row, sheet)
+        # A row means all that is in a folder or archive, unless its hash or name picks one file there.
+        whole = {path for path, rows in wanted.items() if _means_all(path, rows)}
         seen: set[str] = set()
 
         def is_wanted(path: str) -> bool:
-            names = _named_by(path, wanted)
-            seen.update(names)
+            seen.update(names := _named_by(path, wanted, whole))
             return bool(names)
 
         # An archive's own failure is kept too: it explains why its members are missing.
         found = (each for each in walk(files, self._options) if is_wanted(each.path) or each.path in files)
         for content in self._indexer.index(found):
-            yield from ((row, content) for name in _named_by(content.path, wanted) for row in wanted[name])
-        for path in wanted.keys() - seen:
-            self._indexer.problems.append(Problem(path, "no such file in the archive or folder", "missing"))
+            yield from ((row, content) for at in _named_by(content.path, wanted, whole) for row in wanted[at])
+        for path, rows in wanted.items():
+            for row in () if path in seen else rows:
+                yield from self._by_key(row, sheet, path)
 
-    def _by_hash(self, table: str, rows: Iterable[Row]) -> Iterator[_Match]:
-        root = self._samples_root or os.path.dirname(table)
-        if root not in self._pools:
-            self._pools[root] = self._index_pool(root)
-        pool = self._pools[root]
-        for row in rows:
-            contents = {content.path: content for key in row.hashes for content in pool.get(key, ())}
-            self.rows_without_file += bool(row.label and not contents)
-            yield from ((row, content) for content in contents.values())
+    def _by_key(self, row: Row, sheet: LabelSheet, within: str = "") -> Iterator[_Match]:
+        root, hashes = self._samples or row.root, list(filter(_HASH.fullmatch, row.keys))
+        near = self._look_up(within if os.path.exists(within) else root, row.keys) if within else []
+        contents = [each for each in near if each.path.startswith(within)]
+        contents = contents or self._look_up(root, hashes if row.path else row.keys)
+        if contents or (row.keys and not row.path):
+            self._indexer.problems += self._strays.pop(root, [])
+            self.rows_without_file += bool(row.meaning.label and not contents)
+        else:
+            require_text(row.path)
+            reason = f"no such file; the paths in {sheet.layout.path} start from {root} (see --samples)"
+            name = os.path.join(
+                row.path, *row.keys[:1] if within and os.path.splitext(row.path)[1] == "" else ()
+            )
+            nameless = Problem(f"{sheet.layout.path}:{row.line}", "the row has no path", "missing")
+            self._indexer.problems.append(Problem(name, reason, "missing") if name else nameless)
+        yield from ((row, content) for content in contents)
 
-    def _index_pool(self, root: str) -> dict[str, list[Content]]:
+    def _look_up(self, root: str, keys: Sequence[str]) -> list[Content]:
+        algorithm = _ALGORITHMS[max(map(len, filter(_HASH.fullmatch, keys)), default=64)]
+        if keys and (root, algorithm) not in self._pools:
+            self._pools[root, algorithm] = self._index_pool(root, algorithm)
+        found = (each for key in keys for each in self._pools[root, algorithm].get(key.lower(), ()))
+        return list({each.path: each for each in found}.values())
+
+    def _index_pool(self, root: str, algorithm: str) -> dict[str, list[Content]]:
         """Files by each key that may stand for them. A disarmed file has its old hash only as a name."""
-        pool = defaultdict(list)
-        for content in self._indexer.index(walk(root, self._options), with_sha256=True):
-            self._unlabelled[content.path] = "no label file lists its name or hash"
+        pool, strays = defaultdict(list), self._strays.setdefault(root, [])
+        for content in self._indexer.index(walk(root, self._options), checksum=algorithm, problems=strays):
+            strays.append(Problem(content.path, "no label file lists its name or hash", "unlabelled"))
             name = _SEPARATOR.split(content.path)[-1].lower()
             wrapping = os.path.basename(content.path.rpartition(MEMBER_MARK)[0]).lower()
-            hashes = HASH.findall(name) or HASH.findall(wrapping)
-            for key in {content.sha256, name.partition(".")[0], *hashes}:
-                if key:
-                    pool[key].append(content)
+            hashes = _HASH.findall(name) or _HASH.findall(wrapping)
+            for key in {content.checksum or name, name, name.partition(".")[0], *hashes}:
+                pool[key].append(content)
         return pool
 
 
-def _locate(written: str, roots: list[str]) -> tuple[str, str] | None:
+def _locate(row: Row, roots: list[str]) -> tuple[str, str] | None:
     """The file on disk, and the full path of the sample, which may go on inside that file."""
-    portable = written.replace("\\", "/")
+    portable = row.path.strip().replace("\\", "/")
     # macOS and Windows store accents differently, and label files travel between them.
-    spellings = [written, portable, normalize("NFC", portable), normalize("NFD", portable)]
+    spellings = [row.path, row.path.strip(), portable, normalize("NFC", portable), normalize("NFD", portable)]
+    spellings.append(os.fsdecode(portable.encode(errors="surrogateescape")))  # where the locale is not UTF-8
     for root, spelling in itertools.product(roots, dict.fromkeys(spellings)):
         if not os.path.isabs(spelling) and os.path.isfile(root):
-            return root, root + MEMBER_MARK + portable.removeprefix("./")
+            return root, root + MEMBER_MARK + portable.removeprefix("./").rstrip("/")
         path = os.path.join(root, spelling)
-        for end in [len(path), *(mark.start() for mark in re.finditer(MEMBER_MARK, path))]:
-            if (os.path.lexists if end == len(path) else os.path.isfile)(path[:end]):
-                file = os.path.normpath(path[:end])
-                return file, file + path[end:]
+        for file in [*(os.path.join(path, key) for key in row.keys), path]:
+            if os.path.lexists(file):
+                return (file := os.path.normpath(file)), file
+        for end in (mark.start() for mark in re.finditer(MEMBER_MARK, path)):
+            if os.path.isfile(path[:end]):
+                return (file := os.path.normpath(path[:end])), file + path[end:].strip()
     return None
 
 
-def _named_by(path: str, wanted: dict[str, list[Row]]) -> list[str]:
-    """A row names a sample, or the archive or folder around it."""
+def _means_all(path: str, rows: list[Row]) -> bool:
+    has_hash = any(map(_HASH.fullmatch, rows[0].keys))
+    return not any(row.keys for row in rows) or (len(rows) == 1 and (not has_hash or os.path.isfile(path)))
+
+
+def _named_by(path: str, wanted: dict[str, list[Row]], whole: set[str]) -> list[str]:
     if path in wanted:
         return [path]
-    return [path[: mark.start()] for mark in _SEPARATOR.finditer(path) if path[: mark.start()] in wanted]
+    return [path[: mark.start()] for mark in _SEPARATOR.finditer(path) if path[: mark.start()] in whole]
