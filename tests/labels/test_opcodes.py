@@ -7,6 +7,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from bytewall.errors import BytewallError
 from bytewall.labels.features import OpcodeFeatures, Summary
 from bytewall.labels.opcodes import read_opcodes
+from bytewall.labels.samples import read_samples
+from tests.corpus.packing import write_all
 from tests.imitations import make_pe
 
 WORDS = st.from_regex(r"[a-c][a-c0-9]{1,4}", fullmatch=True)
@@ -37,6 +39,7 @@ def test_lines_with_equal_hashes_stay_apart():
         b"push\r\nrep\r\nmovsb\r\nretn\r\n",
         b"\xef\xbb\xbfPUSH\nREP MOVSB\nRETN",
         b'opcode\n"push"\n"rep"\n\n"movsb"\n"retn"\n\x1a',
+        "push\r\nrep movsb\r\nretn\r\n".encode("utf-16"),
         b"# from a disassembler\npush;;\nrep;;\nmovsb;;\n;;\nretn;;\n",
     ],
 )
@@ -51,12 +54,11 @@ def test_spellings_of_one_list_are_one_sample(content):
     [
         (b"mov\r\npop\r\npush ebp\r\n", "line 3: .*push ebp"),
         (b"mov,12\n", "line 1"),
-        ("mov\npop\n".encode("utf-16"), "line 1"),
         (b"\n \n", "no mnemonics"),
         (b"\n".join(b"w%d" % number for number in range(9000)), "different lines"),
         (make_pe(0, code=np.random.default_rng(0).bytes(2048)), "no x86 code"),
     ],
-    ids=["operands", "counts", "utf-16", "blank", "ids", "packed"],
+    ids=["operands", "counts", "blank", "ids", "packed"],
 )
 def test_other_content_is_refused(content, message):
     with pytest.raises(BytewallError, match=message):
@@ -69,6 +71,17 @@ def test_any_bytes_are_read_or_refused(content):
         assert words_of(content)
     except BytewallError as error:
         assert "mnemonic" in str(error)
+
+
+def test_a_list_and_a_pe_file_of_the_same_code_are_one_sample(tmp_path):
+    files = {
+        "a/list.txt": "jz\nrep movsb\nretn\n".encode("utf-16"),
+        "b/x.exe": make_pe(0, code=b"\x74\x00\xf3\xa4\xc3"),
+    }
+    assert read_samples(write_all(tmp_path, files), None, None, images=False, pairs=False).rows.tolist() == [
+        0,
+        0,
+    ]
 
 
 def test_pe_files_are_disassembled():

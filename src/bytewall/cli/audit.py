@@ -25,7 +25,9 @@ _LEAST_NOISE_SHOWN = 0.005
 def audit_command(
     data: Data,
     read_options: ReadOptions,
-    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write a corrected label file.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a corrected label file: .csv, .tsv, .jsonl or .xlsx.")
+    ] = None,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Write an HTML report, figures and CSV tables here.")
     ] = None,
@@ -40,7 +42,7 @@ def audit_command(
 
     claim_report(report, overwrite)
     result = audit(
-        data, out, min_family_size=min_family_size, seed=seed, overwrite=overwrite, options=read_options
+        data, out, min_family_size=min_family_size, seed=seed, overwrite=overwrite, read_options=read_options
     )
     if as_json:
         for suspect in result.suspects:

@@ -79,7 +79,7 @@ def flip_command(
         workers=workers,
         scheduler=scheduler,
         overwrite=overwrite,
-        options=read_options,
+        read_options=read_options,
         on_fit=print_json if as_json else None,
     )
     if not as_json:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from bytewall.corpus.labels.vocabulary import TEST, VALIDATION, identity_of
 from bytewall.corpus.loading import Sources
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
@@ -15,6 +16,7 @@ from bytewall.labels.inference import Beliefs
 from bytewall.labels.label_file import claim_label_file, write_label_file
 from bytewall.labels.results import AuditResult, Suspect
 from bytewall.labels.samples import read_samples
+from bytewall.progress import log
 from bytewall.storage import StrPath
 
 _LEAST_SKILL = 0.02
@@ -29,17 +31,18 @@ def audit(
     min_family_size: int = MIN_FAMILY_SIZE,
     seed: int = 0,
     overwrite: bool = False,
-    options: ReadOptions | None = None,
+    read_options: ReadOptions | None = None,
 ) -> AuditResult:
     """Audit labelled files, or a feature matrix with its `labels`. Neither is changed.
 
-    `out` names a corrected label file to write. Samples that could not be audited keep their labels in it.
+    `out` names a corrected label file to write. Held-out samples, and those that could not be audited, keep
+    their labels in it.
     """
     if out is not None:
         if labels is not None:
             raise BytewallError("a feature matrix has no paths for a label file; use the result's labels")
         claim_label_file(out, data, overwrite=overwrite)
-    found = read_samples(data, labels, options, images=False, pairs=True)
+    found = read_samples(data, labels, read_options, images=False, pairs=True, classes_first=True)
     # Every copy stays: each has a label of its own, which may be the wrong one.
     dataset = Dataset.select(found, keep_duplicates=True, min_family_size=min_family_size)
     families = dataset.families
@@ -49,18 +52,29 @@ def audit(
 
     corrected = np.array([sample.label for sample in found.samples] if labels is None else labels)
     spellings = corrected[dataset.members[np.unique(dataset.labels, return_index=True)[1]]]
-    corrected[dataset.members] = spellings[suggested]
+    # A score must not be measured against labels that a model chose. This holds for copies too.
+    held_out = {sample.digest for sample in found.samples if sample.split in (VALIDATION, TEST)}
+    kept = np.array([found.samples[member].digest in held_out for member in dataset.members])
+    corrected[dataset.members[~kept]] = spellings[suggested[~kept]]
     suspects = [
         Suspect(
             path=found.samples[dataset.members[number]].path,
             label=families[dataset.labels[number]],
             suggested=families[suggested[number]],
             confidence=float(beliefs.probabilities[number, suggested[number]]),
+            held_out=bool(kept[number]),
         )
         for number in np.flatnonzero(suggested != dataset.labels)
     ]
-    if out is not None:
-        write_label_file(out, found.samples, corrected.tolist())
+    if out is not None and found.corpus:
+        changes = {
+            (each.path, identity_of(each.label)): each.suggested for each in suspects if not each.held_out
+        }
+        write_label_file(out, found.corpus, changes)
+        if count := sum(each.held_out for each in suspects):
+            log.warning(
+                "%d suspects are in your validation or test set, and keep their labels in %s", count, out
+            )
     return AuditResult(
         data=dataset.summary,
         suspects=sorted(suspects, key=lambda suspect: (-suspect.confidence, suspect.path)),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def flip(
     workers: int | None = None,
     scheduler: str | None = None,
     overwrite: bool = False,
-    options: ReadOptions | None = None,
+    read_options: ReadOptions | None = None,
     on_fit: Callable[[Fit], None] | None = None,
 ) -> FlipResult:
     """Run the experiment on labelled files, or on a feature matrix with its `labels`.
@@ -64,8 +65,15 @@ def flip(
     images = any(model.takes_images for model in chosen)
     backbones, device = _prepare_networks(chosen, device) if images else ({}, "cpu")
 
-    found = read_samples(data, labels, options, images=images, pairs=defend)
-    dataset = Dataset.select(found, keep_duplicates=keep_duplicates, min_family_size=min_family_size)
+    found = read_samples(data, labels, read_options, images=images, pairs=defend)
+    select = partial(Dataset.select, keep_duplicates=keep_duplicates, min_family_size=min_family_size)
+    dataset = select(found)
+    # Classes may also go by the label file's 0 and 1: in `targeted`, or in a study that is resumed.
+    if by_flags := found.named_by_flags():
+        other = select(by_flags)
+        is_resumed = out is not None and not overwrite and _data_of_study(out) == other.digest
+        if is_resumed or (targeted and set(map(str, targeted)) <= set(other.families)):
+            dataset = other
     families = dataset.families
     target = None if targeted is None else _family_numbers(targeted, families)
     study = Study(dataset, {each.name: each for each in chosen}, target, backbones, epochs, fine_tune, device)
@@ -112,6 +120,13 @@ def flip(
         document = {"format_version": FORMAT_VERSION} | to_plain(result)
         write_atomically(Path(out) / RESULT_FILE, json.dumps(document).encode())
     return result
+
+
+def _data_of_study(folder: StrPath) -> str | None:
+    try:
+        return json.loads(Path(folder, "jobs", "run.json").read_bytes())["fingerprint"]["data"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None  # the runner says what is wrong with the folder
 
 
 def _checked_rates(rates: Sequence[float]) -> list[float]:

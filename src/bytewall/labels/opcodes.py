@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import json
 import re
 from dataclasses import dataclass
 
@@ -17,12 +18,32 @@ _PADDING = " \t\xa0\x1a\"',;"  # what spreadsheets and editors leave around a wo
 _COLUMN_TITLES = {"opcode", "opcodes", "mnemonic", "mnemonics", "instruction", "instructions"}
 _MOST_DISTINCT_LINES = 4096  # x86 has under 2,000 mnemonics
 _SLOTS = 2 * _MOST_DISTINCT_LINES
+_CONDITIONS = "z:e nz:ne c:b nae:b nc:ae nb:ae na:be nbe:a nge:l nl:ge ng:le nle:g pe:p po:np"
+_SYNONYMS = {
+    "retn": "ret",
+    "sal": "shl",
+    "loopz": "loope",
+    "loopnz": "loopne",
+    "xlat": "xlatb",
+    "fwait": "wait",
+} | {
+    stem + other: stem + ours
+    for stem in ("j", "set", "cmov")
+    for other, ours in (pair.split(":") for pair in _CONDITIONS.split())
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Opcodes:
     names: list[str]  # the distinct mnemonics, sorted
     sequence: np.ndarray  # indices into `names`
+
+    def as_disassembled(self) -> "Opcodes":
+        """In iced-x86's spellings, and like it without prefixes."""
+        prefixes = _PREFIXES.split("|")
+        return _expand(
+            [() if name in prefixes else (_SYNONYMS.get(name, name),) for name in self.names], self.sequence
+        )
 
     def digest(self) -> bytes:
         """Equal for equal mnemonics, however they were written down."""
@@ -43,6 +64,7 @@ def _disassemble(content: bytes) -> Opcodes:
 
 def _parse_list(content: bytes) -> Opcodes:
     """Only the few distinct lines of a list are decoded and checked."""
+    content = content.decode(json.detect_encoding(content), "replace").encode()
     uses, spans = _number_lines(np.frombuffer(content, np.uint8))
     meanings = []
     for start, stop in spans.tolist():

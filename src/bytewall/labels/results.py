@@ -80,6 +80,7 @@ class Suspect:
     label: str
     suggested: str
     confidence: float  # estimated probability that `suggested` is the true family
+    held_out: bool = False  # in the user's validation or test set, so its label is left as it is
 
 
 @dataclass(frozen=True)

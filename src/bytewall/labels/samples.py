@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from bytewall.corpus.loading import Sources, load_corpus
+from bytewall.corpus.labels.vocabulary import flag_named
+from bytewall.corpus.loading import Corpus, Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
@@ -30,28 +31,62 @@ class SampleSet:
     features: OpcodeFeatures | GivenFeatures
     digests: list[bytes]  # for each row
     skipped: dict[str, str] = field(default_factory=dict)
+    corpus: Corpus | None = None  # None for a matrix
+
+    def named_by_flags(self) -> "SampleSet | None":
+        """The same samples, with classes called what a label file has for them, such as 0 and 1."""
+        listed = self.corpus.listed if self.corpus else []
+        flags = {(each.sample.path, each.sample.label): each.row.meaning.flag for each in listed}
+        if all(flag_named(flag) is None for flag in flags.values()):
+            return None
+        samples = [
+            replace(each, label=flags.get((each.path, each.label)) or each.label) for each in self.samples
+        ]
+        return replace(self, samples=samples)
 
 
 def read_samples(
-    data: Sources | Matrix, labels: Any, options: ReadOptions | None, *, images: bool, pairs: bool
+    data: Sources | Matrix,
+    labels: Any,
+    options: ReadOptions | None,
+    *,
+    images: bool,
+    pairs: bool,
+    classes_first: bool = False,
 ) -> SampleSet:
     parts = data if isinstance(data, list | tuple) else [data]
     if all(isinstance(part, str | os.PathLike) for part in parts) != (labels is None):
         raise BytewallError("give either paths, or a feature matrix together with labels=")
-    return _from_files(data, options, images, pairs) if labels is None else _from_matrix(data, labels)
+    if labels is not None:
+        return _from_matrix(data, labels)
+    corpus = load_corpus(
+        data,
+        families=True,
+        classes_first=classes_first,
+        accept_opcodes=True,
+        keep_duplicates=True,
+        options=options,
+    )
+    return _from_files(corpus, images, pairs)
 
 
-def _from_files(sources: Sources, options: ReadOptions | None, images: bool, pairs: bool) -> SampleSet:
-    corpus = load_corpus(sources, families=True, accept_opcodes=True, keep_duplicates=True, options=options)
+def _from_files(corpus: Corpus, images: bool, pairs: bool, one_spelling: bool = False) -> SampleSet:
+    kinds: set[bool] = set()
     summaries: dict[bytes, Summary] = {}
     digest_of: dict[str, bytes] = {}
     failures: dict[str, str] = {}
     for sample in track({each.digest: each for each in corpus.samples}.values(), "Reading mnemonics"):
         try:
-            opcodes = read_opcodes(sample.read())
+            opcodes = read_opcodes(content := sample.read())
         except BytewallError as error:
             failures[sample.digest] = Problem.from_error(sample.path, error).reason
             continue
+        kinds.add(content.startswith(b"MZ"))
+        if one_spelling:
+            opcodes = opcodes.as_disassembled()
+        elif len(kinds) > 1:
+            # Otherwise `jz` against `je` would tell lists from PE files, and not one family from another.
+            return _from_files(corpus, images, pairs, one_spelling=True)
         digest_of[sample.digest] = digest = opcodes.digest()
         summaries[digest] = Summary.of(opcodes, images=images, pairs=pairs)
     unusable = [
@@ -63,7 +98,7 @@ def _from_files(sources: Sources, options: ReadOptions | None, images: bool, pai
     digests, rows = _number([digest_of.get(sample.digest) for sample in corpus.samples])
     features = OpcodeFeatures([summaries[digest] for digest in digests])
     skipped = {problem.path: problem.reason for problem in corpus.skipped + unusable}
-    return SampleSet(corpus.samples, rows, features, digests, skipped)
+    return SampleSet(corpus.samples, rows, features, digests, skipped, corpus)
 
 
 def warn_of(problems: list[Problem]) -> None:
