@@ -159,6 +159,11 @@ def test_titles_delimiter_and_encoding_are_kept(folder):
     assert_classes_are_true(folder / "fixed.csv")
 
 
+def test_a_header_inside_a_comment_comes_out_of_it(folder):
+    audit(write(folder / "l.csv", '# "path","label"\n' + delimited(flags(3))), folder / "fixed.csv")
+    assert list(records(folder / "fixed.csv")[0]) == ["path", "label", "original_label"]
+
+
 def test_several_files_become_one_that_keeps_their_split(folder):
     rows = flags(2, 3)
     parts = [

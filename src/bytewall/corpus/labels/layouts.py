@@ -61,7 +61,9 @@ def sheets_with_header(tables: list[Table], is_header: Callable[[list[str]], boo
     sheets: dict[str, Sheet] = {}
     for table in tables:
         if found := next(((cells, number) for number, cells in table.opening() if is_header(cells)), None):
-            sheets.setdefault(table.name, Sheet(table, *found))
+            (first, *rest), number = found
+            first = re.sub(r'^# +"?|"$', "", first)  # MalwareBazaar's header is inside a comment
+            sheets.setdefault(table.name, Sheet(table, [first, *rest], number))
     return list(sheets.values())
 
 
