@@ -1,14 +1,20 @@
+import asyncio
 import json
 import os
+import ssl
 import subprocess
 import sys
 import textwrap
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import cloudpickle
 import numpy as np
 import pytest
+from distributed import Security, rpc
+from distributed.comm.core import FatalCommClosedError
 
 from bytewall.errors import BytewallError
 from bytewall.jobs import clusters
@@ -175,6 +181,32 @@ def test_a_script_without_a_main_guard_gets_a_loopback_cluster_that_heals(tmp_pa
     assert done.stdout.splitlines() == ["started", "15", "{'127.0.0.1'}", "[]"], done.stderr
     assert Path(tmp_path / "crashed").exists()
     assert "Traceback" not in done.stderr
+
+
+def test_the_local_cluster_answers_only_to_its_own_key():
+    async def ask(address, **arguments):
+        async with rpc(address, connection_args=arguments, timeout=0.5) as peer:
+            return (await peer.identity())["type"]
+
+    with JobRunner(None, {}, workers=2) as runner:
+        client = runner._cluster.client
+        client.wait_for_workers(2, timeout=90)
+        scheduler = client.scheduler_info()
+        worker = next(iter(scheduler["workers"]))
+        own = client.security.get_connection_args("client")
+        keyless, other = ssl.create_default_context(), Security.temporary().get_connection_args("client")
+        for context in keyless, other["ssl_context"]:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        for address, kind in (scheduler["address"], "Scheduler"), (worker, "Worker"):
+            assert asyncio.run(ask(address, **own)) == kind
+            plain = address.replace("tls:", "tcp:")
+            for target, arguments in (plain, {}), (address, {"ssl_context": keyless}), (address, other):
+                with pytest.raises((OSError, FatalCommClosedError)):
+                    asyncio.run(ask(target, **arguments))
+        for node in scheduler, scheduler["workers"][worker]:
+            with closing(HTTPConnection("127.0.0.1", node["services"]["dashboard"])) as web:
+                web.request("GET", "/health")
+                assert web.getresponse().status == 404
 
 
 def gpu_in_use(_, number):

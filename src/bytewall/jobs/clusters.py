@@ -8,7 +8,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from distributed import Client, LocalCluster
+import dask
+from distributed import Client, LocalCluster, Security
 
 from bytewall.errors import BytewallError
 from bytewall.progress import log
@@ -39,18 +40,25 @@ class LoopbackCluster:
     """A scheduler in this process and single-threaded workers, which take turns at the given GPUs.
 
     Workers are `dask worker` commands, because multiprocessing would run the user's script again in each.
+    Dask runs what it is sent, and other users share the loopback, so every connection needs this run's key.
     """
 
     def __init__(self, workers: int, gpus: list[str], cleanup: ExitStack) -> None:
         self._scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        cluster = LocalCluster(
-            n_workers=0,
-            host=_LOOPBACK,
-            silence_logs=logging.CRITICAL,
-            dashboard_address=f"{_LOOPBACK}:0",
-            # A long fit may hold the GIL, which silences its worker's heartbeat.
-            scheduler_kwargs={"dashboard": False, "worker_ttl": "30 days"},
-        )
+        security = Security.temporary()
+        self._key = self._scratch / "key.pem"  # a temporary folder is open to its owner only
+        self._key.write_text(security.tls_worker_key + security.tls_worker_cert)
+        with dask.config.set({"distributed.scheduler.http.routes": []}):  # its web pages ask for no key
+            cluster = LocalCluster(
+                n_workers=0,
+                host=_LOOPBACK,
+                protocol="tls",
+                security=security,
+                silence_logs=logging.CRITICAL,
+                dashboard_address=f"{_LOOPBACK}:0",
+                # A long fit may hold the GIL, which silences its worker's heartbeat.
+                scheduler_kwargs={"dashboard": False, "worker_ttl": "30 days"},
+            )
         self._address = cleanup.enter_context(cluster).scheduler_address
         self._gpus = gpus
         self._restarts_left = _RESTARTS_PER_WORKER * workers
@@ -77,13 +85,15 @@ class LoopbackCluster:
     def _start_worker(self, number: int) -> subprocess.Popen[bytes]:
         environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, "1")
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        environment["DASK_DISTRIBUTED__WORKER__HTTP__ROUTES"] = "[]"
         if self._gpus:
             environment["CUDA_VISIBLE_DEVICES"] = self._gpus[number % len(self._gpus)]
         # -P: the current folder may hold samples, and must not be searched for modules.
         command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", self._address]
         command += ["--host", _LOOPBACK, "--no-dashboard", "--dashboard-address", f"{_LOOPBACK}:0"]
         command += ["--nthreads", "1", "--no-nanny", "--memory-limit", "0", "--death-timeout", "60"]
-        command += ["--local-directory", str(self._scratch)]
+        command += ["--local-directory", str(self._scratch), "--protocol", "tls"]
+        command += [f"--tls-{part}={self._key}" for part in ("ca-file", "cert", "key")]
         with self._log_path(number).open("wb") as output:
             return subprocess.Popen(
                 command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
