@@ -6,9 +6,9 @@ import json
 import re
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from bytewall.compiling import jit
 from bytewall.corpus.files import instructions, pe
 from bytewall.errors import BytewallError
 
@@ -101,7 +101,7 @@ def _expand(meanings: list[tuple[str, ...]], uses: np.ndarray) -> Opcodes:
     return Opcodes(names, numbers.take(uses))
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _number_lines(text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which distinct line each non-empty line is, and where each distinct line first starts and stops."""
     slots = np.full(_SLOTS, -1, np.int16)
@@ -128,7 +128,7 @@ def _number_lines(text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return uses[:lines], spans[:distinct]
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _same(text: np.ndarray, start: int, stop: int, spans: np.ndarray, line: int) -> bool:
     other = spans[line, 0]
     same = stop - start == spans[line, 1] - other

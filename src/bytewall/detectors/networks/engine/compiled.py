@@ -2,7 +2,7 @@
 
 import types
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numba
@@ -11,6 +11,8 @@ import torch
 from llvmlite import ir
 from numba import prange
 from numba.extending import intrinsic
+
+from bytewall.compiling import jit
 
 Array = np.ndarray
 # An embedding row as one record, so that a gather is one move.
@@ -24,8 +26,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile `function`, to run on as many threads as torch uses in the calling thread."""
     twin = types.FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ += "_threaded"  # Numba's disk cache tells functions apart by name
-    serial = numba.njit(function, cache=True, nogil=True, fastmath=_REORDER)
-    threaded = numba.njit(twin, cache=True, nogil=True, fastmath=_REORDER, parallel=True)
+    serial = jit(function, fastmath=_REORDER)
+    threaded = jit(twin, fastmath=_REORDER, parallel=True)
 
     def run(*arguments: Any) -> None:
         arrays = [value.detach().numpy() if torch.is_tensor(value) else value for value in arguments]
@@ -60,7 +62,7 @@ def segment_max(values: Array, starts: Array, stops: Array, best: Array, where: 
                 top[channel] = line[channel] if higher else top[channel]
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def exceeding(values: Array, limits: Array, starts: Array, stops: Array) -> Array:
     counts = np.zeros(len(values), np.int32)
     for segment in range(len(starts)):
@@ -80,7 +82,7 @@ def exceeding(values: Array, limits: Array, starts: Array, stops: Array) -> Arra
     return found
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@partial(jit, inline="always")
 def _embed_window(window: Array, table: Array, out: Array) -> None:
     for offset in range(len(window)):
         out[offset] = table[np.uint16(window[offset])]
@@ -140,7 +142,7 @@ def responses_backward(
                     on_table[token, axis] += on_window[np.uint32(8 * offset + axis)]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=_REORDER)
+@partial(jit, fastmath=_REORDER)
 def spread(filters: Array, positions: Array, channels: Array, gradient: Array, out: Array) -> None:
     groups, _, size = filters.shape
     for pair in range(len(positions)):

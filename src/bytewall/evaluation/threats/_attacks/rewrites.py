@@ -4,8 +4,9 @@ A function is `text` (its bytes) and `lengths` (of its instructions, negative fo
 control). A change is made when the gradient says, to first order, that it helps.
 """
 
-import numba
 import numpy as np
+
+from bytewall.compiling import jit
 
 EQUIVALENT, REASSIGN, REORDER, SAVES = range(4)
 _SWAPPABLE = np.array([0, 1, 2, 3, 6, 7])  # the stack and frame registers have encodings of their own
@@ -18,10 +19,8 @@ _FIELDS[[*range(0x01, 0x40, 8), *range(0x03, 0x40, 8), 0x69, 0x6B, 0x85, 0x87, 0
 _FIELDS[[0x81, 0x83, 0x8F, 0xC1, 0xC7, 0xD1, 0xF7, 0xFF]] = _RM
 _FIELDS[[*range(0x00, 0x40, 8), *range(0x02, 0x40, 8), 0x80, 0x84, 0x88, 0x8A, 0xC6, 0xF6]] = _ADDRESS
 
-_jit = numba.njit(cache=True, nogil=True)
 
-
-@_jit
+@jit
 def _opcode_at(text: np.ndarray, start: int, stop: int, wide: bool) -> int:
     """Past a REX prefix that extends no register; -1 after one that does."""
     if wide and 0x40 <= text[start] <= 0x4F:
@@ -29,7 +28,7 @@ def _opcode_at(text: np.ndarray, start: int, stop: int, wide: bool) -> int:
     return start
 
 
-@_jit
+@jit
 def _equivalent(text: np.ndarray, at: int, stop: int, choice: int) -> None:
     if stop - at < 2:
         return
@@ -45,13 +44,13 @@ def _equivalent(text: np.ndarray, at: int, stop: int, choice: int) -> None:
         text[at], text[at + 1] = opcode if 0x84 <= opcode <= 0x87 else opcode ^ 2, 0xC0 | rm << 3 | reg
 
 
-@_jit
+@jit
 def _exchange(text: np.ndarray, at: int, shift: int, one: int, other: int) -> None:
     if text[at] >> shift & 7 in (one, other):
         text[at] ^= (one ^ other) << shift
 
 
-@_jit
+@jit
 def _reassign(text: np.ndarray, at: int, stop: int, one: int, other: int) -> None:
     fields = _FIELDS[text[at]]
     if fields == _IN_OPCODE:
@@ -67,7 +66,7 @@ def _reassign(text: np.ndarray, at: int, stop: int, one: int, other: int) -> Non
             _exchange(text, at + 1, 0, one, other)
 
 
-@_jit
+@jit
 def _swap_saves(text: np.ndarray, lengths: np.ndarray, choice: int) -> None:
     """Exchange two neighbouring pushes of the prologue, and every pair of pops that mirrors them."""
     at, one, other = 0, -1, -1
@@ -82,7 +81,7 @@ def _swap_saves(text: np.ndarray, lengths: np.ndarray, choice: int) -> None:
         at += abs(lengths[index])
 
 
-@_jit
+@jit
 def _settle(
     text: np.ndarray, trial: np.ndarray, start: int, stop: int, gradient: np.ndarray, table: np.ndarray
 ) -> bool:
@@ -100,7 +99,7 @@ def _settle(
     return change < 0
 
 
-@_jit
+@jit
 def rewrite_function(
     text: np.ndarray,
     lengths: np.ndarray,
@@ -139,7 +138,7 @@ def rewrite_function(
     _settle(text, trial, 0, len(text), gradient, table)
 
 
-@_jit
+@jit
 def rewrite_functions(
     text: np.ndarray,
     lengths: np.ndarray,
