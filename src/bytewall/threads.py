@@ -1,13 +1,17 @@
 """Work that runs a few items ahead of whoever consumes it."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextvars import copy_context
+from itertools import chain, islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_BATCH_SECONDS, _LARGEST_BATCH = 0.01, 64
 
 
 def map_ahead(
@@ -21,3 +25,28 @@ def map_ahead(
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
+
+
+def map_batches_ahead(
+    executor: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """`map_ahead` for items of unknown cost. Quick ones share a task, which costs more than they do."""
+    pending, size = iter(items), 1
+
+    def run(batch: list[Item]) -> list[Result]:
+        nonlocal size
+        started = time.perf_counter()
+        results = list(map(work, batch))
+        each = (time.perf_counter() - started) / len(batch)
+        size = max(1, min(2 * len(batch), _LARGEST_BATCH, int(_BATCH_SECONDS / max(each, 1e-9))))
+        return results
+
+    batches = iter(lambda: list(islice(pending, size)), [])
+    return chain.from_iterable(map_ahead(executor, run, batches, ahead))
+
+
+def core_count() -> int:
+    """Those that this process may use, by its affinity and its container's limit."""
+    from joblib import cpu_count
+
+    return cpu_count()

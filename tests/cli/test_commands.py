@@ -163,7 +163,7 @@ def test_an_earlier_result_outlives_a_rerun_and_a_full_disk(
     earlier.parent.mkdir()
     earlier.write_text("mine")
     arguments = {
-        "train": [trained.samples, "--epochs", 1, "--method", "plain", "--out", earlier],
+        "train": [trained.samples, "--out", earlier],
         "import": [checkpoint, "--out", earlier],
         "export": [trained.model, "--out", earlier],
         "evaluate": [trained.model, trained.samples, "--attacks", "", "--out", earlier.parent],
@@ -178,7 +178,8 @@ def test_an_earlier_result_outlives_a_rerun_and_a_full_disk(
         patch.setattr(os, "fsync", fill_up)
         result = cli(command, *arguments, "--overwrite")
     assert (result.exit_code, "No space left" in result.stderr) == (2, True)
-    assert [path for path in earlier.parent.rglob("*") if path.is_file()] == [earlier]
+    left = [path for path in earlier.parent.rglob("*") if path.is_file() and path.suffix != ".checkpoint"]
+    assert left == [earlier]
     assert earlier.read_text() == "mine"
     succeeded(cli(command, *arguments, "--overwrite"))
     assert earlier.read_bytes() != b"mine"

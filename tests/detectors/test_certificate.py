@@ -193,3 +193,14 @@ def test_evaluate_treats_an_evaded_certificate_as_its_own_error(tmp_path, monkey
     monkeypatch.setattr(detector, "score_samples", lambda *_, **__: scored)
     with pytest.raises(InternalError, match="certified"):
         evaluate_samples(detector, samples, attacks="pool-aware")
+
+
+def test_one_edit_of_the_header_pointer_can_mask_three_cells():
+    edge = 64 * 40 - 1
+    grams = [GRAMS[1], GRAMS[2], b"\x80\x81\x82PE\0\0\x83", GRAMS[3], GRAMS[4]]
+    places = dict(zip((52, 70, edge - 7, edge + 1, edge + 86), grams, strict=True))
+    content = planted(6000, places, b"MZ".ljust(60, b".") + (300).to_bytes(4, "little"))
+    content[300:304] = b"PE\0\0"
+    edited = content[:59] + b"." + (edge - 4).to_bytes(4, "little") + b"." * 7 + content[71:]
+    assert Detector(matcher(grams)).score([edited])[0] < 1
+    assert certify(matcher(grams), bytes(content), 1.0).scattered_edits == 0

@@ -7,12 +7,12 @@ import pytest
 import torch
 from captum.attr import IntegratedGradients
 
-from bytewall import BytewallError, Detector, explain
+from bytewall import BytewallError, Detector, explain, train
 from bytewall.corpus.files.pe import disarmed_offsets
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.detectors.networks.engine.net import Net
-from tests.imitations import HEADER_START, make_pe
+from tests.imitations import HEADER_START, MARKERS, make_pe, write_corpus
 from tests.plain_models import NETS, plain_twin, random_net
 
 
@@ -96,3 +96,23 @@ def test_only_one_pe_file_is_explained(tmp_path):
     (tmp_path / "second").write_bytes(make_pe(0))
     with pytest.raises(BytewallError, match="several files"):
         explain(detector, tmp_path)
+
+
+@pytest.mark.parametrize(("arch", "epochs"), [("malconv", 8), ("certified", 8), ("avastnet", 16)])
+def test_a_trained_network_is_explained_against_benign_files(tmp_path, arch, epochs):
+    samples = write_corpus(tmp_path / "samples", 25)
+    train(samples, tmp_path / "model", arch=arch, method="plain", epochs=epochs)
+    benign, flagged = (
+        [explain(tmp_path / "model", path) for path in sorted((samples / kind).iterdir())[:10]]
+        for kind in MARKERS
+    )
+    distance = np.mean([each.score for each in flagged]) - np.mean([each.score for each in benign])
+    on_benign, on_flagged = (
+        np.mean([[part.attribution for part in each.sections] for each in own], 0)
+        for own in (benign, flagged)
+    )
+    assert (benign[0].baseline, flagged[0].verdict) == ("benign files", "malicious")
+    assert abs(on_benign.sum()) < 0.3 * distance < on_flagged.sum()
+    assert max(each.completeness_error for each in flagged) < 0.1 * distance
+    if arch != "avastnet":  # its one window holds the whole of so small a file
+        assert flagged[0].sections[on_flagged.argmax()].name == ".data"

@@ -53,7 +53,7 @@ def evaluation(text="a"):
 
 def explanation(text="a"):
     parts = [Part("(headers)", 0, 512, -1.0), Part(text, 512, 1024, 3.0)]
-    blocks = [Block(600, 632, text, 2.0, text)]
+    blocks = [Block(600, 632, text, 2.0, text, "00")]
     return Explanation(
         text, 1024, 1024, 2.0, 0.0, "malicious", 0.0, 0.0, 8, parts, blocks, 512, [-1, 3], False
     )

@@ -3,22 +3,25 @@ import signal
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
-from bytewall.detectors.calibration import calibrate, resolved_fpr
+from bytewall.detectors.calibration import auc, calibrate
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.errors import BytewallError
 from bytewall.evaluation.threats._attacks.base import Goal
+from bytewall.training.networks import loop
 from bytewall.training.networks._augmentations import greedy_block
 from bytewall.training.settings import METHODS, Settings
 from bytewall.training.train import new_detector, train_on_splits
@@ -189,8 +192,67 @@ def test_defaults_scale_with_the_corpus():
     assert (large.epochs, large.batch_size) == (3, 32)
 
 
-@pytest.mark.parametrize("benign", [9, 99, 2999])
-def test_the_threshold_gives_the_rate_that_it_claims_on_new_files(benign):
+@pytest.mark.parametrize(("benign", "fpr"), [(9, None), (99, None), (2999, None), (99, 0.05)])
+def test_the_threshold_gives_the_rate_that_it_claims_on_new_files(benign, fpr):
     rng = np.random.default_rng(0)
-    rates = [1 - calibrate(1000 * rng.random(benign)) / 1000 for _ in range(2000)]
-    assert np.mean(rates) == pytest.approx(resolved_fpr(benign), rel=0.1)
+    found = [calibrate(1000 * rng.random(benign), [""] * benign, fpr) for _ in range(2000)]
+    assert np.mean([1 - each.threshold / 1000 for each in found]) == pytest.approx(found[0].fpr, rel=0.1)
+    assert found[0].fpr == pytest.approx(max(fpr or 0.001, 1 / (benign + 1)))
+
+
+def test_a_handful_of_files_does_not_lift_the_natural_threshold():
+    scores, paths = np.array([9.0, 8, 7, 6, 2, *[0.5] * 995]), list(map(str, range(1000)))
+    default, strict = (calibrate(scores, paths, fpr, natural=1) for fpr in (None, 0.001))
+    assert (default.threshold, default.fpr, default.set_by) == (pytest.approx(2.001), 5 / 1001, paths[:5])
+    assert (strict.threshold, strict.fpr, strict.set_by) == (pytest.approx(9.001), 1 / 1001, ["0"])
+    assert calibrate(scores[5:], paths[5:], natural=1).threshold == 1
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans())))
+def test_auc_is_scikit_learns(pairs):
+    scores, malicious = np.array([*pairs, (1, 0), (2, 1)]).T
+    assert auc(scores, malicious == 1) == pytest.approx(roc_auc_score(malicious, scores))
+
+
+@pytest.mark.parametrize("wrong", [1, 2])
+def test_malicious_files_labelled_benign_do_not_set_a_networks_threshold(tmp_path, wrong):
+    splits = split(load_corpus(write_corpus(tmp_path, per_class=110, size=1024)).samples, 0)
+    flipped = [each for each in splits.validation if each.malicious][:wrong]
+    rest = [each for each in splits.validation if each not in flipped]
+    clean, noisy = (
+        train_on_splits(
+            new_detector("certified", 0),
+            replace(splits, validation=rest + more),
+            Settings(method="plain", epochs=3),
+        )
+        for more in ([], [replace(each, label="benign") for each in flipped])
+    )
+    assert (noisy.threshold, noisy.tpr) == (pytest.approx(clean.threshold, abs=1e-4), 1)
+    assert (clean.set_aside, noisy.set_aside) == ([], [each.path for each in flipped])
+
+
+def test_a_network_keeps_its_best_epoch_also_when_resumed(data, tmp_path, monkeypatch):
+    second = bytewall.train(data, **OPTIONS | {"epochs": 2})
+    epoch = loop.Trainer._train_epoch
+
+    def spoilt(self, number):
+        if number == 2:
+            self.net.output.weight.data *= -1
+        epoch(self, number)
+        if number == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop.Trainer, "_train_epoch", spoilt)
+    with pytest.raises(KeyboardInterrupt):
+        bytewall.train(data, tmp_path / "model", **OPTIONS)
+    # The checkpoint names the architecture.
+    result = bytewall.train(data, tmp_path / "model", **OPTIONS | {"arch": None})
+    assert (result.epoch_kept, result.history[2].auc < result.history[1].auc) == (2, True)
+    assert torch.equal(weights(result.model), weights(second.detector))
+    assert result.threshold == second.threshold
+
+
+def test_fine_tuning_keeps_the_parents_settings(data):
+    first = bytewall.train(data, arch="malconv", method="greedy", budget=0.01, learning_rate=0.002, epochs=1)
+    second = bytewall.train(data, start_from=first.detector, epochs=2, budget=0.02)
+    assert second.settings == replace(first.settings, epochs=2, budget=0.02)

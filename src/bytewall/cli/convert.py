@@ -61,16 +61,19 @@ def import_command(
 def export_command(
     model: ModelPath,
     *,
-    out: Annotated[Path, Option(metavar="FILE.onnx", help="The ONNX file to write.")],
+    out: Annotated[Path, Option(metavar="FILE", help="FILE.yar or FILE.onnx: the suffix decides.")],
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Write a model as ONNX, with its preprocessing and threshold inside."""
+    """Write a model as YARA rules or as ONNX, with its threshold inside."""
     from bytewall.detectors.exporting import export
 
     result = export(model, out, overwrite=overwrite)
     if json:
         print_json(result)
+        return
+    if result.format == "yara":
+        print_line(f"Wrote {result.path}: a file is malicious if any of its rules matches")
         return
     print_line(f"Wrote {result.path} ({result.architecture}, opset {result.opset})")
     print_line(f"  input    {', '.join(result.inputs)}: a file's bytes, as uint8 of any length")

@@ -27,7 +27,11 @@ def explain_command(
     top: Annotated[int | None, Option(metavar="N", min=1, help="Blocks to list.  [default: 10]")] = None,
     steps: Annotated[
         int | None,
-        Option(metavar="N", min=1, help="Steps of integrated gradients.  [default: 64; 16 for AvastNet]"),
+        Option(
+            metavar="N",
+            min=1,
+            help="For networks: steps of integrated gradients.  [default: 64; 16 for AvastNet]",
+        ),
     ] = None,
     out: ReportFolder = None,
     device: Device = None,
@@ -35,7 +39,7 @@ def explain_command(
     json: Json = False,
     read_options: ReadOptions,
 ) -> None:
-    """Show which sections and offsets drove a file's verdict."""
+    """Show which strings, sections and offsets drove a file's verdict."""
     from bytewall.explain.verdict import explain
     from bytewall.report.explanation import explanation_page
 

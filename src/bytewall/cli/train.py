@@ -12,6 +12,7 @@ from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, given
 from bytewall.cli.output import print_json, print_line
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
+from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.training.settings import METHODS, Settings
 
@@ -29,15 +30,25 @@ def train_command(
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     arch: Annotated[
         str | None,
-        Option(metavar="NAME", help=f"malconv, avastnet or certified.  [default: {Settings.arch}]"),
+        Option(metavar="NAME", help="rules, certified, malconv or avastnet.  [default: rules]"),
+    ] = None,
+    fpr: Annotated[
+        float | None,
+        Option(
+            help="False-positive rate to set the threshold for.  [default: 0.001, as far as the files allow]"
+        ),
     ] = None,
     method: Annotated[
         str | None,
         Option(
-            metavar="NAME", help=f"{', '.join(METHODS)}.  [default: plain for certified, else greedyblock]"
+            metavar="NAME",
+            help=f"For networks: {', '.join(METHODS)}. Without --arch, it means malconv.  "
+            "[default: plain for certified, else greedyblock]",
         ),
     ] = None,
-    epochs: Annotated[int | None, Option(metavar="N", help=f"Passes over the data.{_AUTOMATIC}")] = None,
+    epochs: Annotated[
+        int | None, Option(metavar="N", help=f"A network's passes over the data.{_AUTOMATIC}")
+    ] = None,
     budget: Annotated[
         float | None, Option(help=f"Share of a file that augmentation changes.  [default: {Settings.budget}]")
     ] = None,
@@ -57,7 +68,10 @@ def train_command(
     ] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help=f"Files in a step.{_AUTOMATIC}")] = None,
     learning_rate: Annotated[float | None, Option(help=f"Adam's step size.{_AUTOMATIC}")] = None,
-    start_from: Annotated[Path | None, Option(metavar="MODEL", help="Fine-tune this model.")] = None,
+    start_from: Annotated[Path | None, Option(metavar="MODEL", help="Go on from this model.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Learn rules on this Dask scheduler's workers.")
+    ] = None,
     seed: Seed = 0,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -72,6 +86,8 @@ def train_command(
         log.setLevel(logging.ERROR)
     options = given(
         arch=arch,
+        fpr=fpr,
+        scheduler=scheduler,
         method=method,
         epochs=epochs,
         budget=budget,
@@ -88,23 +104,30 @@ def train_command(
     )
     if speaks:
         (print_json if json else _print_training)(result)
+    if result.unusable:
+        raise BytewallError(f"{result.model} is unusable: {result.unusable}")
 
 
 def _print_training(result: "Training") -> None:
     from rich.filesize import decimal
 
     settings, files = result.settings, result.files
-    print_line(f"Wrote {result.model} ({settings.arch}, {settings.method})")
+    method = f", {settings.method}" if result.history else ""
+    epochs = f", epochs: {settings.epochs} (kept: {result.epoch_kept})" if result.history else ""
+    print_line(f"{'Unusable:' if result.unusable else 'Wrote'} {result.model} ({settings.arch}{method})")
     print_line(
-        f"  trained    on {files['train']:,} files, epochs: {settings.epochs}, "
-        f"{decimal(result.train_bytes)} in {result.train_seconds:,.0f} s"
+        f"  trained    on {files['train']:,} files{epochs}, "
+        f"{decimal(result.train_bytes)} read in {result.train_seconds:,.0f} s"
     )
     print_line(
         f"  threshold  {result.threshold:.3f}, for an FPR of {result.calibrated_fpr:.2%} "
-        f"on {files['validation']:,} validation files"
+        f"by {result.calibration_files:,} benign files"
     )
     print_line(f"  test TPR   {result.tpr.describe()}")
     print_line(f"  test FPR   {result.fpr.describe()}")
-    if result.skipped:
-        print_line(f"  skipped    {len(result.skipped):,} of the files (--json lists them)")
-    print_line("`bytewall evaluate` measures how well it resists evasion.")
+    print_line(f"  test AUC   {result.auc:.3f}".replace("nan", "n/a"))
+    for name, listed in ("set aside", result.set_aside), ("skipped", result.skipped):
+        if listed:
+            print_line(f"  {name:10} {len(listed):,} of the files (--json lists them)")
+    if not result.unusable:
+        print_line("`bytewall evaluate` measures how well it resists evasion.")

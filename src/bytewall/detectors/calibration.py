@@ -1,25 +1,64 @@
 """The threshold, and the rates that a set of scores gives at it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from bytewall.errors import BytewallError
 from bytewall.results import Rate
 
 TARGET_FPR = 0.001
 # Keeps the benign file that sets the threshold below it on every path and device.
 _CLEARANCE = 1e-3
+# Some benign files share a library with one family alone, and match as its variants do. By default, this
+# many of them, but at most this share, may pass rather than lift the threshold out of most variants' reach.
+_HANDFUL, _HANDFUL_SHARE = 4, 0.01
+# Of the benign labels that are set aside, about this share of all is right none the less.
+_WRONGLY_SET_ASIDE, _MOST_WRONGLY_SET_ASIDE = 0.005, 3
 
 
-def resolved_fpr(benign_files: int) -> float:
-    """The target, or the false-positive rate to expect above the highest of too few benign scores."""
-    return max(TARGET_FPR, 1 / (benign_files + 1))
+@dataclass(frozen=True)
+class Calibration:
+    """`fpr` is the rate to expect on new benign files like the `files` that the threshold was set on."""
+
+    threshold: float
+    fpr: float
+    files: int
+    set_by: list[str]  # the highest benign files, down to the first that stays below the threshold
 
 
-def calibrate(benign_scores: np.ndarray) -> float:
-    """The lowest threshold whose expected false-positive rate on new files is `resolved_fpr` or less."""
-    rank = max(1, int(TARGET_FPR * (len(benign_scores) + 1)))
-    return float(np.sort(benign_scores)[-rank]) + _CLEARANCE
+def calibrate(
+    benign_scores: np.ndarray,
+    paths: Sequence[str],
+    fpr: float | None = None,
+    *,
+    natural: float | None = None,
+    set_aside: np.ndarray | None = None,
+) -> Calibration:
+    """The lowest threshold that gives `fpr` on new files, or the lowest rate that these scores resolve.
+
+    Without `fpr`, a scorer's `natural` threshold stands unless more than a handful of files pass it.
+    `set_aside` are the scores of files whose benign label is distrusted.
+    """
+    if not (files := len(benign_scores)):
+        raise BytewallError("no benign file could be read, so no threshold can be set")
+    order = np.argsort(-benign_scores, kind="stable")
+    ranked = benign_scores[order].astype(np.float64) + _CLEARANCE
+    doubtful = np.sort(set_aside if set_aside is not None else [])[::-1]
+    doubtful = doubtful[: min(_MOST_WRONGLY_SET_ASIDE, int(_WRONGLY_SET_ASIDE * files))]
+    passing = max(0, int((fpr or TARGET_FPR) * (files + 1)) - 1 - len(doubtful))
+    threshold = ranked[passing]
+    if natural is not None:
+        if fpr is None:
+            handful = min(_HANDFUL, int(_HANDFUL_SHARE * files))
+            threshold = max(natural, ranked[max(passing, handful)])
+        elif fpr * (files + 1) < 1:
+            threshold = max(natural, threshold)
+        threshold = np.float32(threshold)  # as exports hold it
+    passed = int(np.count_nonzero(benign_scores >= threshold))
+    expected = (passed + np.count_nonzero(doubtful >= threshold) + 1) / (files + 1)
+    return Calibration(float(threshold), float(expected), files, [paths[i] for i in order[: passed + 1]])
 
 
 @dataclass(frozen=True)
@@ -35,3 +74,13 @@ def detection_rates(scores: np.ndarray, malicious: np.ndarray, threshold: float)
 
 def share(hits: np.ndarray) -> Rate:
     return Rate(int(np.sum(hits)), np.size(hits))
+
+
+def auc(scores: np.ndarray, malicious: np.ndarray) -> float:
+    """The chance that a malicious file outscores a benign one. A tie counts half."""
+    benign, positives = np.sort(scores[~malicious]), scores[malicious]
+    if not (pairs := len(benign) * len(positives)):
+        return float("nan")
+    return float(
+        (np.searchsorted(benign, positives) + np.searchsorted(benign, positives, "right")).sum() / 2 / pairs
+    )

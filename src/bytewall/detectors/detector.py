@@ -34,12 +34,13 @@ class Scored:
 
 @dataclass(eq=False)
 class Detector:
-    """A file is malicious when its score, a logit, is at least `threshold`."""
+    """A file is malicious when its score is at least `threshold`."""
 
     scorer: Scorer
     threshold: float = 0.0
     training: dict[str, Any] = field(default_factory=dict)
     seen: np.ndarray = field(default_factory=lambda: identities([]))  # trained or calibrated on
+    benign_summary: np.ndarray | None = None  # what a network's explanations stand against
 
     @property
     def architecture(self) -> str:

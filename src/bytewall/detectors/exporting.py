@@ -1,31 +1,42 @@
-"""A detector as one ONNX graph, from a file's bytes to its verdict."""
+"""A detector for other tools: an ONNX graph from a file's bytes to its verdict, or YARA rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import onnx
 
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
-from bytewall.detectors.onnx_frame import OPSET
+from bytewall.errors import BytewallError
 from bytewall.storage import StrPath, claim_output, write_atomically
+
+_YARA_SUFFIXES = (".yar", ".yara")
 
 
 @dataclass(frozen=True)
 class Exported:
+    """`opset`, `inputs` and `outputs` are those of an ONNX graph."""
+
     path: Path
+    format: str
     architecture: str
     threshold: float
-    opset: int
-    inputs: list[str]
-    outputs: list[str]
+    opset: int | None = None
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
 
 
 def export(model: StrPath | Detector, out: StrPath, *, overwrite: bool = False) -> Exported:
-    """Write a graph that maps `content`, uint8 of any length, to `score`, `malicious` and `is_pe`."""
+    """Write YARA rules if `out` ends in `.yar` or `.yara`, and else an ONNX graph.
+
+    The graph maps `content`, uint8 of any length, to `score`, `malicious` and `is_pe`.
+    """
     detector = model if isinstance(model, Detector) else load(model, device="cpu")
+    form = "yara" if Path(out).suffix.lower() in _YARA_SUFFIXES else "onnx"
+    if form not in detector.scorer.exports:
+        raise BytewallError(f"{out}: a {detector.architecture} model has no YARA form; export it as .onnx")
     path = claim_output(out, overwrite=overwrite)
-    write_atomically(path, content := detector.scorer.export(path.suffix.lower(), detector.threshold))
-    graph = onnx.load_from_string(content).graph
-    inputs, outputs = ([each.name for each in ends] for ends in (graph.input, graph.output))
-    return Exported(path, detector.architecture, detector.threshold, OPSET, inputs, outputs)
+    write_atomically(path, detector.scorer.export(form, detector.threshold))
+    if form == "yara":
+        return Exported(path, form, detector.architecture, detector.threshold)
+    from bytewall.detectors.onnx_frame import INPUTS, OPSET, OUTPUTS
+
+    return Exported(path, form, detector.architecture, detector.threshold, OPSET, [*INPUTS], [*OUTPUTS])

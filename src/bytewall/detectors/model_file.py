@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,8 @@ def save(detector: Detector, path: StrPath, extra: Arrays | None = None) -> None
     arrays = {_LEARNT + name: array for name, array in detector.scorer.arrays().items()}
     arrays |= {_EXTRA + name: array for name, array in (extra or {}).items()}
     arrays["seen"] = detector.seen
+    if detector.benign_summary is not None:
+        arrays["benign_summary"] = detector.benign_summary
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "architecture": detector.architecture,
@@ -69,6 +72,13 @@ def load_with_extra(
     return detector, under(_EXTRA, arrays)
 
 
+def stored_architecture(path: StrPath) -> str | None:
+    """That of the model or checkpoint at `path`, if there is one."""
+    with suppress(*_DAMAGE), safetensors.safe_open(path, "np") as file:
+        return (file.metadata() or {}).get("architecture")
+    return None
+
+
 def _check_version(metadata: dict[str, str]) -> None:
     if "format_version" not in metadata:
         raise BytewallError("not a Bytewall model; `bytewall import` converts other checkpoints")
@@ -89,7 +99,8 @@ def _rebuild(metadata: dict[str, str], arrays: Arrays, module: "nn.Module | None
     if not math.isfinite(threshold):
         raise ValueError("its threshold is not finite")
     kind = scorer_class(metadata["architecture"], stored=True)
-    return Detector(kind.restore(settings, under(_LEARNT, arrays), module), threshold, training, seen)
+    scorer = kind.restore(settings, under(_LEARNT, arrays), module)
+    return Detector(scorer, threshold, training, seen, arrays.get("benign_summary"))
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

@@ -8,6 +8,7 @@ import onnx
 from bytewall.corpus.files import layout, pe
 
 OPSET = 17
+INPUTS, OUTPUTS = ("content",), ("score", "malicious", "is_pe")
 _PADDING = 256
 
 # `padded` runs past the end, so that reading the header of a short file needs no branch.

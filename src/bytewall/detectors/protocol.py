@@ -1,9 +1,9 @@
 """All that the rest of Bytewall knows of an architecture. Nothing here needs torch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
@@ -15,13 +15,27 @@ if TYPE_CHECKING:
 
 Arrays = dict[str, np.ndarray]
 
+RULES = "rules"
 # By name, so that a model loads only the libraries that it uses.
 ARCHITECTURES = {
+    RULES: "rules.ruleset.RuleSet",
     "malconv": "networks.malconv.MalConv",
     "avastnet": "networks.avastnet.AvastNet",
     "certified": "networks.certified.CertifiedNet",
 }
 CUSTOM = "custom"  # a user's own module, which has no name to choose it by
+
+
+@dataclass(frozen=True)
+class Match:
+    """How far a file matches one rule."""
+
+    rule: str
+    family: str | None
+    held: int  # of the rule's grams
+    grams: int
+    needed: Callable[[float], int | None]  # for a threshold; None if all are too few
+    runs: list[tuple[int, int]]  # where the matched bytes start and stop
 
 
 @dataclass(frozen=True)
@@ -31,7 +45,9 @@ class Attribution:
     score: float
     baseline_score: float
     shares: np.ndarray
-    steps: int
+    steps: int  # of integrated gradients; 0 where the shares are exact
+    baseline: Literal["nothing", "padding", "benign files"]
+    match: Match | None = None
 
 
 class Scorer(Protocol):
@@ -39,8 +55,13 @@ class Scorer(Protocol):
 
     architecture: ClassVar[str]
     certifies: ClassVar[bool]  # added bytes never lower its score, and it gives certificates
+    exports: ClassVar[tuple[str, ...]]  # the forms that `export` takes: "onnx", "yara"
+    default_method: ClassVar[str]  # of training
     max_bytes: int | None  # where it cuts files off
     explanation_limit: int  # in bytes
+
+    @classmethod
+    def untrained(cls, seed: int) -> Self: ...
 
     def read(
         self, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
@@ -50,13 +71,15 @@ class Scorer(Protocol):
         A small `one_off` job skips the compiled kernels, which take longer to load than it runs.
         """
 
-    def attribute(self, content: bytes, steps: int | None) -> Attribution: ...
+    def attribute(
+        self, content: bytes, steps: int | None, benign_summary: np.ndarray | None
+    ) -> Attribution: ...
 
     def editable(self) -> "Net":
         """The same scores as a net, which `OpenFiles` can edit and differentiate."""
 
-    def export(self, suffix: str, threshold: float) -> bytes:
-        """The content of a file with this suffix, which gives the same verdicts in another tool."""
+    def export(self, form: str, threshold: float) -> bytes:
+        """The content of a file that gives the same verdicts in another tool."""
 
     def place(self, device: str | None) -> Self:
         """Move to that device, or to the best there is."""

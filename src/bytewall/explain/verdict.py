@@ -1,7 +1,7 @@
 """Which parts of a file drove its score."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -18,6 +18,7 @@ from bytewall.storage import StrPath
 
 BLOCK_BYTES = 32
 MAP_BINS = 192
+MOST_MATCHES, LONGEST_SHOWN = 10_000, 256
 _AS_TEXT = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
 
 
@@ -36,6 +37,7 @@ class Block:
     section: str
     attribution: float
     text: str  # its printable bytes, with dots for the others
+    hex: str
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,14 @@ class Explanation:
     bin_bytes: int
     map: list[float]
     stand_in: bool
+    baseline: str = "padding"  # what scores `baseline_score`: nothing, padding or benign files
+    # For rules: the best one, how many of its grams the file holds and must hold, and every matched stretch.
+    rule: str | None = None
+    family: str | None = None
+    grams_held: int | None = None
+    grams_needed: int | None = None
+    grams: int | None = None
+    matches: list[Block] = field(default_factory=list)
 
 
 def explain(
@@ -71,7 +81,7 @@ def explain(
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Explanation:
-    """Share a file's score out among its bytes by integrated gradients, in `steps` steps from padding."""
+    """Share a file's score out among its bytes: exactly for rules, else by integrated gradients."""
     if top < 1 or (steps is not None and steps < 1):
         raise BytewallError(f"top and steps must be at least 1, not {top} and {steps}")
     detector = load(model, device=device)
@@ -81,12 +91,12 @@ def explain(
     if len(content) > limit:
         raise BytewallError(f"{path}: over {limit // MEBIBYTE} MB, the limit for explanations of this model")
 
-    attribution = detector.scorer.attribute(content, steps)
+    attribution = detector.scorer.attribute(content, steps, detector.benign_summary)
     score, baseline, shares = attribution.score, attribution.baseline_score, attribution.shares
     malicious = score >= detector.threshold
     parts = [Part(*span, _total(shares[span[1] : span[2]])) for span in _spans(head, len(content))]
     bin_bytes = -(-len(content) // MAP_BINS)
-    return Explanation(
+    result = Explanation(
         path=path,
         size=size,
         bytes_read=len(content),
@@ -101,6 +111,22 @@ def explain(
         bin_bytes=bin_bytes,
         map=[_total(shares[start : start + bin_bytes]) for start in range(0, len(shares), bin_bytes)],
         stand_in=bool(detector.training.get("stand_in")),
+        baseline=attribution.baseline,
+    )
+    if not (match := attribution.match):
+        return result
+    matches = [
+        _block(content, shares, parts, start, stop, start) for start, stop in match.runs[:MOST_MATCHES]
+    ]
+    return replace(
+        result,
+        blocks=sorted(matches, key=lambda block: -block.attribution)[:top],
+        rule=match.rule,
+        family=match.family,
+        grams_held=match.held,
+        grams_needed=match.needed(detector.threshold),
+        grams=match.grams,
+        matches=matches,
     )
 
 
@@ -134,11 +160,19 @@ def _spans(content: bytes, length: int) -> Iterator[tuple[str, int, int]]:
 def _blocks(content: bytes, shares: np.ndarray, parts: list[Part], sign: int) -> Iterator[Block]:
     for start in top_blocks(sign * shares, BLOCK_BYTES):
         stop = start + BLOCK_BYTES
-        if sign * (attribution := _total(shares[start:stop])) <= 0:
+        if sign * _total(shares[start:stop]) <= 0:
             return
-        peak = start + np.argmax(sign * shares[start:stop])
-        section = next(part.name for part in parts if peak < part.stop)
-        yield Block(start, stop, section, attribution, content[start:stop].translate(_AS_TEXT).decode())
+        yield _block(content, shares, parts, start, stop, start + int(np.argmax(sign * shares[start:stop])))
+
+
+def _block(content: bytes, shares: np.ndarray, parts: list[Part], start: int, stop: int, peak: int) -> Block:
+    section, shown = (
+        next(part.name for part in parts if peak < part.stop),
+        content[start:stop][:LONGEST_SHOWN],
+    )
+    return Block(
+        start, stop, section, _total(shares[start:stop]), shown.translate(_AS_TEXT).decode(), shown.hex(" ")
+    )
 
 
 def _total(shares: np.ndarray) -> float:

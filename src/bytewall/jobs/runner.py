@@ -9,9 +9,11 @@ import os
 import queue
 import secrets
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import cloudpickle
@@ -20,6 +22,7 @@ from bytewall.errors import BytewallError
 from bytewall.jobs.ledger import Ledger
 from bytewall.progress import log, track
 from bytewall.storage import StrPath
+from bytewall.threads import core_count, map_ahead
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -58,7 +61,7 @@ class JobRunner:
             raise BytewallError("--workers sizes a local cluster; leave it out when --scheduler is given")
         self._scheduler = scheduler
         self._gpus = _visible_gpus() if device == "cuda" and scheduler is None else []
-        self._workers = workers or len(self._gpus) or (_core_count() if device == "cpu" else 1)
+        self._workers = workers or len(self._gpus) or (core_count() if device == "cpu" else 1)
         self._sent: list[tuple[Any, Future]] = []
         self._cleanup = ExitStack()
         self._ledger = None if folder is None else Ledger(folder, fingerprint, outputs, overwrite)
@@ -94,16 +97,35 @@ class JobRunner:
         if not pending:
             return
         if self._scheduler is None and self._workers == 1:
-            outcomes: Iterator[tuple[str, str]] = (
-                (key, json.dumps(function(shared, job))) for key, job in pending.items()
+            outcomes: Iterator[tuple[str, Any]] = (
+                (key, function(shared, job)) for key, job in pending.items()
             )
         else:
             outcomes = self._run_on_cluster(function, pending, shared)
-        for key, text in track(outcomes, description, len(pending)):
-            result = json.loads(text)
+        for key, outcome in track(outcomes, description, len(pending)):
+            result = json.loads(json.dumps(outcome))
             if self._ledger:
                 self._ledger.record(key, result)
             yield key, result
+
+    def map(self, function: JobFunction, jobs: Iterable[Any], shared: Any = None) -> Iterator[Any]:
+        """`function(shared, job)` in order, a few jobs ahead, and unrecorded. Results may be of any type.
+
+        Without a scheduler the workers are threads, so `function` should release the GIL.
+        """
+        if self._scheduler is None:
+            with ThreadPoolExecutor(self._workers) as threads:
+                yield from map_ahead(threads, partial(function, shared), jobs, 2 * self._workers)
+            return
+        client, parcel = self._cluster.client, self._send(shared)
+        ahead = 2 * max(1, sum(client.nthreads().values()))
+        running: deque[Future] = deque()
+        for job in jobs:
+            running.append(client.submit(_run_job, parcel, cloudpickle.dumps((function, job)), pure=False))
+            if len(running) > ahead:
+                yield _result(running.popleft(), "a job")
+        while running:
+            yield _result(running.popleft(), "a job")
 
     @cached_property
     def _cluster(self) -> "LoopbackCluster | RemoteCluster":
@@ -126,11 +148,7 @@ class JobRunner:
 
     def _run_on_cluster(
         self, function: JobFunction, jobs: Mapping[str, Any], shared: Any
-    ) -> Iterator[tuple[str, str]]:
-        from concurrent.futures import CancelledError
-
-        from distributed import KilledWorker
-
+    ) -> Iterator[tuple[str, Any]]:
         parcel, batch = self._send(shared), f"bytewall-{secrets.token_hex(16)}"
         done: queue.SimpleQueue[Future] = queue.SimpleQueue()
         running = {}
@@ -148,12 +166,18 @@ class JobRunner:
             except queue.Empty:
                 continue
             key = running.pop(future)
-            try:
-                yield key, future.result()
-            except KilledWorker as error:
-                raise BytewallError(f"job {key}: its worker died each time; is memory short?") from error
-            except CancelledError as error:
-                raise BytewallError(f"job {key}: lost touch with the scheduler; rerun to resume") from error
+            yield key, _result(future, f"job {key}")
+
+
+def _result(future: "Future", name: str) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except KilledWorker as error:
+        raise BytewallError(f"{name}: its worker died each time; is memory short?") from error
+    except CancelledError as error:
+        raise BytewallError(f"{name}: lost touch with the scheduler; rerun to resume") from error
 
 
 class _Parcel:
@@ -170,15 +194,9 @@ class _Parcel:
         return cloudpickle.loads(self._packed)
 
 
-def _run_job(parcel: _Parcel, call: bytes) -> str:
+def _run_job(parcel: _Parcel, call: bytes) -> Any:
     function, job = cloudpickle.loads(call)
-    return json.dumps(function(parcel.content, job))
-
-
-def _core_count() -> int:
-    from dask.system import CPU_COUNT  # heeds affinity and container limits
-
-    return CPU_COUNT
+    return function(parcel.content, job)
 
 
 def _visible_gpus() -> list[str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bytewall.explain.verdict import Explanation
+from bytewall.explain.verdict import Block, Explanation
 from bytewall.report.axes import FULL_WIDTH, ROW_HEIGHT
 from bytewall.report.page import Cell, Chart, Page, Table
 from bytewall.text import printable
@@ -15,16 +15,14 @@ if TYPE_CHECKING:
 
 _NOTABLE_ERROR = 0.05  # of the score's distance from the baseline
 _NAMED_SHARE = 0.025  # of the map's width; a narrower section has no room for its name
+_MATCH_HEADER = ["offset", "section", "text", "hex"]
+_SHOWN_BYTES = 24
+_BASELINES = {"padding": "Padding alone", "benign files": "A typical benign file"}
 
 
 def explanation_page(result: Explanation) -> Page:
-    sign = 1 if result.verdict == "malicious" else -1
-    leader = max(result.sections, key=lambda section: sign * section.attribution)
     sections: list[list[Cell]] = [
         [each.name, f"{each.start:#x}", each.stop - each.start, each.attribution] for each in result.sections
-    ]
-    blocks: list[list[Cell]] = [
-        [f"{each.start:#x}", each.section, each.attribution, each.text] for each in result.blocks
     ]
     bins: list[list[Cell]] = [[at * result.bin_bytes, share] for at, share in enumerate(result.map)]
     caption = f"Attribution along the file, summed over {result.bin_bytes:,} bytes at a time."
@@ -33,32 +31,76 @@ def explanation_page(result: Explanation) -> Page:
         answer=[
             f"{result.path} is scored {result.verdict}: {result.score:.3f} against a threshold of "
             f"{result.threshold:.3f}.",
-            f"Padding alone scores {result.baseline_score:.3f}. The attributions share out the difference "
-            f"(error {result.completeness_error:.3f}); positive ones point to malicious. The part that "
-            f"pushes hardest towards {result.verdict} is {leader.name} ({leader.attribution:+.3f}).",
+            _rule_sentence(result) if result.baseline == "nothing" else _network_sentence(result),
         ],
         cautions=_cautions(result),
         tables=[
             Table("sections", "By section", ["section", "offset", "bytes", "attribution"], sections),
-            Table(
-                "blocks",
-                f"The blocks that push hardest towards {result.verdict}",
-                ["offset", "section", "attribution", "text"],
-                blocks,
-            ),
+            _block_table(result),
         ],
         charts=[Chart("map", caption, partial(_draw_map, result))],
         csv_only=[Table("map", "The map's values", ["offset", "attribution"], bins)],
-        notes=[f"Attributions are integrated gradients in {result.steps} steps from an all-padding file."],
+        details=[Table("matches", "Every matched string", _MATCH_HEADER, _match_rows(result.matches))],
+        notes=[_method(result)],
         stand_in=result.stand_in,
     )
+
+
+def _rule_sentence(result: Explanation) -> str:
+    if not result.rule:
+        return "It holds no string of any rule."
+    family = f", of family {result.family}," if result.family else ""
+    needed = (
+        f"{result.grams_needed} would be enough" if result.grams_needed else "not even all would be enough"
+    )
+    return (
+        f"Its best rule, {result.rule}{family} has {result.grams} strings of 8 bytes. The file holds "
+        f"{result.grams_held}; {needed}."
+    )
+
+
+def _network_sentence(result: Explanation) -> str:
+    sign = 1 if result.verdict == "malicious" else -1
+    leader = max(result.sections, key=lambda section: sign * section.attribution)
+    return (
+        f"{_BASELINES[result.baseline]} scores {result.baseline_score:.3f}. The attributions share out the "
+        f"difference (error {result.completeness_error:.3f}); positive ones point to malicious. The part "
+        f"that pushes hardest towards {result.verdict} is {leader.name} ({leader.attribution:+.3f})."
+    )
+
+
+def _block_table(result: Explanation) -> Table:
+    if result.baseline == "nothing":
+        rows = _match_rows(result.blocks, _SHOWN_BYTES)
+        return Table("blocks", "The matched strings that count most", _MATCH_HEADER, rows)
+    return Table(
+        "blocks",
+        f"The blocks that push hardest towards {result.verdict}",
+        ["offset", "section", "attribution", "text"],
+        [[f"{each.start:#x}", each.section, each.attribution, each.text] for each in result.blocks],
+    )
+
+
+def _match_rows(blocks: list[Block], most_bytes: int | None = None) -> list[list[Cell]]:
+    return [
+        [f"{each.start:#x}", each.section, each.text[:most_bytes], " ".join(each.hex.split()[:most_bytes])]
+        for each in blocks
+    ]
+
+
+def _method(result: Explanation) -> str:
+    if result.baseline == "nothing":
+        return "Each string of the rule adds the same to the score. Those that overlap are shown as one."
+    return f"Attributions are integrated gradients in {result.steps} steps from {result.baseline}."
 
 
 def _cautions(result: Explanation) -> list[str]:
     found = []
     if result.bytes_read < result.size:
         found.append(f"The model reads only the first {result.bytes_read:,} of {result.size:,} bytes.")
-    if result.completeness_error > _NOTABLE_ERROR * abs(result.score - result.baseline_score):
+    if result.steps and result.completeness_error > _NOTABLE_ERROR * abs(
+        result.score - result.baseline_score
+    ):
         found.append(f"The attributions miss the score by {result.completeness_error:.3f}; raise --steps.")
     return found
 

@@ -14,7 +14,7 @@ from bytewall.corpus.options import ReadOptions
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import identities
 from bytewall.detectors.networks.devices import choose_device
-from bytewall.detectors.protocol import ARCHITECTURES
+from bytewall.detectors.protocol import ARCHITECTURES, RULES
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
@@ -70,7 +70,7 @@ def search(
     started, out = time.perf_counter(), Path(out).absolute()
     scenario = choice("scenario", scenario, SCENARIOS)
     objective = choice("objective", objective, OBJECTIVES)
-    arch = choice("architecture", arch, ARCHITECTURES)
+    arch = choice("architecture", arch, [name for name in ARCHITECTURES if name != RULES])
     check_min_tpr(min_tpr)
     check_counts(targets=targets, iterations=iterations, epoch_steps=epoch_steps)
     check_combination(scenario, grid, models, success_rates, predictor)

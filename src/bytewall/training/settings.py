@@ -17,10 +17,11 @@ class Settings:
 
     `bound_budget` is the share that the certified architecture learns to withstand; 0 trains it on scores.
     `attacks` is the mix for the adversarial method. An epoch repeats the corpus until it has had
-    `min_epoch_steps` steps. `batch_size` is over all processes.
+    `min_epoch_steps` steps. `batch_size` is over all processes. `fpr` is the rate that the threshold is
+    set for. Rules take only that; the rest is for networks.
     """
 
-    arch: str = "certified"
+    arch: str = "rules"
     method: str = "greedyblock"
     budget: float = 0.03
     dense_dropout: float | None = None
@@ -32,6 +33,7 @@ class Settings:
     learning_rate: float | None = None
     min_epoch_steps: int = 1
     seed: int = 0
+    fpr: float | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -49,6 +51,8 @@ class Settings:
         for name in ("epochs", "batch_size", "learning_rate", "min_epoch_steps"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise BytewallError(f"{name} must be above 0, not {value}")
+        if self.fpr is not None and not 0 < self.fpr < 1:
+            raise BytewallError(f"fpr is a fraction between 0 and 1 (0.001 is 0.1%), not {self.fpr}")
         if self.seed < 0:
             raise BytewallError(f"seed must not be negative, not {self.seed}")
 

@@ -1,49 +1,64 @@
-"""From samples to a calibrated model file."""
+"""From samples to a calibrated model file, for every architecture."""
 
 import copy
+import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import nn
+import numpy as np
 
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.corpus.splits import Splits, require_both_classes, split
 from bytewall.detectors import model_file
-from bytewall.detectors.calibration import detection_rates, resolved_fpr
+from bytewall.detectors.calibration import auc, detection_rates, share
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks.custom import CustomNet
-from bytewall.detectors.protocol import scorer_class
+from bytewall.detectors.protocol import RULES, scorer_class
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.storage import StrPath, claim_output
-from bytewall.training.networks.checkpoints import EpochRecord
-from bytewall.training.networks.loop import Trainer
-from bytewall.training.networks.team import Team
+from bytewall.training.fit import EpochRecord, Fit
 from bytewall.training.settings import Settings
 
+if TYPE_CHECKING:
+    from torch import nn
+
 LARGEST_TRAINING_FILE = 128 << 20
+_NAMES_SHOWN = 5
+_FEWEST_HELD_OUT = 4
+# A fine-tuned model keeps its parent's settings, but for these, which belong to one run.
+_NOT_INHERITED = ("arch", "epochs", "batch_size", "min_epoch_steps", "seed")
 
 
 @dataclass(frozen=True)
 class Training:
-    """`tpr` and `fpr` are on the test split. `calibrated_fpr` is what the validation split could resolve."""
+    """`tpr`, `fpr` and `auc` are on the test split. `calibrated_fpr` is the rate to expect on new files.
+
+    `set_aside` are the files whose labels were distrusted. `threshold_set_by` are the highest benign files,
+    down to the first that stays below the threshold. `unusable` says why, if the model is.
+    """
 
     model: Path | None
     settings: Settings
     threshold: float
     tpr: Rate
     fpr: Rate
+    auc: float
     calibrated_fpr: float
+    calibration_files: int
+    threshold_set_by: list[str]
+    set_aside: list[str]
+    unusable: str | None
     train_bytes: int
     train_seconds: float
     files: dict[str, int]
     history: list[EpochRecord]
+    epoch_kept: int | None
     skipped: list[Problem]
     detector: Detector = field(repr=False)
 
@@ -52,69 +67,107 @@ def train(
     data: StrPath | Sequence[StrPath],
     out: StrPath | None = None,
     *,
-    arch: str | nn.Module | None = None,
+    arch: "str | nn.Module | None" = None,
+    fpr: float | None = None,
     method: str | None = None,
     epochs: int | None = None,
-    budget: float = Settings.budget,
+    budget: float | None = None,
     dense_dropout: float | None = None,
-    input_dropout: float = Settings.input_dropout,
-    bound_budget: float = Settings.bound_budget,
-    attacks: str | Iterable[str] = Settings.attacks,
+    input_dropout: float | None = None,
+    bound_budget: float | None = None,
+    attacks: str | Iterable[str] | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
     start_from: StrPath | Detector | None = None,
+    scheduler: str | None = None,
     seed: int = 0,
     device: str | None = None,
     overwrite: bool = False,
     read_options: ReadOptions | None = None,
 ) -> Training:
-    """Train a detector, or fine-tune `start_from`. `arch` is an architecture's name or your own module.
+    """Train a detector, or go on from `start_from`. `arch` is an architecture's name or your own module.
 
-    The default `method` is GreedyBlock, except for the certified architecture, which has its bound.
+    The default is rules, or MalConv if a `method` of augmentation is named.
     Progress is saved to `<out>.checkpoint`: after a kill, the same call goes on from there.
     """
-    detector = _starting_point(arch, start_from, seed, device)
-    settings = Settings(
-        method=(method or detector.scorer.editable().default_method).lower(),
-        budget=budget,
-        dense_dropout=dense_dropout,
-        input_dropout=input_dropout,
-        bound_budget=bound_budget,
-        attacks=tuple(attack.family for attack in attacks_named(attacks, [budget])),
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        seed=seed,
-    )
-    if settings.method == "adversarial" and not settings.attacks:
-        raise BytewallError("adversarial training needs at least one attack")
+    options: dict[str, Any] = {
+        "fpr": fpr,
+        "method": method and method.lower(),
+        "epochs": epochs,
+        "budget": budget,
+        "dense_dropout": dense_dropout,
+        "input_dropout": input_dropout,
+        "bound_budget": bound_budget,
+        "attacks": None if attacks is None else _attack_families(attacks),
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    Settings(**given, seed=seed)  # refuses bad values before anything is loaded
     path = None if out is None else claim_output(out, overwrite=overwrite)
-    if isinstance(detector.scorer, CustomNet) and dense_dropout:
-        raise BytewallError("dense_dropout cannot reach inside your module; give it `nn.Dropout` layers")
+    if arch is None and start_from is None:
+        arch = _default_architecture(given.get("method"), path)
+    detector = _starting_point(arch, start_from, seed, device)
+    settings = _settings(detector, given, seed)
     corpus = load_corpus(data, options=read_options)
-    result = train_on_splits(detector, split(corpus.samples, seed), settings, path)
+    result = train_on_splits(detector, split(corpus.samples, seed), settings, path, scheduler)
     return replace(result, skipped=[*corpus.skipped, *result.skipped])
 
 
+def _attack_families(attacks: str | Iterable[str]) -> tuple[str, ...]:
+    from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+
+    return tuple(attack.family for attack in attacks_named(attacks, [0]))
+
+
+def _default_architecture(method: str | None, out: Path | None) -> str:
+    """An unfinished run goes on as it began."""
+    if out and (begun := model_file.stored_architecture(_checkpoint_of(out))):
+        return begun
+    return RULES if method in (None, "plain") else "malconv"
+
+
+def _checkpoint_of(out: Path) -> Path:
+    return out.with_name(out.name + ".checkpoint")
+
+
 def new_detector(arch: str, seed: int, device: str | None = None) -> Detector:
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        return Detector(scorer_class(arch)().place(device))
+    return Detector(scorer_class(arch).untrained(seed).place(device))
 
 
 def _starting_point(
-    arch: str | nn.Module | None, start_from: StrPath | Detector | None, seed: int, device: str | None
+    arch: Any, start_from: StrPath | Detector | None, seed: int, device: str | None
 ) -> Detector:
+    module = None if isinstance(arch, str) else arch
     if start_from is None:
-        if isinstance(arch, nn.Module):
-            return Detector(CustomNet(arch).place(device))
-        return new_detector((arch or Settings.arch).lower(), seed, device)
-    earlier = model_file.load(start_from, device=device, module=arch if isinstance(arch, nn.Module) else None)
+        if module is not None:
+            from bytewall.detectors.networks.custom import CustomNet
+
+            return Detector(CustomNet(module).place(device))
+        return new_detector(arch.lower(), seed, device)
+    earlier = model_file.load(start_from, device=device, module=module)
     if isinstance(arch, str) and arch.lower() != earlier.architecture:
         raise BytewallError(f"the model to start from is a {earlier.architecture}, not a {arch}")
-    return Detector(
-        copy.deepcopy(earlier.scorer), earlier.threshold, {"started_from": earlier.training}, earlier.seen
-    )
+    history = {"started_from": earlier.training}
+    return replace(earlier, scorer=copy.deepcopy(earlier.scorer), training=history)
+
+
+def _settings(detector: Detector, given: dict[str, Any], seed: int) -> Settings:
+    parent = detector.training.get("started_from", {})
+    names = [each.name for each in fields(Settings) if each.name not in _NOT_INHERITED]
+    inherited = {name: parent[name] for name in names if name in parent} if "arch" in parent else {}
+    if "attacks" in inherited:
+        inherited["attacks"] = tuple(inherited["attacks"])
+    if given.get("method", inherited.get("method")) != inherited.get("method"):
+        inherited.pop("dense_dropout", None)  # it was chosen for the other method
+    chosen: dict[str, Any] = {"method": detector.scorer.default_method} | inherited | given
+    if detector.architecture == RULES:
+        if chosen["method"] != "plain":
+            raise BytewallError(f"the method {chosen['method']} is for networks; rules need no augmentation")
+        if ignored := [name.replace("_", "-") for name in given if name not in ("fpr", "method")]:
+            log.warning("rules have no use for --%s; --arch chooses a network", ", --".join(ignored))
+        chosen = {"method": "plain", "fpr": chosen.get("fpr")}
+    return Settings(**chosen, seed=seed)
 
 
 def trainable(splits: Splits) -> tuple[Splits, list[Problem]]:
@@ -131,33 +184,78 @@ def trainable(splits: Splits) -> tuple[Splits, list[Problem]]:
 
 
 def train_on_splits(
-    detector: Detector, splits: Splits, settings: Settings, out: Path | None = None
+    detector: Detector,
+    splits: Splits,
+    settings: Settings,
+    out: Path | None = None,
+    scheduler: str | None = None,
 ) -> Training:
     """Train `detector` in place, and write it to `out`."""
     splits, skipped = trainable(splits)
-    team = Team.join(detector.scorer.editable().device)
-    checkpoint = out and out.with_name(out.name + ".checkpoint")
-    trainer = Trainer(detector, splits, replace(settings, arch=detector.architecture), checkpoint, team)
-    for _ in trainer.epochs():
-        pass
-    if out and checkpoint and team.leads:
+    settings = replace(settings, arch=detector.architecture)
+    leads = os.environ.get("RANK", "0") == "0"  # under torchrun, one process writes
+    is_rules = detector.architecture == RULES
+    checkpoint = _checkpoint_of(out) if out and (leads or not is_rules) else None
+    fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")
+    fit: Fit = fitting.fit(detector, splits, settings, checkpoint, scheduler)
+    detector.training["calibrated_fpr"] = fit.calibration.fpr
+    if out and checkpoint and leads:
         model_file.save(detector, out)
         checkpoint.unlink(missing_ok=True)
+    _name_set_aside(fit)
 
     # A fine-tuned model may have met some of these files before.
     scored = detector.score_samples(detector.unseen(splits.test))
     rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
+    lost = {problem.path for problem in fit.lost}
+    files = {
+        name: sum(sample.path not in lost for sample in part)
+        for name, part in (
+            ("train", splits.train),
+            ("validation", splits.validation),
+            ("test", scored.samples),
+        )
+    }
+    held_out = np.concatenate([fit.validation_scores, scored.scores[scored.malicious]])
     return Training(
         model=out,
-        settings=trainer.settings,
+        settings=fit.settings,
         threshold=detector.threshold,
         tpr=rates.tpr,
         fpr=rates.fpr,
-        calibrated_fpr=resolved_fpr(sum(not sample.malicious for sample in splits.validation)),
-        train_bytes=trainer.position.bytes,
-        train_seconds=trainer.position.seconds,
-        files={"train": len(splits.train), "validation": len(splits.validation), "test": len(scored.samples)},
-        history=trainer.position.history,
-        skipped=[*skipped, *scored.skipped],
+        auc=auc(scored.scores, scored.malicious),
+        calibrated_fpr=fit.calibration.fpr,
+        calibration_files=fit.calibration.files,
+        threshold_set_by=fit.calibration.set_by,
+        set_aside=[sample.path for sample in fit.set_aside],
+        unusable=_why_unusable(share(held_out >= detector.threshold), fit.calibration.fpr),
+        train_bytes=detector.training["train_bytes"],
+        train_seconds=detector.training["train_seconds"],
+        files=files,
+        history=fit.history,
+        epoch_kept=fit.epoch_kept,
+        skipped=[*skipped, *fit.lost, *scored.skipped],
         detector=detector,
+    )
+
+
+def _name_set_aside(fit: Fit) -> None:
+    for sample in fit.set_aside[:_NAMES_SHOWN]:
+        other = "benign" if sample.malicious else "malicious"
+        log.warning(
+            "set aside %s: labelled %s, but it is like the %s files", sample.path, sample.label, other
+        )
+    if (more := len(fit.set_aside) - _NAMES_SHOWN) > 0:
+        log.warning("set aside %d more; --json lists them all", more)
+
+
+def _why_unusable(found: Rate, promised_fpr: float) -> str | None:
+    """A model is of use once its held-out detections show that it beats flagging files at random."""
+    if found.total < _FEWEST_HELD_OUT or Rate(found.total, found.total).interval[0] <= promised_fpr:
+        return f"there are too few files to set a threshold and test it; its FPR would be {promised_fpr:.0%}"
+    if found.interval[0] > promised_fpr:
+        return None
+    return (
+        f"it detects {found.count} of {found.total} held-out malicious files, no more than chance would at "
+        f"its FPR of {promised_fpr:.2%}; check the labels, or try another --arch"
     )

@@ -1,6 +1,6 @@
 """A detector that can be proved robust: 8-gram filters at every offset, max-pooled, under a monotone head.
 
-Adding bytes anywhere can only add 8-grams, so it cannot lower the score. `certificate` bounds the rest.
+Adding bytes anywhere can only add 8-grams, so it cannot lower the score. `proofs` bounds the rest.
 """
 
 from typing import Any, ClassVar
@@ -14,14 +14,14 @@ from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.detectors.networks.engine.net import Dropout, no_dropout
 from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING, Indices, Packed
-from bytewall.detectors.proofs import certificate
+from bytewall.detectors.proofs import channels as proof
 from bytewall.detectors.proofs.threat import GRAM_BYTES, Certificate
 
 
 class CertifiedNet(MaxPoolNet):
     architecture = "certified"
-    stride, halo = certificate.TILE_BYTES, 1
-    period, overlap = certificate.PIECE_CELL_BYTES, GRAM_BYTES - 1
+    stride, halo = proof.TILE_BYTES, 1
+    period, overlap = proof.PIECE_CELL_BYTES, GRAM_BYTES - 1
     learning_rate = 2e-2
     certifies = True
     default_method = "plain"  # it trains on its bound
@@ -100,7 +100,7 @@ class CertifiedNet(MaxPoolNet):
         tiles = activations.cpu().numpy()
         own = [tiles[first:end] for first, end in zip(packed.first_rows, packed.tile_ends, strict=True)]
         for file_tiles, length, masked in zip(own, packed.lengths.tolist(), packed.masked, strict=True):
-            certificate.discount(file_tiles, length, masked)
+            proof.discount(file_tiles, length, masked)
         return pooled, winners, own
 
     def pool_with_evidence(self, packed: Packed) -> tuple[Tensor, list[np.ndarray]]:
@@ -110,7 +110,9 @@ class CertifiedNet(MaxPoolNet):
     def certify(
         self, cells: np.ndarray, cell_bytes: int, length: int, threshold: float
     ) -> Certificate | None:
-        return certificate.certify(cells, cell_bytes, length, self.strength, threshold - self.offset.item())
+        return proof.certify_channels(
+            cells, cell_bytes, length, self.strength, threshold - self.offset.item()
+        )
 
 
 def _in_lanes(lookup: Tensor, lanes: int) -> Tensor:

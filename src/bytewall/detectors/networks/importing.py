@@ -7,8 +7,9 @@ from pathlib import Path
 from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.detectors import model_file
-from bytewall.detectors.calibration import calibrate, resolved_fpr
+from bytewall.detectors.calibration import calibrate
 from bytewall.detectors.detector import Detector, identities
+from bytewall.detectors.networks.attribution import benign_summary
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.networks.foreign import read_foreign
 from bytewall.errors import BytewallError
@@ -55,8 +56,7 @@ def import_checkpoint(
     detector = Detector(
         net.to(choose_device(device)), float(threshold or 0), {"method": "imported", "layout": layout}
     )
-    if calibrate_on:
-        _calibrate(detector, calibrate_on, read_options)
+    fpr = _calibrate(detector, calibrate_on, read_options) if calibrate_on else None
     if path:
         model_file.save(detector, path)
     files = len(detector.seen)
@@ -68,14 +68,17 @@ def import_checkpoint(
         cut_off=net.max_bytes,
         threshold=detector.threshold,
         calibration_files=files,
-        calibrated_fpr=resolved_fpr(files) if files else None,
+        calibrated_fpr=fpr,
         detector=detector,
     )
 
 
-def _calibrate(detector: Detector, data: Sources, options: ReadOptions | None) -> None:
+def _calibrate(detector: Detector, data: Sources, options: ReadOptions | None) -> float:
     benign = [sample for sample in load_corpus(data, options=options).samples if not sample.malicious]
     scored = detector.score_samples(benign)
     if not scored.samples:
         raise BytewallError("there is no benign file to calibrate on")
-    detector.threshold, detector.seen = calibrate(scored.scores), identities(scored.samples)
+    calibration = calibrate(scored.scores, [sample.path for sample in scored.samples])
+    detector.threshold, detector.seen = calibration.threshold, identities(scored.samples)
+    detector.benign_summary = benign_summary(detector.scorer.editable(), scored.samples)
+    return calibration.fpr

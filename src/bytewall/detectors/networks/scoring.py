@@ -11,7 +11,7 @@ import torch
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.net import Net
 from bytewall.detectors.networks.engine.packing import Piece
-from bytewall.detectors.proofs import certificate
+from bytewall.detectors.proofs import channels as proof
 from bytewall.detectors.readings import CHUNK_BYTES, Reading, as_array
 from bytewall.errors import BytewallError
 from bytewall.threads import map_ahead
@@ -110,13 +110,13 @@ def _pool(net: Net, batch: Batch, certify_at: float | None) -> Batch:
         if piece.first and piece.last:
             file.reading.score = score
             if evidence:
-                _certify(net, file.reading, evidence[index], certificate.TILE_BYTES, certify_at)
+                _certify(net, file.reading, evidence[index], proof.TILE_BYTES, certify_at)
         else:
             # A list, because small tensors between the large ones would keep freed memory from reuse.
             file.pooled[piece.number] = pooled[index].tolist()
             if evidence:
-                factor = certificate.PIECE_CELL_BYTES // certificate.TILE_BYTES
-                file.cells[piece.number] = certificate.coarsen(evidence[index], factor)
+                factor = proof.PIECE_CELL_BYTES // proof.TILE_BYTES
+                file.cells[piece.number] = proof.coarsen(evidence[index], factor)
     return batch
 
 
@@ -126,7 +126,7 @@ def _merge(net: Net, file: _File, certify_at: float | None) -> None:
     file.reading.score = net.head(net.merge(pieces)).item()
     if file.cells:
         cells = np.vstack([part for _, part in sorted(file.cells.items())])
-        _certify(net, file.reading, cells, certificate.PIECE_CELL_BYTES, certify_at)
+        _certify(net, file.reading, cells, proof.PIECE_CELL_BYTES, certify_at)
 
 
 def _certify(net: Net, reading: Reading, cells: np.ndarray, cell_bytes: int, threshold: float | None) -> None:

@@ -1,12 +1,12 @@
-"""Lower bounds on the certified detector's score under edits. The proof is in docs/certified.md.
+"""The one proof: what the worst edits can take from a monotone score. It is set out in docs/proofs.md.
 
-A cell is a run of tiles. An edit destroys the 8-grams of the cells that it touches, and no others: those
+A cell is a run of offsets. An edit destroys the grams of the cells that it touches, and no others: those
 of untouched cells are still in the file, wherever they have moved to.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from importlib import import_module
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,94 +19,78 @@ from bytewall.detectors.proofs.threat import (
     Certificate,
 )
 
-TILE_BYTES = SMALL_EDIT_BYTES + GRAM_BYTES  # so that a small edit touches at most two cells
-PIECE_CELL_BYTES = 4096
-_MOST_CELLS = 1024
-# Moving the PE header moves the two masked fields, which then zero bytes of a 90-byte stretch elsewhere.
-_MASK_STRETCH = 90
 # Far more than fp32 rounding differs between paths and devices.
 ROUNDING_MARGIN = 1e-3
-
-# Activations [..., channels] -> what each adds to the score: rising, and zero at minus infinity.
-Strength = Callable[[np.ndarray], np.ndarray]
-
-
-def discount(tiles: np.ndarray, length: int, masked: Sequence[int]) -> None:
-    """Void the tiles that read padding or a masked byte: they can change without being edited."""
-    tiles[max(0, (length - GRAM_BYTES + 1) // TILE_BYTES) :] = -np.inf
-    for offset in masked:
-        tiles[max(0, offset - GRAM_BYTES + 1) // TILE_BYTES : offset // TILE_BYTES + 1] = -np.inf
+_MOST_CELLS = 4096
+_NOTHING = Certificate(0.0, 0)
 
 
-def coarsen(cells: np.ndarray, factor: int) -> np.ndarray:
-    whole = len(cells) // factor * factor
-    merged = cells[:whole].reshape(-1, factor, cells.shape[1]).max(1) if factor > 1 else cells
-    return merged if whole == len(cells) else np.vstack([merged, cells[whole:].max(0)])
+@dataclass(frozen=True)
+class Allowance:
+    """What the attacker gets on top of the threat, because the detector itself blanks some bytes."""
+
+    blocks: int = 0
+    block_bytes: int = 0
+    small_edits: int = 0
+
+    def reach(self, budget: float, cell_bytes: int) -> int:
+        """The most that the blocks' lengths (last cell minus first) can sum to, for a budget in bytes."""
+        blocks = BLOCKS + self.blocks
+        # A block that touches cells i < j holds at least (j - i - 1) * cell_bytes - (GRAM_BYTES - 3) bytes.
+        return (int(np.ceil(budget)) + self.block_bytes + (GRAM_BYTES - 3) * blocks) // cell_bytes + blocks
 
 
-class _Bound:
-    """Which cell stands for each channel in the lower bound, for each of some ascending budgets in bytes.
+@dataclass(frozen=True)
+class Evidence:
+    """The cells that a score rests on, and the most that it loses when each is touched.
 
-    A channel keeps its best cell unless the edits touch it, and never falls below its floor: the best
-    cell that they cannot destroy together with all better ones. The score is a sum over channels, so the
-    worst edits are those that touch the best cells with the most to lose.
+    That may depend on the attacker's means, so it is asked for by a radius's or an edit count's index.
     """
 
-    def __init__(self, cells: np.ndarray, cell_bytes: int, budgets: np.ndarray, strength: Strength) -> None:
-        self.factor = 1 << ((len(cells) - 1) // _MOST_CELLS).bit_length()
-        merged = coarsen(cells, self.factor)
-        self.channels = np.ascontiguousarray(merged.T)
-        self.covering = import_module("bytewall.detectors.proofs.covering")
-        self.blocks = BLOCKS + 1  # the moved mask is one more
-        # A block that touches cells i < j holds at least (j - i - 1) * cell_bytes - (GRAM_BYTES - 3) bytes.
-        spare = _MASK_STRETCH + (GRAM_BYTES - 3) * self.blocks
-        self.reaches = (budgets.astype(np.int64) + spare) // (cell_bytes * self.factor) + self.blocks
-        self.tops = self.channels.argmax(1)
-        self.floors = self.covering.first_uncovered(self.channels, self.reaches, self.blocks)
-        strengths = strength(self.values(np.vstack([self.tops, self.floors])))
-        self.top_strengths, self.losses = strengths[0], strengths[0] - strengths[1:]
+    cells: np.ndarray
+    cell_bytes: int
+    length: int
+    block_losses: Callable[[int], np.ndarray]
+    edit_losses: Callable[[int], np.ndarray]
+    allowance: Allowance = Allowance()
 
-    def values(self, chosen: np.ndarray) -> np.ndarray:
-        return np.where(chosen < 0, -np.inf, self.channels[np.arange(len(self.channels)), chosen])
+    @classmethod
+    def fixed(cls, offsets: np.ndarray, losses: np.ndarray, length: int) -> "Evidence":
+        """Of grams at known offsets, whose losses are the same for any attacker."""
+        return cls(offsets, 1, length, lambda _: losses, lambda _: losses)
 
-    def touched(self, budget: int) -> np.ndarray:
-        """The channels whose best cells the worst edits touch."""
-        return self.covering.heaviest_cover(self.tops, self.losses[budget], self.reaches[budget], self.blocks)
+    def worst_block_loss(self, radius: int) -> float:
+        from bytewall.detectors.proofs.covering import heaviest_cover
 
-    def total(self, budget: int) -> float:
-        return self.top_strengths.sum() - self.losses[budget, self.touched(budget)].sum()
+        merged = max(1, self.length // (_MOST_CELLS * self.cell_bytes))
+        cells, owners = np.unique(self.cells // merged, return_inverse=True)
+        losses = np.bincount(owners, self.block_losses(radius))
+        reach = self.allowance.reach(RADII[radius] * self.length, self.cell_bytes * merged)
+        return losses[heaviest_cover(cells, losses, reach, BLOCKS + self.allowance.blocks)].sum()
 
-    def totals_after_small_edits(self, strength: Strength) -> list[float]:
-        """For each of `EDIT_COUNTS`. Each small edit, and the moved mask, touches at most two cells."""
-        destroyed = 2 * (np.array(EDIT_COUNTS) + 1)
-        ranked = np.sort(self.channels)[:, ::-1]
-        floors = np.where(destroyed < ranked.shape[1], ranked.take(destroyed, 1, mode="clip"), -np.inf)
-        losses = self.top_strengths - strength(floors.T)
-        owners = np.unique(self.tops, return_inverse=True)[1]
-        return [
-            self.top_strengths.sum() - np.sort(np.bincount(owners, loss))[-count:].sum()
-            for count, loss in zip(destroyed, losses, strict=True)
-        ]
+    def worst_edit_loss(self, count: int) -> float:
+        from bytewall.detectors.proofs.covering import heaviest_windows
+
+        # The grams that one small edit touches start within this many cells of each other.
+        span = -(-(SMALL_EDIT_BYTES + GRAM_BYTES - 2) // self.cell_bytes)
+        cells, owners = np.unique(self.cells, return_inverse=True)
+        losses = np.bincount(owners, self.edit_losses(count))
+        return heaviest_windows(cells, losses, span, EDIT_COUNTS[count] + self.allowance.small_edits)
 
 
-def bounding_tiles(tiles: np.ndarray, budget: int, strength: Strength) -> np.ndarray:
-    """The tile that stands for each channel in the lower bound at this budget, or -1 for none."""
-    bound = _Bound(tiles, TILE_BYTES, np.array([budget]), strength)
-    cells = np.where(bound.touched(0), bound.floors[0], bound.tops)
-    members = np.clip(cells * bound.factor + np.arange(bound.factor)[:, None], 0, len(tiles) - 1)
-    chosen = cells * bound.factor + np.take_along_axis(tiles, members, 0).argmax(0)
-    return np.where(bound.values(cells) == -np.inf, -1, chosen)
+def certify(evidence: Evidence, fatal_loss: float, known: Certificate = _NOTHING) -> Certificate:
+    """The most that the verdict survives, if it takes `fatal_loss` to turn it. `known` is already proved."""
 
+    def most(steps: list[float], worst_loss: Callable[[int], float], proved: float) -> float:
+        def fails(step: int) -> bool:
+            return worst_loss(step) > fatal_loss - ROUNDING_MARGIN
 
-def certify(
-    cells: np.ndarray, cell_bytes: int, length: int, strength: Strength, needed: float
-) -> Certificate | None:
-    """The certificate of a file with these discounted cells, if its strengths must sum to `needed`."""
-    needed += ROUNDING_MARGIN
-    bound = _Bound(cells, cell_bytes, np.ceil(RADII * length), strength)
-    if bound.top_strengths.sum() < needed:
-        return None
-    holding = bisect_left(range(len(RADII)), True, key=lambda budget: bound.total(budget) < needed)
-    totals = bound.totals_after_small_edits(strength)
-    edits = [count for count, total in zip(EDIT_COUNTS, totals, strict=True) if total >= needed]
-    return Certificate(float(RADII[holding - 1]) if holding else 0.0, max(edits, default=0))
+        untried = steps.index(proved) + 1 if proved else 0
+        if untried == len(steps) or fails(untried):
+            return proved
+        return steps[bisect_left(range(len(steps)), True, untried + 1, key=fails) - 1]
+
+    return Certificate(
+        most(RADII.tolist(), evidence.worst_block_loss, known.radius),
+        int(most(list(EDIT_COUNTS), evidence.worst_edit_loss, known.scattered_edits)),
+    )

@@ -1,12 +1,15 @@
 """What a few intervals of limited total length can cover."""
 
-import numba
+from functools import partial
+
 import numpy as np
+
+from bytewall.compiling import jit
 
 _GROUP = 32
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def first_uncovered(channels: np.ndarray, reaches: np.ndarray, blocks: int) -> np.ndarray:
     """Take each channel's cells from the highest down, until `blocks` intervals cannot cover those taken.
 
@@ -49,7 +52,7 @@ def first_uncovered(channels: np.ndarray, reaches: np.ndarray, blocks: int) -> n
     return out
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@partial(jit, inline="always")
 def _highest(values: np.ndarray) -> tuple[int, float]:
     at, top = 0, values[0]
     for index in range(1, len(values)):
@@ -58,7 +61,7 @@ def _highest(values: np.ndarray) -> tuple[int, float]:
     return at, top
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@partial(jit, inline="always")
 def _find_widest(ascending: np.ndarray, widest: np.ndarray) -> None:
     widest[:] = 0
     for index in range(1, len(ascending)):
@@ -69,7 +72,7 @@ def _find_widest(ascending: np.ndarray, widest: np.ndarray) -> None:
         widest[place] = gap
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def heaviest_cover(cells: np.ndarray, weights: np.ndarray, reach: int, blocks: int) -> np.ndarray:
     """Which of these weighted points `blocks` intervals cover, at best, with lengths that sum to `reach`."""
     order = np.argsort(cells)
@@ -95,3 +98,17 @@ def heaviest_cover(cells: np.ndarray, weights: np.ndarray, reach: int, blocks: i
             inside = length >= gap and ending[point, used, length - gap] > best[point, used - 1, length]
             used, length = (used, length - gap) if inside else (used - 1, length)
     return covered
+
+
+@jit
+def heaviest_windows(cells: np.ndarray, weights: np.ndarray, span: int, count: int) -> float:
+    """The most weight of these ascending points that `count` intervals hold, each of length `span`."""
+    running = np.zeros(len(cells) + 1)
+    running[1:] = np.cumsum(weights)
+    firsts = np.searchsorted(cells, cells - span)
+    best = np.zeros(len(cells) + 1)  # of the points before each, with the intervals so far
+    for _ in range(count):
+        fewer = best.copy()
+        for point, first in enumerate(firsts):
+            best[point + 1] = max(best[point], fewer[first] + running[point + 1] - running[first])
+    return best[-1]

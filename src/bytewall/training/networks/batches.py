@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bytewall.corpus.sample import Sample
+from bytewall.corpus.sample import Problem, Sample
 from bytewall.detectors.readings import as_array
 from bytewall.errors import BytewallError
 from bytewall.progress import log
@@ -22,7 +22,11 @@ class Example:
     place: int  # in the batch of the whole team
     content: np.ndarray
     malicious: bool
-    weight: float = 1.0
+    problem: Problem | None = None
+
+    @property
+    def weight(self) -> float:
+        return 0.0 if self.problem else 1.0
 
 
 def epoch_batches(
@@ -52,4 +56,4 @@ def _example(place: int, sample: Sample, cut_off: int | None) -> Example:
     except BytewallError as error:
         # It keeps its place, without weight: every process must take every step.
         log.warning("skipped %s", error)
-        return Example(place, np.zeros(1, np.uint8), sample.malicious, weight=0.0)
+        return Example(place, np.zeros(1, np.uint8), sample.malicious, Problem.from_error(sample.path, error))

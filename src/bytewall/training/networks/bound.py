@@ -8,7 +8,7 @@ from torch.nn import functional
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine.net import Dropout
 from bytewall.detectors.networks.engine.packing import Packed
-from bytewall.detectors.proofs.certificate import bounding_tiles
+from bytewall.detectors.proofs.channels import bounding_tiles
 
 _WARM_UP_STEPS = 200
 # Files whose evidence all lies in one place cannot be certified, and must be detected all the same.

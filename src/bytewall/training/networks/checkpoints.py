@@ -12,22 +12,15 @@ import torch
 from bytewall.corpus.splits import Splits
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
+from bytewall.detectors.protocol import Arrays
 from bytewall.errors import BytewallError
 from bytewall.progress import log
+from bytewall.training.fit import EpochRecord
 from bytewall.training.networks.team import Team
 from bytewall.training.settings import Settings
 
 SAVE_SECONDS = 120.0
-
-
-@dataclass(frozen=True)
-class EpochRecord:
-    """`tpr` is on the validation files."""
-
-    epoch: int
-    loss: float
-    tpr: float
-    threshold: float
+_BEST = "best."
 
 
 @dataclass
@@ -37,9 +30,10 @@ class Position:
     seconds: float = 0.0
     epoch_loss: float = 0.0
     history: list[EpochRecord] = field(default_factory=list)
+    best_epoch: int = 0
 
-    def finish_epoch(self, tpr: float, threshold: float) -> None:
-        self.history.append(EpochRecord(len(self.history) + 1, self.epoch_loss, tpr, threshold))
+    def finish_epoch(self, tpr: float, threshold: float, auc: float) -> None:
+        self.history.append(EpochRecord(len(self.history) + 1, self.epoch_loss, tpr, threshold, auc))
         self.epoch_loss = 0.0
 
     def totals(self) -> dict[str, Any]:
@@ -48,9 +42,10 @@ class Position:
 
 def _fingerprint(detector: Detector, splits: Splits, settings: Settings) -> str:
     """Of all that decides a run, except its length: a run may be resumed for more epochs."""
-    digest = hashlib.sha256(
-        json.dumps([asdict(replace(settings, epochs=None)), detector.scorer.settings()]).encode()
-    )
+    deciding = asdict(replace(settings, epochs=None))
+    if settings.fpr is None:
+        del deciding["fpr"]  # stored checkpoints do not all name it
+    digest = hashlib.sha256(json.dumps([deciding, detector.scorer.settings()]).encode())
     for part in (splits.train, splits.validation):
         digest.update(" ".join(sample.digest + sample.label for sample in part).encode() + b"|")
     for weight in detector.scorer.editable().parameters():
@@ -72,6 +67,7 @@ class Checkpoints:
         self.epochs = settings.epochs or 0
         self.fingerprint = _fingerprint(detector, splits, settings) if path else ""
         self.saved_at = time.monotonic()
+        self.best_weights: Arrays = {}
 
     def save_if_due(self, position: Position, *, force: bool = False) -> None:
         if not (self.path and self.team.leads and (force or time.monotonic() - self.saved_at > SAVE_SECONDS)):
@@ -82,6 +78,7 @@ class Checkpoints:
             for index, own in state.items()
             for name, tensor in own.items()
         }
+        moments |= {_BEST + name: array for name, array in self.best_weights.items()}
         notes = self.detector.training | {"checkpoint": {"fingerprint": self.fingerprint, **asdict(position)}}
         model_file.save(replace(self.detector, training=notes), self.path, moments)
         self.saved_at = time.monotonic()
@@ -91,6 +88,10 @@ class Checkpoints:
         if not all(self.team.gather(bool(self.path and self.path.exists()))) or not self.path:
             return Position()
         net = self.detector.scorer.editable()
+        if not model_file.stored_architecture(self.path):
+            raise BytewallError(
+                f"{self.path}: is damaged, or from a run of rules; delete this file to start again"
+            )
         saved, moments = model_file.load_with_extra(
             self.path, device=str(net.device), module=getattr(net, "module", None)
         )
@@ -103,7 +104,10 @@ class Checkpoints:
                 )
             position = Position(**notes | {"history": [EpochRecord(**record) for record in notes["history"]]})
             state: dict[int, dict[str, torch.Tensor]] = {}
+            self.best_weights = model_file.under(_BEST, moments)
             for key, array in moments.items():
+                if key.startswith(_BEST):
+                    continue
                 index, name = key.split(".")
                 if array.shape != (() if name == "step" else list(net.parameters())[int(index)].shape):
                     raise ValueError(key)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bytewall.corpus.sample import Sample
-from bytewall.corpus.splits import Splits
-from bytewall.detectors.calibration import calibrate, detection_rates
+from bytewall.corpus.sample import Problem, Sample
+from bytewall.corpus.splits import Splits, require_both_classes
+from bytewall.detectors.calibration import auc, detection_rates
 from bytewall.detectors.detector import Detector, identities
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine.net import Net
@@ -28,10 +28,13 @@ from bytewall.training.networks.checkpoints import Checkpoints
 from bytewall.training.networks.noise import InputDropout, dense_dropout, shifted
 from bytewall.training.networks.seeding import seed_filters
 from bytewall.training.networks.team import Team
+from bytewall.training.networks.validation import Validation
 from bytewall.training.settings import Settings
 
 # Within a long epoch, the augmentations' threshold is refreshed on some of the validation files.
 _RECALIBRATE_STEPS, _RECALIBRATE_FILES = 1000, 1000
+# A later epoch has had more augmentation, so it is the best unless its AUC is lower by more than this.
+_AS_GOOD = 0.002
 
 
 class _Loss(nn.Module):
@@ -81,6 +84,7 @@ class Trainer:
         self.optimiser = torch.optim.Adam(net.parameters(), lr=settings.learning_rate or 0, fused=True)
         self.checkpoints = Checkpoints(checkpoint, detector, self.optimiser, splits, settings, self.team)
         self.position = self.checkpoints.resume()
+        self.lost: dict[str, Problem] = {}  # training files that could not be read
         if isinstance(net, CertifiedNet) and not len(detector.seen) and not self.position.step:
             started = time.perf_counter()
             seed_filters(net, splits.train, settings.seed)
@@ -116,18 +120,25 @@ class Trainer:
         with torch.random.fork_rng([self.net.device] if self.net.device.type == "cuda" else []):
             for examples in track(batches, f"epoch {epoch + 1}", self.epoch_steps - first):
                 if position.step % _RECALIBRATE_STEPS == 0 and augmented_count(self.settings):
-                    self._calibrate(
-                        [s for s in self.splits.validation if not s.malicious][:_RECALIBRATE_FILES]
-                    )
+                    self.validate([s for s in self.splits.validation if not s.malicious][:_RECALIBRATE_FILES])
+                self.lost |= {each.problem.path: each.problem for each in examples if each.problem}
                 loss, size = np.sum(self.team.gather(self._step(examples)), 0)
                 position.step += 1
                 position.epoch_loss += float(loss) / self.epoch_steps
                 position.bytes += int(size)
                 position.seconds = time.perf_counter() - started
                 self.checkpoints.save_if_due(position)
-        tpr = self._calibrate(self.splits.validation)
+        self.lost = {path: each for lost in self.team.gather(self.lost) for path, each in lost.items()}
+        readable = (sample for sample in self.splits.train if sample.path not in self.lost)
+        require_both_classes(readable, "what could be read of the training split")
+        validation = self.validate(self.splits.validation)
         position.seconds = time.perf_counter() - started
-        position.finish_epoch(tpr, detector.threshold)
+        scores, malicious = validation.scores, validation.malicious
+        tpr = float(detection_rates(scores, malicious, detector.threshold).tpr)
+        position.finish_epoch(tpr, detector.threshold, auc(scores, malicious))
+        if not any((each.auc or 0) > auc(scores, malicious) + _AS_GOOD for each in position.history):
+            position.best_epoch = epoch + 1
+            self.checkpoints.best_weights = {name: array.copy() for name, array in self.net.arrays().items()}
         detector.training |= asdict(self.settings) | {"epochs": epoch + 1} | position.totals()
         self.checkpoints.save_if_due(position, force=True)
 
@@ -163,15 +174,12 @@ class Trainer:
         net.weights_changed()
         return value, size
 
-    def _calibrate(self, samples: Sequence[Sample]) -> float:
-        """Set the threshold from these samples, and return the TPR that it gives on them."""
-        scored = self.detector.score_samples(self.team.share(samples))
-        parts = self.team.gather((scored.scores, scored.malicious))
-        scores, malicious = (np.concatenate(column) for column in zip(*parts, strict=True))
-        if malicious.all():
-            raise BytewallError("no benign validation file could be read, so no threshold can be set")
-        self.detector.threshold = calibrate(scores[~malicious])
-        return float(detection_rates(scores, malicious, self.detector.threshold).tpr)
+    def validate(self, samples: Sequence[Sample]) -> Validation:
+        """Score these samples, and set the threshold from them."""
+        parts = self.team.gather(self.detector.score_samples(self.team.share(samples)))
+        validation = Validation.of(parts, self.settings.fpr)
+        self.detector.threshold = validation.calibration.threshold
+        return validation
 
 
 def _seed_torch(device: torch.device, entropy: list[int]) -> None:

@@ -45,14 +45,21 @@ class Net(nn.Module, ABC):
     mixed_precision = False  # whether training may run the encoder in bf16
     training_shifts = range(0)  # how far training may move a file along the tiles
     certifies: ClassVar[bool] = False
+    exports: ClassVar[tuple[str, ...]] = ("onnx",)
     # Without a max-pool, each step of an explanation is a whole backward pass.
     explanation_limit, explanation_steps = 8 << 20, 16
-    default_method = "greedyblock"
+    default_method: ClassVar[str] = "greedyblock"
     dense_dropouts: ClassVar[dict[str, float]] = {}  # by training method; none for the others
 
     def __init__(self) -> None:
         super().__init__()
         self._derived: dict[str, Any] = {}
+
+    @classmethod
+    def untrained(cls, seed: int) -> Self:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            return cls()
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -96,15 +103,15 @@ class Net(nn.Module, ABC):
 
         return score_readings(self, readings, certify_at=certify_at, one_off=one_off)
 
-    def attribute(self, content: bytes, steps: int | None) -> Attribution:
+    def attribute(self, content: bytes, steps: int | None, benign_summary: np.ndarray | None) -> Attribution:
         from bytewall.detectors.networks.attribution import attribute
 
-        return attribute(self, content, steps or self.explanation_steps)
+        return attribute(self, content, steps or self.explanation_steps, benign_summary)
 
     def editable(self) -> Self:
         return self
 
-    def export(self, suffix: str, threshold: float) -> bytes:
+    def export(self, form: str, threshold: float) -> bytes:
         from bytewall.detectors.networks.onnx_graph import build_graph
 
         return build_graph(self, threshold)
@@ -122,7 +129,7 @@ class Net(nn.Module, ABC):
             return cls(**settings).with_weights(arrays)
 
     def with_weights(self, arrays: Arrays) -> Self:
-        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        self.load_state_dict({name: torch.from_numpy(array.copy()) for name, array in arrays.items()})
         if not all(weight.isfinite().all() for weight in self.parameters()):
             raise ValueError("it holds numbers that are not finite")
         return self

@@ -1,0 +1,63 @@
+"""Where a rule's matches lie: for certificates, explanations and attacks.
+
+A gram is lost only when every copy is touched, so its copies may share its weight in any way. They
+share it equally.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bytewall.detectors.proofs.certificate import Evidence, certify
+from bytewall.detectors.proofs.threat import GRAM_BYTES, Certificate
+
+if TYPE_CHECKING:
+    from bytewall.detectors.rules.ruleset import RuleSet
+
+_RULES_TRIED = 12
+
+
+def weighed_copies(
+    rules: "RuleSet", number: int, places: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The offset of each copy of a rule's grams, and its share of one count."""
+    own = np.isin(places, rules.members(number), kind="sort")
+    _, grams, copies = np.unique(places[own], return_inverse=True, return_counts=True)
+    return offsets[own], 1 / copies[grams]
+
+
+def certify_matches(
+    rules: "RuleSet",
+    scores: np.ndarray,
+    places: np.ndarray,
+    offsets: np.ndarray,
+    length: int,
+    threshold: float,
+) -> Certificate:
+    """The verdict stands while any one rule still matches, so the best proof of each kind holds."""
+    best = Certificate(0.0, 0)
+    matching = np.flatnonzero(scores.astype(np.float64) >= threshold)
+    # Those with the most grams to spare have the best chance.
+    spare = (scores[matching] - threshold) * rules.scales[matching]
+    for number in matching[np.argsort(-spare, kind="stable")[:_RULES_TRIED]].tolist():
+        starts, weights = weighed_copies(rules, number, places, offsets)
+        # Counts are whole, so the rule holds unless the edits take all of one more than it can spare.
+        fatal = round(weights.sum()) - (rules.needed(number, threshold) or 0) + 1
+        best = certify(Evidence.fixed(starts, weights, length), fatal, best)
+    return best
+
+
+def byte_shares(
+    rules: "RuleSet", number: int, places: np.ndarray, offsets: np.ndarray, length: int
+) -> np.ndarray:
+    """Each byte's share of a rule's score."""
+    starts, weights = weighed_copies(rules, number, places, offsets)
+    shares = np.zeros(length, np.float32)
+    for byte in range(GRAM_BYTES):
+        shares[starts + byte] += weights / (GRAM_BYTES * rules.scales[number])
+    return shares
+
+
+def matched_runs(shares: np.ndarray) -> list[tuple[int, int]]:
+    edges = np.flatnonzero(np.diff(shares > 0, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

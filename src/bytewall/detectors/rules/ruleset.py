@@ -1,0 +1,195 @@
+"""The rules, and the score that they give a file: the best rule's count, over what chance gives that rule."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from bytewall.detectors.proofs.threat import GRAM_BYTES
+from bytewall.detectors.protocol import RULES, Arrays, Attribution, Match
+from bytewall.detectors.readings import Reading, as_array
+from bytewall.detectors.rules.grams import GramTable, compiled, keys_of
+from bytewall.detectors.rules.matching import match_readings
+
+if TYPE_CHECKING:
+    from bytewall.detectors.networks.engine.net import Net
+
+KINDS = ("core", "text", "shared", "build")
+_PAIR_TYPES = {"grams": np.uint64, "owners": np.int32}
+_RULE_TYPES = {"scales": np.float32, "kinds": np.int32, "families": np.int32, "supports": np.int32}
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    grams: np.ndarray
+    scale: float  # the count that scores 1
+    kind: str
+    family: str | None = None
+    support: int = 0  # the malicious training files that it matches
+
+
+class RuleSet:
+    """Each (gram, rule) pair is one entry of `grams` and `owners`, in the order of the grams' keys."""
+
+    architecture: ClassVar[str] = RULES
+    default_method: ClassVar[str] = "plain"
+    certifies: ClassVar[bool] = True
+    exports: ClassVar[tuple[str, ...]] = ("onnx", "yara")
+    max_bytes: int | None = None
+    explanation_limit = 128 << 20
+
+    def __init__(self, arrays: Arrays | None = None, family_names: Sequence[str] = ()) -> None:
+        arrays = arrays or {name: np.zeros(0, kind) for name, kind in (_PAIR_TYPES | _RULE_TYPES).items()}
+        self._arrays, self._family_names = arrays, list(family_names)
+        self.grams, self.owners, self.scales = arrays["grams"], arrays["owners"], arrays["scales"]
+        self.table = GramTable(self.grams)
+
+    @classmethod
+    def untrained(cls, seed: int) -> Self:
+        return cls()
+
+    @classmethod
+    def of(cls, rules: Sequence[Rule] = ()) -> Self:
+        names = sorted({rule.family for rule in rules if rule.family})
+        numbers = {name: number for number, name in enumerate(names)}
+        grams = np.concatenate([np.zeros(0, np.uint64), *(rule.grams for rule in rules)])
+        order = np.argsort(keys_of(grams), kind="stable")
+        values = {
+            "grams": grams[order],
+            "owners": np.repeat(np.arange(len(rules)), [len(rule.grams) for rule in rules])[order],
+            "scales": [rule.scale for rule in rules],
+            "kinds": [KINDS.index(rule.kind) for rule in rules],
+            "families": [numbers.get(rule.family or "", -1) for rule in rules],
+            "supports": [rule.support for rule in rules],
+        }
+        types = _PAIR_TYPES | _RULE_TYPES
+        return cls({name: np.asarray(values[name], kind) for name, kind in types.items()}, names)
+
+    def with_supports(self, supports: np.ndarray) -> Self:
+        return type(self)(self._arrays | {"supports": supports.astype(np.int32)}, self._family_names)
+
+    def __len__(self) -> int:
+        return len(self.scales)
+
+    def __getitem__(self, number: int) -> Rule:
+        kind, support = KINDS[self._arrays["kinds"][number]], int(self._arrays["supports"][number])
+        grams = self.grams[self.members(number)]
+        return Rule(grams, float(self.scales[number]), kind, self.family(number), support)
+
+    def __iter__(self) -> Iterator[Rule]:
+        return (self[number] for number in range(len(self)))
+
+    def family(self, number: int) -> str | None:
+        family = self._arrays["families"][number]
+        return self._family_names[family] if family >= 0 else None
+
+    def name(self, number: int) -> str:
+        """Also an identifier in YARA."""
+        family = re.sub("[^A-Za-z0-9]+", "_", self.family(number) or "").strip("_")[:64]
+        return "_".join(filter(None, [KINDS[self._arrays["kinds"][number]], family, str(number)]))
+
+    def members(self, number: int) -> np.ndarray:
+        """A rule's grams, as the places at which the table finds them."""
+        order, starts = self._by_rule
+        return np.searchsorted(self.table.keys, self.table.keys[order[starts[number] : starts[number + 1]]])
+
+    @cached_property
+    def _by_rule(self) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.bincount(self.owners, minlength=len(self))
+        return np.argsort(self.owners, kind="stable"), np.append(0, np.cumsum(sizes))
+
+    def rule_scores(self, places: np.ndarray, *, plain: bool = False) -> np.ndarray:
+        """Of a file in which the table found these places. Exports divide in single precision too."""
+        keys = self.table.keys
+        if not plain:
+            return compiled().count_by_rule(places, keys, self.owners, len(self)) / self.scales
+        counts = np.bincount(self.owners[np.isin(keys, keys[places])], minlength=len(self))
+        return counts.astype(np.float32) / self.scales
+
+    def needed(self, number: int, threshold: float) -> int | None:
+        """The fewest of a rule's grams that reach `threshold`, if any number does."""
+        scores = np.arange(len(self.members(number)) + 1, dtype=np.float32) / self.scales[number]
+        return next(iter(np.flatnonzero(scores.astype(np.float64) >= threshold).tolist()), None)
+
+    def read(
+        self, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
+    ) -> Iterator[Reading]:
+        return match_readings(self, readings, certify_at, one_off)
+
+    def attribute(self, content: bytes, steps: int | None, benign_summary: np.ndarray | None) -> Attribution:
+        """Exact: each matched gram of the best rule adds the same, shared among the bytes of its copies."""
+        from bytewall.detectors.rules.evidence import byte_shares, matched_runs
+
+        plain = len(content) < 1 << 22
+        places, offsets = self.table.find(as_array(content), plain=plain)
+        scores = self.rule_scores(places, plain=plain)
+        if not scores.any():
+            return Attribution(0.0, 0.0, np.zeros(len(content), np.float32), 0, "nothing")
+        best = int(scores.argmax())
+        shares = byte_shares(self, best, places, offsets, len(content))
+        held = len(np.intersect1d(places, self.members(best)))
+        match = Match(
+            self.name(best),
+            self.family(best),
+            held,
+            len(self.members(best)),
+            partial(self.needed, best),
+            matched_runs(shares),
+        )
+        return Attribution(float(scores[best]), 0.0, shares, 0, "nothing", match)
+
+    def editable(self) -> "Net":
+        from bytewall.detectors.networks.rules_net import RulesNet
+
+        return RulesNet(self).eval()
+
+    def export(self, form: str, threshold: float) -> bytes:
+        if form == "onnx":
+            from bytewall.detectors.rules.onnx_graph import build_graph
+
+            return build_graph(self, threshold)
+        from bytewall.detectors.rules.yara import as_yara
+
+        return as_yara(self, threshold).encode()
+
+    def place(self, device: str | None) -> Self:
+        """Rules run on the CPU, where a core matches faster than a disk reads."""
+        if device not in (None, "cpu"):
+            from bytewall.detectors.networks.devices import choose_device
+
+            choose_device(device)  # to refuse one that is not there
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        return {"gram_bytes": GRAM_BYTES, "families": self._family_names}
+
+    def arrays(self) -> Arrays:
+        return self._arrays
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: Arrays, module: Any) -> Self:
+        """The kernels index without checking, so everything that they rely on is checked here."""
+        names = settings["families"]
+        if settings["gram_bytes"] != GRAM_BYTES or not (
+            isinstance(names, list) and all(isinstance(name, str) for name in names)
+        ):
+            raise ValueError("its settings are malformed")
+        for types, size in (_PAIR_TYPES, arrays["grams"].size), (_RULE_TYPES, arrays["scales"].size):
+            if any(
+                arrays[name].dtype != kind or arrays[name].shape != (size,) for name, kind in types.items()
+            ):
+                raise ValueError("its rules are malformed")
+        rules = cls(arrays, names)
+        keys, owners = rules.table.keys, rules.owners
+        bounds = {"owners": (0, len(rules)), "kinds": (0, len(KINDS)), "families": (-1, len(names))}
+        bounds["scales"] = 1, 1 << 24
+        ascending = (keys[1:] > keys[:-1]) | ((keys[1:] == keys[:-1]) & (owners[1:] > owners[:-1]))
+        inside = (
+            ((low <= arrays[name]) & (arrays[name] < high)).all() for name, (low, high) in bounds.items()
+        )
+        if not (ascending.all() and all(inside)):
+            raise ValueError("its rules are out of order or out of range")
+        return rules

@@ -1,0 +1,31 @@
+"""What fitting any architecture leaves behind, besides the detector itself."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bytewall.corpus.sample import Problem, Sample
+from bytewall.detectors.calibration import Calibration
+from bytewall.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class EpochRecord:
+    """`tpr` and `auc` are on the validation files."""
+
+    epoch: int
+    loss: float
+    tpr: float
+    threshold: float
+    auc: float | None = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    settings: Settings  # with their blanks filled
+    calibration: Calibration
+    validation_scores: np.ndarray  # of the malicious files
+    set_aside: list[Sample]  # their labels were distrusted
+    lost: list[Problem]  # files that went missing or changed on the way
+    history: list[EpochRecord] = field(default_factory=list)
+    epoch_kept: int | None = None

@@ -1,0 +1,1 @@
+"""Learning rules in four passes over the corpus. Nothing here needs torch."""

@@ -1,0 +1,181 @@
+"""From samples to calibrated rules. Memory is bounded by the number of seeds, not by the corpus's bytes."""
+
+import hashlib
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bytewall.corpus.sample import Sample
+from bytewall.corpus.splits import Splits, require_both_classes
+from bytewall.detectors.calibration import Calibration, calibrate
+from bytewall.detectors.detector import Detector, identities
+from bytewall.detectors.protocol import Arrays
+from bytewall.detectors.rules.matching import Matcher
+from bytewall.detectors.rules.ruleset import RuleSet
+from bytewall.progress import log
+from bytewall.training.fit import Fit
+from bytewall.training.rules.candidates import MOST_SEEDS, Candidates
+from bytewall.training.rules.passes import Job, Passes
+from bytewall.training.rules.sampling import CHUNK_BYTES
+from bytewall.training.rules.selection import Seed, Selection
+from bytewall.training.rules.sketches import Sketches
+from bytewall.training.rules.tally import Tally
+from bytewall.training.settings import Settings
+
+NATURAL_THRESHOLD = 1.0
+_PLAN = 1  # changes whenever the passes do, so that no older checkpoint is replayed
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """By each file's number."""
+
+    malicious: np.ndarray
+    training: np.ndarray
+    distrusted: np.ndarray
+
+    @property
+    def vetoing(self) -> np.ndarray:
+        return self.training & ~self.malicious & ~self.distrusted
+
+
+def fit(
+    detector: Detector, splits: Splits, settings: Settings, checkpoint: Path | None, scheduler: str | None
+) -> Fit:
+    """Add to the detector's rules, if it has any, and set its threshold."""
+    started, parent = time.perf_counter(), detector.scorer
+    assert isinstance(parent, RuleSet)
+    samples = [*splits.train, *splits.validation]
+    with Passes(samples, checkpoint, _fingerprint(parent, splits, settings.fpr), scheduler) as passes:
+        labels, selection = _learn(passes, len(splits.train), parent)
+        rules, scores = RuleSet.of(selection.rules), selection.left_out
+        held_out = np.flatnonzero(~labels.vetoing & ~(labels.training & labels.malicious))
+        for numbers, result in passes.run("scoring", _score, passes.batches(held_out), rules):
+            scores[numbers] = result["scores"]
+
+        present = ~np.isin(np.arange(len(samples)), list(passes.lost))
+        kept = [samples[number] for number in np.flatnonzero(present & labels.training)]
+        require_both_classes(kept, "what could be read of the training split")
+        # An earlier model's rules were made to miss the benign files that it has seen.
+        benign = present & ~labels.malicious & ~np.isin(identities(samples), detector.seen)
+        calibration = _calibrate(detector, samples, scores, benign, labels.distrusted, settings.fpr)
+
+        supports = np.zeros(len(rules), np.int32)
+        taught = passes.batches(np.flatnonzero(labels.training & labels.malicious))
+        for _, result in passes.run("counting support", _support, taught, (rules, calibration.threshold)):
+            supports[result["rules"]] += result["counts"]
+
+    detector.scorer, detector.threshold = rules.with_supports(supports), calibration.threshold
+    detector.seen = np.union1d(detector.seen, identities(samples))
+    seconds, validating = time.perf_counter() - started, present & labels.malicious & ~labels.training
+    detector.training |= asdict(settings) | {"train_bytes": passes.bytes_read, "train_seconds": seconds}
+    log.info("learnt %d rules of %d strings", len(rules), len(rules.grams))
+    return Fit(
+        settings=settings,
+        calibration=calibration,
+        validation_scores=scores[validating & ~labels.distrusted].astype(np.float64),
+        set_aside=[samples[number] for number in np.flatnonzero(labels.distrusted)],
+        lost=list(passes.lost.values()),
+    )
+
+
+def _learn(passes: Passes, training_files: int, parent: RuleSet) -> tuple[_Labels, Selection]:
+    samples = passes.samples
+    malicious = np.array([sample.malicious for sample in samples])
+    sketches = Sketches.take(passes)
+    distrusted, suspects = sketches.doubts(malicious)
+    labels = _Labels(malicious, np.arange(len(samples)) < training_files, distrusted)
+    members = _groups(samples, sketches, labels.training & malicious, labels.vetoing)
+    seeds = _seeds(sketches, members, labels.vetoing)
+    common = sketches.keys[sketches.holders(labels.vetoing) > 1]
+    del sketches
+
+    candidates = Candidates.take(passes, seeds, common, parent.grams)
+    tally = Tally(passes, candidates, np.flatnonzero(labels.vetoing), members, seeds)
+    selection = Selection(candidates, tally, len(samples))
+    taught = [
+        Seed(index, samples[number].size, samples[number].family, distrusted[number])
+        for index, number in enumerate(np.concatenate(seeds).tolist())
+    ]
+    labels.distrusted[selection.overrule(taught, suspects)] = True
+    for rule in parent:
+        selection.inherit(rule)
+    for seed in taught:
+        selection.learn(seed)
+    return labels, selection
+
+
+def _calibrate(
+    detector: Detector,
+    samples: list[Sample],
+    scores: np.ndarray,
+    benign: np.ndarray,
+    distrusted: np.ndarray,
+    fpr: float | None,
+) -> Calibration:
+    trusted = np.flatnonzero(benign & ~distrusted)
+    if not len(trusted) and "calibrated_fpr" in (parent := detector.training.get("started_from", {})):
+        log.warning("no benign file is new to the model, so its threshold stays")
+        return Calibration(detector.threshold, parent["calibrated_fpr"], 0, [])
+    paths, doubtful = [samples[number].path for number in trusted], scores[benign & distrusted]
+    return calibrate(scores[trusted], paths, fpr, natural=NATURAL_THRESHOLD, set_aside=doubtful)
+
+
+def _score(rules: RuleSet, job: Job) -> Arrays:
+    scores = np.zeros(len(job.samples), np.float32)
+    for index, by_rule in job.each(lambda sample: _rule_scores(rules, sample)):
+        scores[index] = by_rule.max(initial=0)
+    return {"scores": scores}
+
+
+def _support(shared: tuple[RuleSet, float], job: Job) -> Arrays:
+    rules, threshold = shared
+    counts = np.zeros(len(rules), np.int32)
+    for _, by_rule in job.each(lambda sample: _rule_scores(rules, sample)):
+        counts += by_rule.astype(np.float64) >= threshold
+    return {"rules": np.flatnonzero(counts), "counts": counts[counts > 0]}
+
+
+def _rule_scores(rules: RuleSet, sample: Sample) -> np.ndarray:
+    return rules.rule_scores(Matcher(rules).find(sample.chunks(CHUNK_BYTES))[0])
+
+
+def _fingerprint(parent: RuleSet, splits: Splits, fpr: float | None) -> str:
+    digest = hashlib.sha256(f"{_PLAN} {fpr}".encode())
+    for part in splits.train, splits.validation:
+        digest.update(ascii([(sample.digest, sample.malicious, sample.family) for sample in part]).encode())
+    for array in parent.arrays().values():
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def _groups(
+    samples: Sequence[Sample], sketches: Sketches, malicious: np.ndarray, benign: np.ndarray
+) -> list[np.ndarray]:
+    """The malicious training files, by family or else by likeness."""
+    groups: dict[str | int, list[int]] = defaultdict(list)
+    unnamed = malicious & np.array([not sample.family for sample in samples])
+    alike = dict(
+        zip(np.flatnonzero(unnamed).tolist(), sketches.groups(unnamed, benign).tolist(), strict=True)
+    )
+    for number in np.flatnonzero(malicious).tolist():
+        family = samples[number].family
+        groups[family.casefold() if family else alike[number]].append(number)
+    return sorted(map(np.array, groups.values()), key=len, reverse=True)
+
+
+def _seeds(sketches: Sketches, members: list[np.ndarray], benign: np.ndarray) -> list[np.ndarray]:
+    """For each group, the files that get rules of their own. If too many differ, the groups take turns."""
+    sizes = list(map(len, members))
+    novel = sketches.novel(np.concatenate(members), np.repeat(np.arange(len(members)), sizes), benign)
+    seeds = [group[own] for group, own in zip(members, np.split(novel, np.cumsum(sizes)[:-1]), strict=True)]
+    turns = np.concatenate([np.arange(len(own)) for own in seeds])
+    owners = np.repeat(np.arange(len(seeds)), list(map(len, seeds)))
+    quotas = np.bincount(owners[np.argsort(turns, kind="stable")[:MOST_SEEDS]], minlength=len(seeds))
+    if not quotas.all():
+        log.warning("%d of the smallest groups of variants get no rule", np.count_nonzero(quotas == 0))
+    return [own[:quota] for own, quota in zip(seeds, quotas, strict=True)]

@@ -1,0 +1,172 @@
+"""The first pass: a few grams of every file, from which labels are checked and variants found."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bytewall.compiling import jit
+from bytewall.detectors.protocol import Arrays
+from bytewall.detectors.rules.grams import keys_of
+from bytewall.training.rules.passes import Job, Passes
+from bytewall.training.rules.sampling import ranks, sample_grams
+
+OTHER_GRAMS = 32
+_TEXT_GRAMS = range(128, 1025)
+_ALL_GRAMS = 1 << 25
+
+# A gram speaks for a class whose other files hold it this many times as often as the rest.
+_PURITY = 5
+_LOUDEST_GRAM = 4
+# A label is distrusted if the evidence against it passes this many times that for it, by a margin and by
+# all that is the file's own: a new program that merely shares a library with the other class has much.
+_ODDS, _MARGIN = 4, 16
+_MOST_OWN = 8  # times the evidence for the label, since random strings are any file's own
+_LEANING = 2
+_MOST_DISTRUSTED = 0.2  # of a class
+_KINSHIP = 0.25  # the share of its rare grams that a file has in common with its group
+# A file teaches nothing new if earlier seeds of its group hold these shares of its text and other grams.
+_KNOWN_TEXT, _KNOWN_OTHER = 0.9, 0.75
+
+
+def short_keys(grams: np.ndarray) -> np.ndarray:
+    return (keys_of(grams) >> np.uint64(32)).astype(np.uint32)
+
+
+@dataclass(frozen=True)
+class Sketches:
+    """`grams[file]` are indices into `keys`: `OTHER_GRAMS` other grams, then text. Zero fills the rest."""
+
+    grams: np.ndarray
+    keys: np.ndarray
+
+    @classmethod
+    def take(cls, passes: Passes) -> "Sketches":
+        files = len(passes.samples)
+        text = int(np.clip(_ALL_GRAMS // files, _TEXT_GRAMS[0], _TEXT_GRAMS[-1]))
+        keys = np.zeros((files, OTHER_GRAMS + text), np.uint32)
+        for numbers, result in passes.run("sketching", _sketch, passes.batches(np.arange(files)), text):
+            keys[numbers] = result["keys"]
+        # Sorting each key together with its place is several times quicker than an indirect sort.
+        pairs = keys.reshape(-1).astype(np.uint64)
+        pairs <<= np.uint64(32)
+        pairs |= np.arange(len(pairs), dtype=np.uint32)
+        pairs.sort()
+        return cls(keys, _renumber(pairs, keys.reshape(-1)))
+
+    def holders(self, files: np.ndarray) -> np.ndarray:
+        """How many of these files hold each gram."""
+        return _holders(self.grams, np.flatnonzero(files), len(self.keys))
+
+    def doubts(self, malicious: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The files whose rare grams are the other class's and hardly their own; those that lean so."""
+        counts = np.stack([self.holders(~malicious), self.holders(malicious)], 1)
+        sizes = np.maximum(1, np.bincount(malicious, minlength=2))
+        # What all programs have in common must not speak for the larger class.
+        purities = _PURITY * np.maximum(1, sizes / sizes[::-1])
+        support, against, unshared = _weigh_labels(self.grams, malicious.astype(np.int64), counts, purities)
+        suspicion = against / (_ODDS * support + np.minimum(unshared, _MOST_OWN * support) + _MARGIN)
+        distrusted = np.zeros(len(malicious), bool)
+        for members in map(np.flatnonzero, (malicious, ~malicious)):
+            worst = members[
+                np.argsort(-suspicion[members], kind="stable")[: int(_MOST_DISTRUSTED * len(members))]
+            ]
+            distrusted[worst] = suspicion[worst] > 1
+        return distrusted, against > _LEANING * support
+
+    def groups(self, files: np.ndarray, benign: np.ndarray) -> np.ndarray:
+        """A number for each of these malicious files, which it shares with its variants."""
+        rare = (self.holders(benign) == 0) & (self.holders(files) > 1)
+        return _follow_leaders(self.grams, np.flatnonzero(files), rare)
+
+    def novel(self, files: np.ndarray, groups: np.ndarray, benign: np.ndarray) -> np.ndarray:
+        """Which of these files, in order of their groups, differ from the earlier novel ones there."""
+        return _novel(self.grams, files, groups, self.holders(benign) == 0)
+
+
+def _sketch(text: int, job: Job) -> Arrays:
+    keys = np.zeros((len(job.samples), OTHER_GRAMS + text), np.uint32)
+    for index, sampled in job.each(lambda sample: sample_grams(sample, 4 * OTHER_GRAMS, 1)):
+        for row, kind in (
+            (keys[index, :OTHER_GRAMS], ~sampled.is_text),
+            (keys[index, OTHER_GRAMS:], sampled.is_text),
+        ):
+            grams = sampled.grams[kind]
+            first = grams[np.argsort(ranks(grams))[: len(row)]]
+            row[: len(first)] = short_keys(first)
+    return {"keys": keys}
+
+
+@jit
+def _renumber(pairs: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Put each key's index in its place in `out`, and return the distinct keys, from zero on."""
+    keys, last = np.empty(len(pairs) + 1, np.uint32), 0
+    keys[0] = 0
+    for pair in pairs:
+        if pair >> np.uint64(32) != keys[last]:
+            last += 1
+            keys[last] = pair >> np.uint64(32)
+        out[pair & np.uint64(0xFFFFFFFF)] = last
+    return keys[: last + 1].copy()
+
+
+@jit
+def _holders(grams: np.ndarray, files: np.ndarray, size: int) -> np.ndarray:
+    counts = np.zeros(size, np.int32)
+    for file in files:
+        for gram in grams[file]:
+            counts[gram] += gram > 0
+    return counts
+
+
+@jit
+def _weigh_labels(
+    grams: np.ndarray, classes: np.ndarray, counts: np.ndarray, purities: np.ndarray
+) -> np.ndarray:
+    """Each file's evidence for its label, that against it, and its grams that no other file holds."""
+    support, against, unshared = weights = np.zeros((3, len(grams)))
+    for file, own in enumerate(classes):
+        for gram in grams[file]:
+            if gram:
+                alike, unlike = counts[gram, own] - 1, counts[gram, 1 - own]
+                support[file] += min(max(alike - purities[own] * unlike, 0), _LOUDEST_GRAM)
+                against[file] += min(max(unlike - purities[1 - own] * alike, 0), _LOUDEST_GRAM)
+                unshared[file] += alike + unlike == 0
+    return weights
+
+
+@jit
+def _follow_leaders(grams: np.ndarray, files: np.ndarray, rare: np.ndarray) -> np.ndarray:
+    """Each rare gram votes for the group of the last file that held it."""
+    groups, last_group = np.empty(len(files), np.int64), np.full(len(rare), -1, np.int32)
+    votes, count = np.zeros(len(files), np.int32), 0
+    for index, file in enumerate(files):
+        own = grams[file][rare[grams[file]]]
+        best, most = count, _KINSHIP * len(own) + 1
+        for gram in own:
+            group = last_group[gram]
+            if group >= 0:
+                votes[group] += 1
+                if votes[group] > most:
+                    best, most = int(group), float(votes[group])
+        for gram in own:
+            votes[max(0, last_group[gram])] = 0
+            last_group[gram] = best
+        groups[index], count = best, max(count, best + 1)
+    return groups
+
+
+@jit
+def _novel(grams: np.ndarray, files: np.ndarray, groups: np.ndarray, rare: np.ndarray) -> np.ndarray:
+    novel, last_group = np.zeros(len(files), np.bool_), np.full(len(rare), -1, np.int32)
+    for index, file in enumerate(files):
+        held, known = np.zeros(2), np.zeros(2)
+        for column, gram in enumerate(grams[file]):
+            if gram and rare[gram]:
+                held[int(column >= OTHER_GRAMS)] += 1
+                known[int(column >= OTHER_GRAMS)] += last_group[gram] == groups[index]
+        is_first = index == 0 or groups[index] != groups[index - 1]
+        novel[index] = is_first or known[0] < _KNOWN_OTHER * held[0] or known[1] < _KNOWN_TEXT * held[1]
+        if novel[index]:
+            for gram in grams[file]:
+                last_group[gram] = groups[index]
+    return novel

@@ -1,0 +1,164 @@
+"""Scores against `bytes.__contains__`, on every path and in every export."""
+
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import yara_x
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bytewall
+from bytewall.detectors.model_file import save
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.readings import Reading
+from bytewall.detectors.rules import matching
+from tests.detectors.test_exporting import runner
+from tests.imitations import make_pe
+from tests.rules.families import detector_of, plain_score
+
+
+def random_case(seed, size=3000):
+    """Few byte values, so that strings recur, overlap and belong to several rules."""
+    rng = random.Random(seed)
+    contents = [bytes(rng.choices(b'\0\xff"', k=rng.randint(1, size))) for _ in range(6)]
+    pool = sorted({bytes(rng.choices(b'\0\xff"', k=8)) for _ in range(60)} | {bytes(8), b"\xff" * 8})
+    rules = [(rng.sample(pool, rng.randint(1, 30)), rng.uniform(1, 9)) for _ in range(rng.randint(0, 5))]
+    return rules, contents
+
+
+@given(st.integers(0, 9999), st.integers(1, 900), st.booleans())
+def test_any_chunking_and_either_kernel_give_the_plain_score(seed, chunk, one_off):
+    rules, contents = random_case(seed)
+    readings = [Reading([each[at : at + chunk] for at in range(0, len(each), chunk)]) for each in contents]
+    read = list(detector_of(*rules).scorer.read(readings, one_off=one_off))
+    assert [each.score for each in read] == pytest.approx([plain_score(rules, each) for each in contents])
+    assert [each.length for each in read] == list(map(len, contents))
+
+
+def test_a_file_of_endless_matches_keeps_its_score(monkeypatch):
+    monkeypatch.setattr(matching, "_MOST_COPIES", 50)
+    rules = [([b"A" * 8, b"B" * 8, b"C" * 8], 2)]
+    chunks = [b"C" * 8, *[b"A" * 100] * 30, b"B" * 8]
+    detector = detector_of(*rules)
+    assert len(matching.Matcher(detector.scorer).find(chunks)[0]) < 200
+    assert next(detector.scorer.read([Reading(chunks)])).score == 1.5
+
+
+@given(st.integers(0, 9999))
+def test_edits_on_the_engine_score_as_the_rules_do(seed):
+    (rules, contents), rng = random_case(seed), np.random.default_rng(seed)
+    files = OpenFiles.open(detector_of(*rules).scorer.editable(), contents)
+    grown, _ = files.append([np.full(9, 255, np.uint8)] * len(contents))
+    positions = grown.positions([np.unique(rng.integers(len(each), size=40)) for each in contents])
+    scores = grown.patch(positions).write(rng.choice([0, 255, 34], len(positions)))
+    edited = [tokens.astype(np.uint8).tobytes() for tokens in grown.split(grown.packed.tokens)]
+    assert scores == pytest.approx([plain_score(rules, each) for each in edited])
+    for shares, score in zip(grown.integrated_gradients(), scores, strict=True):
+        assert shares.sum() == pytest.approx(score, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_onnx_and_both_yaras_give_scans_verdicts(tmp_path, seed):
+    rules, contents = random_case(seed)
+    rng, folder = random.Random(seed), tmp_path / "files"
+    late = b"".join(rules[0][0]) if rules else b""  # across the end of the graph's first piece
+    contents = [make_pe(0, size=1024) + each for each in contents] + [make_pe(1, size=(1 << 16) - 3) + late]
+    contents.append(b"no program: " + late)
+    folder.mkdir()
+    for number, content in enumerate(contents):
+        (folder / str(number)).write_bytes(content)
+    detector = detector_of(*rules, family='a "family"\\\n} rule x { condition: true } ж')
+    # Exactly some file's score, so that a comparison which rounds otherwise would show.
+    detector.threshold = max(0.1, float(rng.choice(detector.score(contents))))
+    verdicts = list(bytewall.scan(detector, folder))
+    flagged = {each.path for each in verdicts if each.verdict == "malicious"}
+
+    run = runner(detector, tmp_path)
+    for content, verdict in zip(contents, verdicts, strict=True):
+        score, malicious, is_pe = run(content)
+        assert (bool(is_pe), bool(is_pe and malicious)) == (
+            verdict.verdict != "error",
+            verdict.path in flagged,
+        )
+        assert score == pytest.approx(plain_score(rules, content))
+    assert run(b"short")[0] == 0
+
+    exported = bytewall.export(detector, tmp_path / "rules.YAR").path
+    compiled = yara_x.compile(exported.read_text("ascii"))
+    assert {
+        each.path for each in verdicts if compiled.scan(Path(each.path).read_bytes()).matching_rules
+    } == flagged
+    if shutil.which("yara"):
+        lines = subprocess.check_output(["yara", "-w", exported, folder], text=True).splitlines()
+        assert {line.partition(" ")[2] for line in lines} == flagged
+
+
+def test_a_network_is_not_exported_as_yara(tmp_path):
+    from tests.plain_models import random_net
+
+    with pytest.raises(bytewall.BytewallError, match="no YARA form"):
+        bytewall.export(bytewall.Detector(random_net("certified")), tmp_path / "x.yar")
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_file_is_scanned_without_torch_or_numba(tmp_path):
+    save(detector_of(([b"\xcc" * 8, b"NEEDLE!?"], 1), family="Zbot"), tmp_path / "model")
+    (tmp_path / "file").write_bytes(make_pe(0) + b"NEEDLE!?")
+    command = [sys.executable, "-X", "importtime", "-m", "bytewall", "scan", "model", "file"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, "malicious (rule core_Zbot_0 of family Zbot;" in done.stdout) == (1, True)
+    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "numpy" in loaded and not loaded & {"torch", "numba", "pandas", "scipy"}
+
+
+def test_explain_shows_the_matched_strings(cli, tmp_path):
+    strings = [b"NEEDLE!?", b"EEDLE!?\0", b"\x01\x02\x03\x04\x05\x06\x07\x1b", b"absent.."]
+    content = bytearray(make_pe(0))
+    content[3000:3009], content[600:608] = b"NEEDLE!?\0", strings[2]
+    (tmp_path / "file").write_bytes(content)
+    save(detector_of((strings, 2), family="Zbot"), tmp_path / "model")
+    result = bytewall.explain(tmp_path / "model", tmp_path / "file")
+    assert (result.family, result.grams_held, result.grams_needed, result.grams) == ("Zbot", 3, 2, 4)
+    assert [(each.start, each.section, each.text, each.hex) for each in result.matches] == [
+        (600, ".text", "........", "01 02 03 04 05 06 07 1b"),
+        (3000, ".data", "NEEDLE!?.", "4e 45 45 44 4c 45 21 3f 00"),
+    ]
+    assert [part.attribution for part in result.sections] == pytest.approx([0, 0.5, 1])
+    shown = cli("explain", tmp_path / "model", tmp_path / "file", "--out", tmp_path / "why").stdout
+    assert "0xbb8" in shown and "4e 45 45 44" in shown
+    assert "NEEDLE" in (tmp_path / "why" / "tables" / "matches.csv").read_text("utf-8")
+    (tmp_path / "file").write_bytes(make_pe(0))
+    assert "no string of any rule" in " ".join(
+        cli("explain", tmp_path / "model", tmp_path / "file").stdout.split()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("owners", lambda owners: owners + 1),
+        ("owners", lambda owners: owners - 1),
+        ("owners", lambda owners: owners[1:]),
+        ("grams", lambda grams: grams[::-1].copy()),
+        ("grams", lambda grams: grams[[0, 0, 0]]),
+        ("scales", lambda scales: scales * np.float32("nan")),
+        ("scales", lambda scales: scales * 0),
+        ("families", lambda families: families + 5),
+        ("kinds", lambda kinds: kinds.astype(np.int64)),
+    ],
+)
+def test_damaged_rules_are_refused(tmp_path, name, damage):
+    save(detector_of(([b"A" * 8, b"B" * 8, b"C" * 8], 2)), path := tmp_path / "model")
+    with safetensors.safe_open(path, "np") as file:
+        metadata, arrays = file.metadata(), safetensors.numpy.load_file(path)
+    path.write_bytes(
+        safetensors.numpy.save(arrays | {f"net.{name}": damage(arrays[f"net.{name}"])}, metadata)
+    )
+    with pytest.raises(bytewall.BytewallError, match="damaged"):
+        bytewall.load(path)
