@@ -2,6 +2,8 @@
 
 import shutil
 import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,11 +42,23 @@ def print_page(page: "Page") -> None:
         print_paragraph(STAND_IN)
 
 
-def claim_report(folder: Path | None, overwrite: bool) -> None:
-    if folder:
-        from bytewall.report import writing
+@contextmanager
+def reporting(folder: Path | None, overwrite: bool, *inputs: object) -> Iterator[Callable[[object], None]]:
+    """Hold the report's folder, if there is one, and give the function that saves a result there."""
+    from bytewall.outputs import reports
+    from bytewall.report.writing import write_claimed
 
-        writing.claim_report(folder, overwrite=overwrite)
+    def save(result: object) -> None:
+        if folder:
+            log.info("report: %s", write_claimed(result, claim))
+
+    with reports.claim_report(folder, overwrite=overwrite, inputs=inputs) as claim:
+        yield save
+
+
+def claim_report(folder: Path | None, overwrite: bool) -> None:
+    with reporting(folder, overwrite):
+        pass
 
 
 def save_report(result: object, folder: Path | None, overwrite: bool) -> None:

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bytewall.errors import BytewallError
+from bytewall.outputs.claims import Claim
+from bytewall.outputs.reports import claim_report, report_files
 from bytewall.report.page import STAND_IN, Page, cell_text
 from bytewall.report.spreadsheet import as_csv
-from bytewall.storage import StrPath, claim_output, write_atomically
+from bytewall.storage import StrPath, write_atomically
 from bytewall.text import printable
 
 if TYPE_CHECKING:
     from bytewall.report.drawing import Drawing
 
-REPORT_NAME = "report.html"
 ROWS_SHOWN = 200  # of a table in the page; its CSV file has them all
 
 # By name, so that a report on labels does not wait for torch.
@@ -38,31 +39,29 @@ def page_of(result: object) -> Page:
     return getattr(import_module(f"bytewall.report.{module}"), function)(result)
 
 
-def claim_report(folder: StrPath, *, overwrite: bool) -> Path:
-    """Check, before the work starts, that a report may go into `folder`."""
-    return claim_output(Path(folder, REPORT_NAME), overwrite=overwrite)
-
-
 def write_report(result: object, folder: StrPath, overwrite: bool = False) -> Path:
     """Write `report.html`, `figures/` and `tables/` into `folder`, and return the page's path."""
+    with claim_report(folder, overwrite=overwrite) as claim:
+        return write_claimed(result, claim)
+
+
+def write_claimed(result: object, claim: Claim) -> Path:
     from bytewall.report.drawing import draw
 
-    page = page_of(result)
-    path = claim_report(folder, overwrite=overwrite)
+    page, path = page_of(result), claim.targets[0]
     drawings = [draw(chart, stand_in=page.stand_in) for chart in page.charts]
-    files = {Path(folder, "figures", f"{each.chart.name}.pdf"): each.pdf for each in drawings}
+    files = {f"figures/{each.chart.name}.pdf": each.pdf for each in drawings}
     for table in *page.tables, *page.details, *page.csv_only:
         if table.rows:
-            files[Path(folder, "tables", f"{table.name}.csv")] = as_csv(table)
-    files[path] = _as_html(page, drawings).encode()
-    for target in files:
-        claim_output(target, overwrite=overwrite)
-    for target, content in files.items():
-        write_atomically(target, content)
+            files[f"tables/{table.name}.csv"] = as_csv(table)
+    files[path.name] = _as_html(page, drawings, list(files)).encode()
+    with claim.replacing(stale=report_files(path.parent)) as stage:
+        for name, content in files.items():
+            write_atomically(stage / name, content)
     return path
 
 
-def _as_html(page: Page, drawings: list["Drawing"]) -> str:
+def _as_html(page: Page, drawings: list["Drawing"], files: list[str]) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -75,4 +74,6 @@ def _as_html(page: Page, drawings: list["Drawing"]) -> str:
     )
     environment.filters |= {"cell": cell_text, "base64": lambda content: base64.b64encode(content).decode()}
     template = environment.get_template("page.html")
-    return template.render(page=page, drawings=drawings, stand_in=STAND_IN, rows_shown=ROWS_SHOWN)
+    return template.render(
+        page=page, drawings=drawings, files=files, stand_in=STAND_IN, rows_shown=ROWS_SHOWN
+    )

@@ -1,0 +1,1 @@
+"""Results on disk: locked while they are made, never put over an input, and replaced whole."""
