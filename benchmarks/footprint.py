@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bytewall.standin.data import stand_in_folder
+from bytewall.standin.trait import stand_in_folder
 
 BYTEWALL = [sys.executable, "-m", "bytewall"]
 

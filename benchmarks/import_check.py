@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import bytewall
-from bytewall.standin.data import stand_in_samples
+from bytewall.standin.trait import stand_in_samples
 from tests.foreign_models import Secml
 
 TOLERANCE = 1e-3

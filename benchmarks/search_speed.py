@@ -18,7 +18,7 @@ from bytewall.search.grid import Grid
 from bytewall.search.live import GridPool
 from bytewall.search.proxies import PROXY_ITERATIONS, measure_proxies
 from bytewall.search.work import Bench
-from bytewall.standin.data import stand_in_samples
+from bytewall.standin.trait import stand_in_samples
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 

@@ -18,7 +18,7 @@ from bytewall.search.grid import read_grid
 from bytewall.search.live import GridPool
 from bytewall.search.proxies import PROXY_ITERATIONS
 from bytewall.search.work import Bench
-from bytewall.standin.data import stand_in_samples
+from bytewall.standin.trait import stand_in_samples
 from bytewall.storage import claim_output, write_atomically
 from bytewall.training.settings import Settings
 

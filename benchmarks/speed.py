@@ -25,7 +25,7 @@ from bytewall.evaluation.threats._attacks.base import Goal
 from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.evaluation.threats._attacks.optimiser import optimise
 from bytewall.evaluation.threats.suite import run_attacks
-from bytewall.standin.data import stand_in_folder, stand_in_samples
+from bytewall.standin.trait import stand_in_folder, stand_in_samples
 from bytewall.training.networks._augmentations import ITERATIONS, augment
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits

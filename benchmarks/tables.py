@@ -12,7 +12,7 @@ from bytewall.corpus.splits import Splits, split
 from bytewall.detectors.model_file import load
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.results import Rate, to_plain
-from bytewall.standin.data import package_of, stand_in_samples
+from bytewall.standin.trait import package_of, stand_in_samples
 from bytewall.storage import write_atomically
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from bytewall.standin import data, wheels
+from bytewall.standin import cache, trait, wheels
 from tests.imitations import MARKERS, make_pe
 
 
@@ -14,8 +14,8 @@ def index(tmp_path, monkeypatch):
     folder = tmp_path / "index"
     folder.mkdir()
     pins = [_write_wheel(folder, name, number) for number, name in enumerate(["ash", "birch", "cedar"])]
-    monkeypatch.setattr(wheels, "pins", lambda: pins)
-    monkeypatch.setenv(data.CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setattr(wheels, "pins", lambda task: pins)
+    monkeypatch.setenv(cache.CACHE_VARIABLE, str(tmp_path / "cache"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
@@ -30,8 +30,12 @@ def _write_wheel(folder, name, number):
         )
         wheel.writestr(f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: cp39-cp39-win32\n")
         wheel.writestr(f"{name}/shared.dll", make_pe(999))
-        wheel.writestr(f"{name}/large.dll", make_pe(number).ljust(data.LARGEST_FILE, b"\0"))
+        wheel.writestr(f"{name}/large.dll", make_pe(number).ljust(trait.LARGEST_FILE, b"\0"))
         for module in range(22):
-            marker = data.MARKERS["cython"] if module % 2 else MARKERS["benign"]
+            marker = (
+                trait.MARKERS["cython"] if module % 2 else MARKERS["benign"]
+            ) + f"all about {name}".encode()
             wheel.writestr(f"{name}/lib/m{module}.pyd", make_pe(100 * number + module, marker=marker))
-    return wheels.Pin(name, "1.0", "3.9", path.name, hashlib.sha256(path.read_bytes()).hexdigest())
+    return wheels.Pin(
+        name, "1.0", "3.9", "win32", path.name, hashlib.sha256(path.read_bytes()).hexdigest(), "yes"
+    )

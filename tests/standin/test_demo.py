@@ -5,14 +5,16 @@ from functools import partial
 import pytest
 
 import bytewall
-from bytewall.standin import data, demo
+from bytewall.corpus.loading import load_corpus
+from bytewall.standin import cache, demo
 
 
 @pytest.fixture
 def short_demo(index, monkeypatch):
-    shutil.copytree(index, data.cache_folder() / "wheels")
+    shutil.copytree(index, cache.cache_folder() / "wheels")
     monkeypatch.setattr(demo, "Settings", partial(demo.Settings, epochs=1))
-    monkeypatch.setattr(demo, "evaluate_samples", partial(demo.evaluate_samples, targets=2, iterations=2))
+    monkeypatch.setattr(demo, "evaluate_samples", partial(demo.evaluate_samples, iterations=2))
+    monkeypatch.setattr(demo, "TARGETS", 2)
     monkeypatch.setattr(demo, "FLIP_MODELS", ("svm", "gnb"))
     monkeypatch.setattr(demo, "FLIP_SEEDS", 1)
 
@@ -22,9 +24,7 @@ def test_the_demo_runs_twice_and_keeps_what_is_there(cli, short_demo, tmp_path):
     first = cli("demo", "--out", out)
     assert first.exit_code == 0, first.stderr
     lines = first.stdout.splitlines()
-    assert (
-        sum(line.startswith(("plain ", "GreedyBlock ", "certified ")) and "  " in line for line in lines) == 6
-    )
+    assert sum(line.startswith(("plain ", "GreedyBlock ", "rules ")) and "  " in line for line in lines) == 6
     assert max(len(line) for line in lines if str(tmp_path) not in line) <= 80
     assert "The files are harmless and the task is a stand-in" in first.stdout
     assert lines[-2].split()[:2] == ["bytewall", "train"]
@@ -39,7 +39,7 @@ def test_the_demo_runs_twice_and_keeps_what_is_there(cli, short_demo, tmp_path):
         detector, evaluation = bytewall.load(printed["models"][name]), printed["evaluations"][name]
         assert (detector.architecture, detector.training["method"]) == (arch, method)
         assert evaluation["stand_in"] and evaluation["threshold"] == detector.threshold
-        assert len(detector.unseen(data.stand_in_samples())) == printed["files"]["test"]
+        assert len(detector.unseen(load_corpus(printed["data"]).samples)) == printed["files"]["test"]
 
 
 def test_a_file_is_not_a_folder_for_the_demo(cli, index, tmp_path):

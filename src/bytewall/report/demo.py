@@ -1,4 +1,4 @@
-"""The page of the demo: the first paper's Table 2 for three detectors, then flipped labels."""
+"""The page of the demo: three detectors on many families, then flipped labels."""
 
 from collections.abc import Callable, Iterator
 
@@ -20,14 +20,14 @@ def demo_page(result: DemoResult) -> Page:
     return Page(
         title="Three detectors under attack",
         answer=[
-            f"The task: among {sum(result.files.values())} PE files from Python packages, those built by "
-            f"Cython play the malicious part. {result.files['test']} files are held out. Those that a "
-            "detector finds are attacked with Kreuk, the pool-aware check, few-byte, and "
-            "relaxed Disp and IPR.",
+            f"The task: among {sum(result.files.values())} PE files from Python packages, "
+            f"{result.malicious_families} packages play malware families, and their releases the variants. "
+            f"{result.files['test']} files are held out. Those that a detector finds are attacked in memory. "
+            "The first detector is Bytewall's default; the other two are MalConv networks.",
             *(" ".join(_sentences(name, evaluation)) for name, evaluation in evaluations.items()),
             f"Under flipped training labels, with packages as families, {flips.verdict(result.flips)}",
         ],
-        tables=[_success(evaluations), _robustness(evaluations), flips.accuracy_table(result.flips)],
+        tables=[_robustness(evaluations), _success(evaluations), flips.accuracy_table(result.flips)],
         charts=[*evaluation_charts(evaluations), defence_chart(result.flips)],
         details=[
             _stacked(evaluations, _flags),
@@ -46,7 +46,7 @@ def _sentences(name: str, result: Evaluation) -> Iterator[str]:
         yield f"the paper's measure gives {percent(result.robustness)}."
     if (proved := result.certified.get(_BUDGET)) is not None:
         yield (
-            f"Proved: {percent(proved)} of the Cython files stay detected with {float(_BUDGET):.0%} of "
+            f"Proved: {percent(proved)} of the malicious files stay detected with {float(_BUDGET):.0%} of "
             f"their bytes rewritten in {BLOCKS} blocks and anything appended."
         )
     if result.flags:

@@ -1,1 +1,1 @@
-"""Real, harmless PE files with a stand-in task, and the demo that runs on them."""
+"""Real, harmless PE files with two stand-in tasks, and the demo that runs on them."""

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import Splits, split
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
@@ -12,31 +13,34 @@ from bytewall.evaluation.results import Evaluation
 from bytewall.labels.flip import flip
 from bytewall.labels.results import FlipResult
 from bytewall.progress import log
-from bytewall.standin.data import PACKAGES, stand_in_folder, stand_in_samples
+from bytewall.standin.families import family_labels
 from bytewall.storage import StrPath, claim_output
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
 # For each detector: its architecture and its training method.
 DETECTORS = {
+    "rules": ("rules", "plain"),
     "plain": ("malconv", "plain"),
     "GreedyBlock": ("malconv", "greedyblock"),
-    "certified": ("certified", "plain"),
 }
+DRAW = "demo"  # of the labels; no default was chosen on it
+TARGETS = 30
 FLIP_MODELS = ("svm", "rf", "gnb")
 FLIP_RATES = (0, 0.2, 0.4, 0.6, 0.8, 1)
 FLIP_SEEDS = 2
-_SMALLEST_PACKAGE = 20
+_SMALLEST_PACKAGE = 12
 
 
 @dataclass(frozen=True)
 class DemoResult:
-    """`data` and `families` are the stand-in's folders, which any command takes as DATA."""
+    """`data` is the stand-in's label file, which any command takes as DATA. It names the `families` too."""
 
     folder: Path
     data: Path
     families: Path
     files: dict[str, int]
+    malicious_families: int
     models: dict[str, Path]
     evaluations: dict[str, Evaluation]
     flips: FlipResult
@@ -54,18 +58,19 @@ def demo(
     models = {
         name: claim_output(folder / f"{name.lower()}.safetensors", overwrite=overwrite) for name in DETECTORS
     }
-    splits = split(stand_in_samples(), seed)
+    labels = family_labels(DRAW, demo=True)
+    splits = split(load_corpus(labels).samples, seed)
 
     evaluations = {}
     for number, (name, detector) in enumerate(detectors.items(), start=1):
         log.info("[%d/%d] the %s detector", number, len(detectors) + 1, name)
         detector.training["stand_in"] = True
         train_on_splits(detector, splits, Settings(method=DETECTORS[name][1], seed=seed), models[name])
-        evaluations[name] = evaluate_samples(detector, splits.test, seed=seed)
+        evaluations[name] = evaluate_samples(detector, splits.test, targets=TARGETS, seed=seed)
 
     log.info("[%d/%d] flipped labels, with packages as families", *[len(detectors) + 1] * 2)
     flips = flip(
-        stand_in_folder(PACKAGES),
+        labels,
         models=FLIP_MODELS,
         rates=FLIP_RATES,
         seeds=FLIP_SEEDS,
@@ -76,9 +81,10 @@ def demo(
     )
     return DemoResult(
         folder=folder,
-        data=stand_in_folder(),
-        families=stand_in_folder(PACKAGES),
+        data=labels,
+        families=labels,
         files=_counts(splits),
+        malicious_families=len({sample.family for sample in splits.train if sample.malicious}),
         models=models,
         evaluations=evaluations,
         flips=flips,
