@@ -101,7 +101,14 @@ def _learn(passes: Passes, training_files: int, parent: RuleSet) -> tuple[_Label
         Seed(index, samples[number].size, samples[number].family, distrusted[number])
         for index, number in enumerate(np.concatenate(seeds).tolist())
     ]
-    labels.distrusted[selection.overrule(taught, suspects)] = True
+    cores, outvoted = selection.cores(taught, suspects)
+    # A benign file may be much like its malicious siblings, and lack just what makes them so.
+    doubted = np.flatnonzero(distrusted & ~malicious)
+    for numbers, result in passes.run("checking labels", _score, passes.batches(doubted), RuleSet.of(cores)):
+        distrusted[numbers] = result["scores"] >= NATURAL_THRESHOLD
+    tally.add_benign(passes, doubted[labels.vetoing[doubted]])
+    tally.lift_vetoes(outvoted)
+    distrusted[outvoted] = True
     for rule in parent:
         selection.inherit(rule)
     for seed in taught:

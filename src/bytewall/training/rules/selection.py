@@ -23,7 +23,7 @@ _WITNESSES_TRIED = 16  # for each rule: those that alone hold the most of its ca
 _FEWEST_GRAMS = 4
 _CORE_GRAMS = 12
 # One benign file is outvoted if it holds this many of a core's grams, each against this many variants.
-_OVERRULING_GRAMS, _OVERRULING_KIN = 10, 3
+_OUTVOTING_GRAMS, _OUTVOTING_KIN = 10, 3
 _COVERED = 0.8  # the share of an earlier rule that a seed must hold to need none of its own
 
 
@@ -90,9 +90,10 @@ class Recipe:
         return self.needed * (size + self.chance_weight * chance + slack) / (self.size + slack)
 
 
-# The first detects. The others spread over the file, so that a few blocks cannot cover them.
+# The core detects. The others spread over the file, so that a few blocks cannot cover them.
+_CORE = Recipe("core", _core, size=_CORE_GRAMS, needed=6, parts=1, turns=_CORE_GRAMS, gap=1)
 RECIPES = (
-    Recipe("core", _core, size=_CORE_GRAMS, needed=6, parts=1, turns=_CORE_GRAMS, gap=1),
+    _CORE,
     Recipe("text", _text, size=128, needed=50, parts=256, turns=128, gap=1, chance_weight=1),
     Recipe("shared", _shared, size=256, needed=48, parts=256, turns=1, gap=8),
     Recipe("build", _build, size=128, needed=34, parts=128, turns=2, gap=8),
@@ -142,19 +143,17 @@ class Selection:
         # For each kind, the last rule that took each gram.
         self._takers = {recipe.kind: np.full(len(tally.witness), -1, np.int32) for recipe in RECIPES}
 
-    def overrule(self, seeds: Iterable[Seed], suspects: np.ndarray) -> list[int]:
-        """Find the suspects that alone veto the core of several variants, and lift their vetoes."""
-        files = set()
+    def cores(self, seeds: Iterable[Seed], suspects: np.ndarray) -> tuple[list[Rule], list[int]]:
+        """The seeds' cores as the vetoes stand, and the suspects that alone veto one of several variants."""
+        cores, outvoted = {}, set()
         for seed in seeds:
-            core = _Choice(RECIPES[0], self._facts(seed), seed.length)
+            core = _Choice(_CORE, self._facts(seed), seed.length)
+            grams = np.sort(self._candidates.grams(core.places[core.without(NO_WITNESS)]))
+            cores[grams.tobytes()] = Rule(grams, _CORE.scale(len(grams), 0), _CORE.kind)
             for file, _, held in core.leaving_each_out():
-                if (
-                    suspects[file]
-                    and np.count_nonzero(core.kin[held] >= _OVERRULING_KIN) >= _OVERRULING_GRAMS
-                ):
-                    files.add(file)
-        self._tally.witness[np.isin(self._tally.witness, list(files))] = NO_WITNESS
-        return sorted(files)
+                if suspects[file] and np.count_nonzero(core.kin[held] >= _OUTVOTING_KIN) >= _OUTVOTING_GRAMS:
+                    outvoted.add(file)
+        return list(cores.values()), sorted(outvoted)
 
     def inherit(self, rule: Rule) -> None:
         """Keep an earlier model's rule, without the grams that the new benign files hold."""

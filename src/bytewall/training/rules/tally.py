@@ -31,10 +31,8 @@ class Tally:
     ) -> None:
         table, size = candidates.table, len(candidates.table.keys)
         self.witness = np.full(size, NO_WITNESS, np.int32)
-        for numbers, result in passes.run("counting benign files", _count, passes.batches(benign), table):
-            places = result["places"]
-            alone = (result["counts"] == 0) & (self.witness[places] == NO_WITNESS)
-            self.witness[places] = np.where(alone, numbers[result["holders"]], WITNESSES)
+        self._table = table
+        self.add_benign(passes, benign)
 
         self.malicious, self.groups, self.peers, in_group = np.zeros((4, size), np.int32)
         self.inside = np.zeros(len(candidates.places), np.int32)
@@ -54,6 +52,18 @@ class Tally:
             self.groups[held] += 1
             self.peers[held] += len(group)
             in_group[held], first_seed = 0, first_seed + len(own_seeds)
+
+    def lift_vetoes(self, files: list[int]) -> None:
+        """Of the grams that these benign files alone hold."""
+        self.witness[np.isin(self.witness, files)] = NO_WITNESS
+
+    def add_benign(self, passes: Passes, files: np.ndarray) -> None:
+        for numbers, result in passes.run(
+            "counting benign files", _count, passes.batches(files), self._table
+        ):
+            places = result["places"]
+            alone = (result["counts"] == 0) & (self.witness[places] == NO_WITNESS)
+            self.witness[places] = np.where(alone, numbers[result["holders"]], WITNESSES)
 
 
 def _count(table: GramTable, job: Job) -> Arrays:
