@@ -3,12 +3,12 @@ import onnxruntime
 import pytest
 import torch
 
-from bytewall import BytewallError, Detector, export, import_checkpoint, scan
+from bytewall import BytewallError, Detector, export, import_checkpoint, scan, train
 from bytewall.corpus.files.pe import HEADER_LIMIT
 from bytewall.detectors.networks.custom import CustomNet
 from tests.corpus.packing import write
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
-from tests.imitations import HEADER_START, make_pe
+from tests.imitations import HEADER_START, make_pe, write_corpus
 from tests.plain_models import NETS, plain_twin, random_net
 from tests.scanning.programs import BROKEN, WITHOUT_PADDING, patched, with_header_at
 
@@ -89,3 +89,17 @@ def test_a_users_own_module_is_refused(tmp_path):
     with pytest.raises(BytewallError, match="own architectures"):
         export(Detector(CustomNet(plain_twin(random_net("certified")))), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("arch", "name"), [("rules", "x.yar"), ("rules", "x.onnx"), ("malconv", "x.onnx")])
+def test_an_export_says_nothing_of_the_training_files(tmp_path, arch, name):
+    data = write_corpus(tmp_path / "secret", 15)
+    detector = train(data, arch=arch, epochs=None if arch == "rules" else 1).detector
+    exported = export(detector, tmp_path / name).path.read_bytes()
+    assert len(detector.seen) and b"secret" not in exported and b".exe" not in exported
+    forgetful = Detector(detector.scorer, detector.threshold)
+    assert export(forgetful, tmp_path / name, overwrite=True).path.read_bytes() == exported
+    if arch == "rules":
+        grams = [gram.to_bytes(8, "little") for rule in detector.scorer for gram in rule.grams.tolist()]
+        malicious = [path.read_bytes() for path in (data / "malicious").iterdir()]
+        assert grams and all(any(gram in content for content in malicious) for gram in grams)

@@ -9,7 +9,7 @@ from bytewall.cli.app import command
 from bytewall.cli.flip import MinFamilySize
 from bytewall.cli.options import Data, Overwrite, Seed
 from bytewall.cli.output import print_json, print_line, print_table
-from bytewall.cli.pages import claim_report, save_report
+from bytewall.cli.pages import reporting
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.progress import log
@@ -40,18 +40,23 @@ def audit_command(
     """List the labels that are most likely wrong, and what they should be."""
     from bytewall.labels.audit import audit
 
-    claim_report(report, overwrite)
-    result = audit(
-        data, out, min_family_size=min_family_size, seed=seed, overwrite=overwrite, read_options=read_options
-    )
-    if as_json:
-        for suspect in result.suspects:
-            print_json(suspect)
-    else:
-        show_audit(result, top)
-    for flag in result.flags:
-        log.warning("warning: %s", flag)
-    save_report(result, report, overwrite)
+    with reporting(report, overwrite, data, read_options) as save_report:
+        result = audit(
+            data,
+            out,
+            min_family_size=min_family_size,
+            seed=seed,
+            overwrite=overwrite,
+            read_options=read_options,
+        )
+        if as_json:
+            for suspect in result.suspects:
+                print_json(suspect)
+        else:
+            show_audit(result, top)
+        for flag in result.flags:
+            log.warning("warning: %s", flag)
+        save_report(result)
 
 
 def show_audit(result: "AuditResult", top: int) -> None:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from bytewall.cli.app import command
 from bytewall.cli.options import Device, Json, ModelPath, Overwrite, ReportFolder, given
 from bytewall.cli.output import print_json, print_line
-from bytewall.cli.pages import claim_report, print_page, save_report
+from bytewall.cli.pages import print_page, reporting
 from bytewall.cli.reading import with_file_options
 from bytewall.corpus.options import ReadOptions
 
@@ -43,14 +43,14 @@ def explain_command(
     from bytewall.explain.verdict import explain
     from bytewall.report.explanation import explanation_page
 
-    claim_report(out, overwrite)
-    result = explain(model, file, device=device, read_options=read_options, **given(top=top, steps=steps))
-    if json:
-        print_json(result)
-    else:
-        _print_map(result)
-        print_page(explanation_page(result))
-    save_report(result, out, overwrite)
+    with reporting(out, overwrite, model, file) as save_report:
+        result = explain(model, file, device=device, read_options=read_options, **given(top=top, steps=steps))
+        if json:
+            print_json(result)
+        else:
+            _print_map(result)
+            print_page(explanation_page(result))
+        save_report(result)
 
 
 def _print_map(result: "Explanation") -> None:

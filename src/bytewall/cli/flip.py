@@ -8,7 +8,7 @@ from typer import Option
 from bytewall.cli.app import command
 from bytewall.cli.options import Data, Device, Overwrite, Seed, comma_list
 from bytewall.cli.output import print_json, print_line, print_table
-from bytewall.cli.pages import save_report
+from bytewall.cli.pages import reporting
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
@@ -62,29 +62,31 @@ def flip_command(
     """Rank classifiers by how well they survive flipped training labels."""
     from bytewall.labels.flip import PAPER_RATES, flip
 
-    result = flip(
-        data,
-        out,
-        models=None if models is None else comma_list(models),
-        rates=PAPER_RATES if rates is None else _parse_rates(rates),
-        seeds=seeds,
-        seed=seed,
-        targeted=targeted,
-        defend=defend,
-        keep_duplicates=keep_duplicates,
-        min_family_size=min_family_size,
-        epochs=epochs,
-        fine_tune=fine_tune,
-        device=device,
-        workers=workers,
-        scheduler=scheduler,
-        overwrite=overwrite,
-        read_options=read_options,
-        on_fit=print_json if as_json else None,
-    )
-    if not as_json:
-        show_flip(result)
-    save_report(result, out, overwrite=True)  # the study has made sure that the folder is this run's
+    # The study itself makes sure that the folder is this run's.
+    with reporting(out, True, data, read_options) as save_report:
+        result = flip(
+            data,
+            out,
+            models=None if models is None else comma_list(models),
+            rates=PAPER_RATES if rates is None else _parse_rates(rates),
+            seeds=seeds,
+            seed=seed,
+            targeted=targeted,
+            defend=defend,
+            keep_duplicates=keep_duplicates,
+            min_family_size=min_family_size,
+            epochs=epochs,
+            fine_tune=fine_tune,
+            device=device,
+            workers=workers,
+            scheduler=scheduler,
+            overwrite=overwrite,
+            read_options=read_options,
+            on_fit=print_json if as_json else None,
+        )
+        if not as_json:
+            show_flip(result)
+        save_report(result)
 
 
 def _parse_rates(text: str) -> list[float]:

@@ -6,7 +6,8 @@ from pathlib import Path
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
 from bytewall.errors import BytewallError
-from bytewall.storage import StrPath, claim_output, write_atomically
+from bytewall.outputs.claims import claim_file
+from bytewall.storage import StrPath, write_atomically
 
 _YARA_SUFFIXES = (".yar", ".yara")
 
@@ -33,8 +34,9 @@ def export(model: StrPath | Detector, out: StrPath, *, overwrite: bool = False) 
     form = "yara" if Path(out).suffix.lower() in _YARA_SUFFIXES else "onnx"
     if form not in detector.scorer.exports:
         raise BytewallError(f"{out}: a {detector.architecture} model has no YARA form; export it as .onnx")
-    path = claim_output(out, overwrite=overwrite)
-    write_atomically(path, detector.scorer.export(form, detector.threshold))
+    path = Path(out)
+    with claim_file(path, overwrite=overwrite, inputs=[model]):
+        write_atomically(path, detector.scorer.export(form, detector.threshold))
     if form == "yara":
         return Exported(path, form, detector.architecture, detector.threshold)
     from bytewall.detectors.onnx_frame import INPUTS, OPSET, OUTPUTS

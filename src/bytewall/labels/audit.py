@@ -6,7 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bytewall.corpus.labels.vocabulary import TEST, VALIDATION, identity_of
-from bytewall.corpus.loading import Sources
+from bytewall.corpus.loading import Corpus, Sources
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
 from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
@@ -15,7 +15,7 @@ from bytewall.labels.features import Matrix
 from bytewall.labels.inference import Beliefs
 from bytewall.labels.label_file import claim_label_file, write_label_file
 from bytewall.labels.results import AuditResult, Suspect
-from bytewall.labels.samples import read_samples
+from bytewall.labels.samples import SampleSet, read_samples
 from bytewall.progress import log
 from bytewall.storage import StrPath
 
@@ -38,11 +38,26 @@ def audit(
     `out` names a corrected label file to write. Held-out samples, and those that could not be audited, keep
     their labels in it.
     """
-    if out is not None:
-        if labels is not None:
-            raise BytewallError("a feature matrix has no paths for a label file; use the result's labels")
-        claim_label_file(out, data, overwrite=overwrite)
-    found = read_samples(data, labels, read_options, images=False, pairs=True, classes_first=True)
+    if out is not None and labels is not None:
+        raise BytewallError("a feature matrix has no paths for a label file; use the result's labels")
+    with claim_label_file(out, [data, read_options], overwrite=overwrite) as claim:
+        found = read_samples(data, labels, read_options, images=False, pairs=True, classes_first=True)
+        if found.corpus:
+            claim.protect_corpus(found.corpus)
+        result = _audit(found, labels, min_family_size, seed)
+        if out is not None and found.corpus:
+            _write_corrections(out, found.corpus, result.suspects)
+    return result
+
+
+def _write_corrections(out: StrPath, corpus: Corpus, suspects: list[Suspect]) -> None:
+    changes = {(each.path, identity_of(each.label)): each.suggested for each in suspects if not each.held_out}
+    write_label_file(out, corpus, changes)
+    if count := sum(each.held_out for each in suspects):
+        log.warning("%d suspects are in your validation or test set, and keep their labels in %s", count, out)
+
+
+def _audit(found: SampleSet, labels: Any, min_family_size: int, seed: int) -> AuditResult:
     # Every copy stays: each has a label of its own, which may be the wrong one.
     dataset = Dataset.select(found, keep_duplicates=True, min_family_size=min_family_size)
     families = dataset.families
@@ -66,15 +81,6 @@ def audit(
         )
         for number in np.flatnonzero(suggested != dataset.labels)
     ]
-    if out is not None and found.corpus:
-        changes = {
-            (each.path, identity_of(each.label)): each.suggested for each in suspects if not each.held_out
-        }
-        write_label_file(out, found.corpus, changes)
-        if count := sum(each.held_out for each in suspects):
-            log.warning(
-                "%d suspects are in your validation or test set, and keep their labels in %s", count, out
-            )
     return AuditResult(
         data=dataset.summary,
         suspects=sorted(suspects, key=lambda suspect: (-suspect.confidence, suspect.path)),

@@ -21,6 +21,8 @@ from bytewall.labels.results import UNDEFENDED, Fit, FlipResult
 from bytewall.labels.samples import read_samples
 from bytewall.labels.study import Study
 from bytewall.labels.sweep import run_sweep
+from bytewall.outputs.claims import Claim, claim_folder
+from bytewall.outputs.reports import REPORT_NAME, report_files
 from bytewall.results import to_plain
 from bytewall.storage import StrPath, write_atomically
 
@@ -95,31 +97,42 @@ def flip(
             workers=workers,
             scheduler=scheduler,
             device=device,
-            outputs=[RESULT_FILE, "report.html"],
+            outputs=[RESULT_FILE, REPORT_NAME],
             overwrite=overwrite and device == "cpu",  # a GPU's jobs come second, and continue the run
         )
 
-    fits = []
-    for fit in run_sweep(study, open_runner, seed_list, rates, list(DEFENCES) if defend else []):
-        fits.append(fit)
-        if on_fit:
-            on_fit(fit)
-    curves = draw_curves(fits, {model.name: model.group for model in chosen})
-    result = FlipResult(
-        data=dataset.summary,
-        rates=rates,
-        seeds=seed_list,
-        targeted=target and (families[target[0]], families[target[1]]),
-        keep_duplicates=keep_duplicates,
-        collapse_rate=0.5 if target else 1 - 1 / len(families),
-        ranking=[curve.model for curve in curves if curve.defence == UNDEFENDED],
-        curves=curves,
-        fits=fits,
-    )
-    if out is not None:
-        document = {"format_version": FORMAT_VERSION} | to_plain(result)
-        write_atomically(Path(out) / RESULT_FILE, json.dumps(document).encode())
+    # The runner refuses a folder that holds another study.
+    with claim_folder(out, [RESULT_FILE], overwrite=True, inputs=[data, read_options]) as claim:
+        if found.corpus:
+            claim.protect_corpus(found.corpus)
+        fits = []
+        for fit in run_sweep(study, open_runner, seed_list, rates, list(DEFENCES) if defend else []):
+            fits.append(fit)
+            if on_fit:
+                on_fit(fit)
+        curves = draw_curves(fits, {model.name: model.group for model in chosen})
+        result = FlipResult(
+            data=dataset.summary,
+            rates=rates,
+            seeds=seed_list,
+            targeted=target and (families[target[0]], families[target[1]]),
+            keep_duplicates=keep_duplicates,
+            collapse_rate=0.5 if target else 1 - 1 / len(families),
+            ranking=[curve.model for curve in curves if curve.defence == UNDEFENDED],
+            curves=curves,
+            fits=fits,
+        )
+        if out is not None:
+            _save(result, Path(out), claim)
     return result
+
+
+def _save(result: FlipResult, folder: Path, claim: Claim) -> None:
+    """A report on another result goes with that result."""
+    document = json.dumps({"format_version": FORMAT_VERSION} | to_plain(result)).encode()
+    if not ((folder / RESULT_FILE).exists() and (folder / RESULT_FILE).read_bytes() == document):
+        with claim.replacing(stale=report_files(folder)) as stage:
+            write_atomically(stage / RESULT_FILE, document)
 
 
 def _data_of_study(folder: StrPath) -> str | None:

@@ -3,31 +3,46 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
-from bytewall.corpus.labels.layouts import OLD_PREFIX, ROOT_COLUMN
+from bytewall.corpus.labels.layouts import OLD_PREFIX, ROOT_COLUMN, find_layouts
 from bytewall.corpus.labels.rows import LabelSheet, Row
 from bytewall.corpus.labels.tables import ABSENT, text_of
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, class_named, identity_of, plain, split_named
-from bytewall.corpus.loading import Corpus, Sources
+from bytewall.corpus.loading import Corpus
+from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Sample
 from bytewall.errors import BytewallError
 from bytewall.labels.table_writing import SUFFIXES, write_table
-from bytewall.storage import StrPath, claim_output
+from bytewall.outputs.claims import Claim, claim_file
+from bytewall.storage import StrPath
 
 Corrections = Mapping[tuple[str, str], str]  # a sample's path and the identity of its label -> its new label
 _Column = tuple[str, int]  # a name, and how many columns before it have the same
 _Record = dict[_Column, Any]
 
+_FOLDER_HEADER = ["path", "label", "split"]
 
-def claim_label_file(path: StrPath, sources: Sources, *, overwrite: bool) -> None:
-    if not os.fspath(path).lower().endswith(SUFFIXES):
+
+def claim_label_file(
+    path: StrPath | None, inputs: Sequence[object], *, overwrite: bool
+) -> AbstractContextManager[Claim]:
+    if path is not None and not os.fspath(path).lower().endswith(SUFFIXES):
         raise BytewallError(f"{path}: the corrected label file's name must end in {', '.join(SUFFIXES)}")
-    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
-        if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
-            raise BytewallError(f"{path}: is being audited, and is never changed; choose another name")
-    claim_output(path, overwrite=overwrite)
+    return claim_file(path, overwrite=overwrite, inputs=inputs, is_earlier_result=_is_corrected_file)
+
+
+def _is_corrected_file(path: Path) -> bool:
+    """Whether it has one of the two forms that `write_label_file` gives."""
+    with suppress(BytewallError, StopIteration):
+        sheet = next(iter(find_layouts(os.fspath(path), ReadOptions()))).sheet
+        first = next(cells for number, cells in sheet.table.opening() if number > sheet.header_line)
+        is_from_folders = sheet.header in (_FOLDER_HEADER[:2], _FOLDER_HEADER) and os.path.isabs(first[0])
+        return is_from_folders or any(name.startswith(OLD_PREFIX) for name in sheet.header)
+    return False
 
 
 def write_label_file(path: StrPath, corpus: Corpus, corrections: Corrections) -> None:
@@ -37,7 +52,7 @@ def write_label_file(path: StrPath, corpus: Corpus, corrections: Corrections) ->
         return
     # From folders, a sample's old label stands in its path.
     samples = sorted(corpus.samples, key=lambda sample: sample.path)
-    header = ["path", "label", *["split"] * any(sample.split for sample in samples)]
+    header = _FOLDER_HEADER if any(sample.split for sample in samples) else _FOLDER_HEADER[:2]
     rows = ([each.path, _corrected(each, corrections) or each.label, each.split] for each in samples)
     write_table(path, header, (row[: len(header)] for row in rows))
 

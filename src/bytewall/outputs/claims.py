@@ -44,12 +44,12 @@ if TYPE_CHECKING:
 class Claim:
     targets: list[Path]
     overwrite: bool
-    _inputs: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
 
     def protect(self, *inputs: object) -> None:
         """Refuse, now and when the result is written, to replace any of these files."""
-        self._inputs += paths_in(inputs) if self.targets else ()
-        _refuse_inputs(self.targets, self._inputs)
+        self.inputs += paths_in(inputs) if self.targets else ()
+        _refuse_inputs(self.targets, self.inputs)
 
     def protect_corpus(self, corpus: "Corpus") -> None:
         if any(map(os.path.exists, self.targets)):
@@ -60,7 +60,7 @@ class Claim:
 
     def check(self, paths: Sequence[Path]) -> None:
         """Refuse unless these files may be replaced."""
-        _refuse_inputs(paths, self._inputs)
+        _refuse_inputs(paths, self.inputs)
         for path in filter(os.path.exists, paths):
             if not path.is_file():
                 kind = "a folder" if path.is_dir() else "a device, pipe or socket"

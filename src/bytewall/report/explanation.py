@@ -7,7 +7,7 @@ import numpy as np
 
 from bytewall.explain.verdict import Block, Explanation
 from bytewall.report.axes import FULL_WIDTH, ROW_HEIGHT
-from bytewall.report.page import Cell, Chart, Page, Table
+from bytewall.report.page import Cell, Chart, Page, Table, Verbatim
 from bytewall.text import printable
 
 if TYPE_CHECKING:
@@ -77,13 +77,18 @@ def _block_table(result: Explanation) -> Table:
         "blocks",
         f"The blocks that push hardest towards {result.verdict}",
         ["offset", "section", "attribution", "text"],
-        [[f"{each.start:#x}", each.section, each.attribution, each.text] for each in result.blocks],
+        [[f"{each.start:#x}", each.section, each.attribution, Verbatim(each.text)] for each in result.blocks],
     )
 
 
 def _match_rows(blocks: list[Block], most_bytes: int | None = None) -> list[list[Cell]]:
     return [
-        [f"{each.start:#x}", each.section, each.text[:most_bytes], " ".join(each.hex.split()[:most_bytes])]
+        [
+            f"{each.start:#x}",
+            each.section,
+            Verbatim(each.text[:most_bytes]),
+            " ".join(each.hex.split()[:most_bytes]),
+        ]
         for each in blocks
     ]
 

@@ -15,6 +15,10 @@ STAND_IN = "The files are harmless and the task is a stand-in, so no figure here
 Cell = str | int | float | None
 
 
+class Verbatim(str):
+    """Text out of a sample. It may look like a path, and is shown as it is."""
+
+
 @dataclass(frozen=True)
 class Table:
     name: str  # of its CSV file

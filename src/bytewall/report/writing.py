@@ -9,6 +9,7 @@ from bytewall.errors import BytewallError
 from bytewall.outputs.claims import Claim
 from bytewall.outputs.reports import claim_report, report_files
 from bytewall.report.page import STAND_IN, Page, cell_text
+from bytewall.report.paths import with_relative_paths
 from bytewall.report.spreadsheet import as_csv
 from bytewall.storage import StrPath, write_atomically
 from bytewall.text import printable
@@ -48,7 +49,8 @@ def write_report(result: object, folder: StrPath, overwrite: bool = False) -> Pa
 def write_claimed(result: object, claim: Claim) -> Path:
     from bytewall.report.drawing import draw
 
-    page, path = page_of(result), claim.targets[0]
+    path = claim.targets[0]
+    page = with_relative_paths(page_of(result), result, claim.inputs, path.parent)
     drawings = [draw(chart, stand_in=page.stand_in) for chart in page.charts]
     files = {f"figures/{each.chart.name}.pdf": each.pdf for each in drawings}
     for table in *page.tables, *page.details, *page.csv_only:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bytewall.corpus.loading import Sources, load_corpus
+from bytewall.corpus.loading import Corpus, Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.detectors import model_file
 from bytewall.detectors.calibration import calibrate
@@ -13,7 +13,8 @@ from bytewall.detectors.networks.attribution import benign_summary
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.networks.foreign import read_foreign
 from bytewall.errors import BytewallError
-from bytewall.storage import StrPath, claim_output
+from bytewall.outputs.claims import claim_file
+from bytewall.storage import StrPath
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,18 @@ def import_checkpoint(
         raise BytewallError("give a threshold or files to calibrate on, not both")
     if not math.isfinite(threshold or 0):
         raise BytewallError(f"the threshold must be a finite logit, not {threshold}")
-    path = None if out is None else claim_output(out, overwrite=overwrite)
-    layout, net = read_foreign(checkpoint, max_bytes)
-    detector = Detector(
-        net.to(choose_device(device)), float(threshold or 0), {"method": "imported", "layout": layout}
-    )
-    fpr = _calibrate(detector, calibrate_on, read_options) if calibrate_on else None
-    if path:
-        model_file.save(detector, path)
+    path, fpr = None if out is None else Path(out), None
+    with claim_file(path, overwrite=overwrite, inputs=[checkpoint, calibrate_on, read_options]) as claim:
+        layout, net = read_foreign(checkpoint, max_bytes)
+        detector = Detector(
+            net.to(choose_device(device)), float(threshold or 0), {"method": "imported", "layout": layout}
+        )
+        if calibrate_on:
+            corpus = load_corpus(calibrate_on, options=read_options)
+            claim.protect_corpus(corpus)
+            fpr = _calibrate(detector, corpus)
+        if path:
+            model_file.save(detector, path)
     files = len(detector.seen)
     return Imported(
         model=path,
@@ -73,8 +78,8 @@ def import_checkpoint(
     )
 
 
-def _calibrate(detector: Detector, data: Sources, options: ReadOptions | None) -> float:
-    benign = [sample for sample in load_corpus(data, options=options).samples if not sample.malicious]
+def _calibrate(detector: Detector, corpus: Corpus) -> float:
+    benign = [sample for sample in corpus.samples if not sample.malicious]
     scored = detector.score_samples(benign)
     if not scored.samples:
         raise BytewallError("there is no benign file to calibrate on")
