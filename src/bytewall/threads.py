@@ -15,16 +15,23 @@ _BATCH_SECONDS, _LARGEST_BATCH = 0.01, 64
 
 
 def map_ahead(
-    executor: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+    executor: Executor,
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int,
+    weigh: Callable[[Item], float] = lambda item: 1,
 ) -> Iterator[Result]:
-    """Results in order. `Executor.map` would take all the items at once, and hold all that they read."""
-    running: deque[Future[Result]] = deque()
+    """Results in order. `Executor.map` would take all the items at once, and hold all that they read.
+
+    While a result is in use, the items that have been started weigh at most `ahead`.
+    """
+    running: deque[tuple[Future[Result], float]] = deque()
     for item in items:
-        running.append(executor.submit(copy_context().run, work, item))
-        if len(running) > ahead:
-            yield running.popleft().result()
+        running.append((executor.submit(copy_context().run, work, item), weigh(item)))
+        while sum(weight for _, weight in running) > ahead:
+            yield running.popleft()[0].result()
     while running:
-        yield running.popleft().result()
+        yield running.popleft()[0].result()
 
 
 def map_batches_ahead(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, islice, tee
 
 import numpy as np
 
@@ -14,7 +15,11 @@ from bytewall.threads import map_ahead
 from bytewall.training.networks.team import Team
 from bytewall.training.settings import Settings
 
-_READ_AHEAD = 3
+# A batch of more bytes than this goes through the net in parts, whose gradients add up.
+PART_BYTES = 128 << 20
+_READ_AHEAD = 3  # parts, which together hold at most `PART_BYTES`
+
+_Plan = dict[int, Sample]  # by their places in the batch
 
 
 @dataclass
@@ -29,6 +34,14 @@ class Example:
         return 0.0 if self.problem else 1.0
 
 
+@dataclass
+class Batch:
+    """Its parts are read as they are needed, and must all be taken before the next batch."""
+
+    part_count: int
+    parts: Iterator[list[Example]]
+
+
 def epoch_batches(
     samples: Sequence[Sample],
     settings: Settings,
@@ -36,23 +49,44 @@ def epoch_batches(
     first_step: int,
     team: Team,
     cut_off: int | None,
-) -> Iterator[list[Example]]:
+) -> Iterator[Batch]:
     """This process's share of each batch. The last batch is filled from the next shuffle."""
     steps, size = settings.epoch_steps(len(samples)), settings.batch_size or 1
     rng = np.random.default_rng([settings.seed, epoch])
     shuffles = [rng.permutation(len(samples)) for _ in range(-(-steps * size // len(samples)))]
     order = np.concatenate(shuffles)[: steps * size].reshape(steps, size)
 
-    def read(batch: np.ndarray) -> list[Example]:
-        return [_example(place, samples[batch[place]], cut_off) for place in team.share(range(size))]
+    def length(sample: Sample) -> int:
+        return min(sample.size, cut_off or sample.size)
 
+    def plan(batch: np.ndarray) -> list[_Plan]:
+        parts: list[_Plan] = []
+        room = -1
+        for place in team.share(range(size)):
+            sample = samples[batch[place]]
+            if length(sample) > room:
+                parts.append({})
+                room = PART_BYTES
+            parts[-1][place] = sample
+            room -= length(sample)
+        return parts
+
+    def read(part: _Plan) -> list[Example]:
+        return [_example(place, sample, cut_off) for place, sample in part.items()]
+
+    def weigh(part: _Plan) -> float:
+        return max(1, _READ_AHEAD * min(1, sum(map(length, part.values())) / PART_BYTES))
+
+    plans, to_read = tee(map(plan, order[first_step:]))
     with ThreadPoolExecutor(_READ_AHEAD) as readers:
-        yield from map_ahead(readers, read, order[first_step:], _READ_AHEAD)
+        parts = map_ahead(readers, read, chain.from_iterable(to_read), _READ_AHEAD, weigh)
+        for planned in plans:
+            yield Batch(len(planned), islice(parts, len(planned)))
 
 
 def _example(place: int, sample: Sample, cut_off: int | None) -> Example:
     try:
-        return Example(place, as_array(sample.read())[:cut_off], sample.malicious)
+        return Example(place, as_array(sample.read()[:cut_off]), sample.malicious)
     except BytewallError as error:
         # It keeps its place, without weight: every process must take every step.
         log.warning("skipped %s", error)

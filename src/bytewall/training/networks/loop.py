@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
@@ -22,7 +23,7 @@ from bytewall.errors import BytewallError
 from bytewall.evaluation.threats.suite import LARGEST_TARGET
 from bytewall.progress import log, track
 from bytewall.training.networks._augmentations import augment, augmented_count
-from bytewall.training.networks.batches import Example, epoch_batches
+from bytewall.training.networks.batches import Batch, Example, epoch_batches
 from bytewall.training.networks.bound import bound_losses, losses
 from bytewall.training.networks.checkpoints import Checkpoints
 from bytewall.training.networks.noise import InputDropout, dense_dropout, shifted
@@ -118,11 +119,10 @@ class Trainer:
         batches = epoch_batches(self.splits.train, self.settings, epoch, first, self.team, self.net.max_bytes)
         started = time.perf_counter() - position.seconds
         with torch.random.fork_rng([self.net.device] if self.net.device.type == "cuda" else []):
-            for examples in track(batches, f"epoch {epoch + 1}", self.epoch_steps - first):
+            for batch in track(batches, f"epoch {epoch + 1}", self.epoch_steps - first):
                 if position.step % _RECALIBRATE_STEPS == 0 and augmented_count(self.settings):
                     self.validate([s for s in self.splits.validation if not s.malicious][:_RECALIBRATE_FILES])
-                self.lost |= {each.problem.path: each.problem for each in examples if each.problem}
-                loss, size = np.sum(self.team.gather(self._step(examples)), 0)
+                loss, size = np.sum(self.team.gather(self._step(batch)), 0)
                 position.step += 1
                 position.epoch_loss += float(loss) / self.epoch_steps
                 position.bytes += int(size)
@@ -142,15 +142,30 @@ class Trainer:
         detector.training |= asdict(self.settings) | {"epochs": epoch + 1} | position.totals()
         self.checkpoints.save_if_due(position, force=True)
 
-    def _step(self, examples: list[Example]) -> tuple[float, int]:
+    def _step(self, batch: Batch) -> tuple[float, int]:
         """Returns this process's share of the batch's mean loss, and the bytes that it read."""
+        _seed_torch(self.net.device, [self.settings.seed, self.position.step, self.team.rank])
+        self.optimiser.zero_grad()
+        loss, size = 0.0, 0
+        for number in range(1, batch.part_count + 1):
+            examples = next(batch.parts)
+            self.lost |= {each.problem.path: each.problem for each in examples if each.problem}
+            size += sum(len(example.content) for example in examples)
+            with self.team.accumulating(self.loss) if number < batch.part_count else nullcontext():
+                loss += self._add_gradient(examples)
+            del examples  # before the next part is waited for
+        if not math.isfinite(loss):
+            raise BytewallError("the loss is no longer a finite number; lower the learning rate")
+        self.optimiser.step()
+        self.net.weights_changed()
+        return loss, size
+
+    def _add_gradient(self, examples: list[Example]) -> float:
         net, settings = self.net, self.settings
-        size = sum(len(example.content) for example in examples)
         rngs = [
             np.random.default_rng([settings.seed, self.position.step, example.place, 1])
             for example in examples
         ]
-        _seed_torch(net.device, [settings.seed, self.position.step, self.team.rank])
         with torch.autocast(
             net.device.type, torch.bfloat16, enabled=self.half_precision, cache_enabled=False
         ):
@@ -165,14 +180,9 @@ class Trainer:
                     )
             net.train()
             loss = self.loss(examples, rngs, self.position.step) / settings.batch_size
-        self.optimiser.zero_grad()
         (loss * self.team.size).backward()  # DDP averages the processes' gradients
         net.eval()
-        if not math.isfinite(value := loss.item()):
-            raise BytewallError("the loss is no longer a finite number; lower the learning rate")
-        self.optimiser.step()
-        net.weights_changed()
-        return value, size
+        return loss.item()
 
     def validate(self, samples: Sequence[Sample]) -> Validation:
         """Score these samples, and set the threshold from them."""

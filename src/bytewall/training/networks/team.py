@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -45,3 +46,7 @@ class Team:
 
     def synchronised(self, module: nn.Module) -> nn.Module:
         return module if self.size == 1 else nn.parallel.DistributedDataParallel(module)
+
+    def accumulating(self, synchronised: Any) -> AbstractContextManager[None]:
+        """Gradients stay in this process until a later backward pass, so others need not keep step."""
+        return nullcontext() if self.size == 1 else synchronised.no_sync()
