@@ -1,4 +1,5 @@
 import gzip
+import re
 import struct
 from itertools import pairwise
 
@@ -7,13 +8,15 @@ import pytest
 import torch
 from captum.attr import IntegratedGradients
 
-from bytewall import BytewallError, Detector, explain, train
+from bytewall import BytewallError, Detector, explain, scan, train
 from bytewall.corpus.files.pe import disarmed_offsets
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.detectors.networks.engine.net import Net
+from bytewall.detectors.rules.ruleset import RuleSet
 from tests.imitations import HEADER_START, MARKERS, make_pe, write_corpus
 from tests.plain_models import NETS, plain_twin, random_net
+from tests.scanning.programs import BROKEN, WITHOUT_PADDING, with_header_at
 
 
 def written(folder, content):
@@ -68,7 +71,7 @@ def test_it_finds_the_one_string_that_a_model_looks_for(tmp_path):
 def test_odd_section_tables_still_cover_each_byte_once(tmp_path, size, start):
     content = bytearray(make_pe(0))
     struct.pack_into("<II", content, HEADER_START + 24 + 224 + 40 + 16, size, start)
-    parts = explain(Detector(random_net("certified")), written(tmp_path, content), steps=1).sections
+    parts = explain(Detector(random_net("certified"), -1e6), written(tmp_path, content), steps=1).sections
     assert (parts[0].start, parts[-1].stop) == (0, len(content))
     assert all(first.start < first.stop == second.start for first, second in pairwise(parts))
 
@@ -116,3 +119,20 @@ def test_a_trained_network_is_explained_against_benign_files(tmp_path, arch, epo
     assert max(each.completeness_error for each in flagged) < 0.1 * distance
     if arch != "avastnet":  # its one window holds the whole of so small a file
         assert flagged[0].sections[on_flagged.argmax()].name == ".data"
+
+
+@pytest.mark.parametrize("threshold", [-1e6, 1e6])
+@pytest.mark.parametrize("name", ["rules", "malconv-unrectified"])
+def test_verdicts_and_errors_are_those_of_scan(tmp_path, name, threshold):
+    detector = Detector(RuleSet() if name == "rules" else random_net(name), threshold)
+    contents = [content for content, _ in BROKEN.values()] + [WITHOUT_PADDING, with_header_at(70_000), b"MZ"]
+    errors = 0
+    for content in contents:
+        (verdict,) = scan(detector, path := written(tmp_path, content))
+        if verdict.error:
+            errors += 1
+            with pytest.raises(BytewallError, match=re.escape(verdict.error)):
+                explain(detector, path, steps=1)
+        else:
+            assert explain(detector, path, steps=1).verdict == verdict.verdict
+    assert errors == 1 + len(BROKEN) * (threshold > 0)

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from bytewall.corpus.files import pe
+from bytewall.corpus.files.layout import HeaderWatch
 from bytewall.corpus.files.walking import walk
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
@@ -86,19 +87,23 @@ def explain(
         raise BytewallError(f"top and steps must be at least 1, not {top} and {steps}")
     detector = load(model, device=device)
     limit = detector.scorer.explanation_limit
-    path, head, size = _read_one(file, limit, read_options)
+    path, head, header = _read_one(file, limit, read_options)
     content = head[: detector.scorer.max_bytes]
     if len(content) > limit:
         raise BytewallError(f"{path}: over {limit // MEBIBYTE} MB, the limit for explanations of this model")
 
     attribution = detector.scorer.attribute(content, steps, detector.benign_summary)
     score, baseline, shares = attribution.score, attribution.baseline_score, attribution.shares
+    if not np.isfinite(score):
+        raise BytewallError(f"{path}: the model's score is not a finite number")
     malicious = score >= detector.threshold
+    if not malicious and (defect := header.defect()):
+        raise BytewallError(f"{path}: {defect}")
     parts = [Part(*span, _total(shares[span[1] : span[2]])) for span in _spans(head, len(content))]
     bin_bytes = -(-len(content) // MAP_BINS)
     result = Explanation(
         path=path,
-        size=size,
+        size=header.size,
         bytes_read=len(content),
         score=score,
         threshold=detector.threshold,
@@ -130,17 +135,22 @@ def explain(
     )
 
 
-def _read_one(file: StrPath, limit: int, options: ReadOptions | None) -> tuple[str, bytes, int]:
-    """The path, the content up to just past the limit, and the whole size."""
+def _read_one(file: StrPath, limit: int, options: ReadOptions | None) -> tuple[str, bytes, HeaderWatch]:
+    """The path, the content up to just past the limit, and what the whole file's headers say."""
     found = list(islice(walk(file, options), 2))
     if len(found) != 1:
         raise BytewallError(f"{file}: holds {'several files' if found else 'no file'}; name one PE file")
     if isinstance(entry := found[0], Problem):
         raise BytewallError(str(entry))
-    chunks = entry.chunks(limit + 1)
-    if reason := pe.refusal(head := next(chunks, b"")):
+    head, header = b"", HeaderWatch()
+    for chunk in entry.chunks(limit + 1):
+        head = head or chunk
+        header.feed(chunk)
+        if not header.may_be_pe:
+            break
+    if reason := header.refusal():
         raise BytewallError(f"{entry.path}: {reason}")
-    return entry.path, head, len(head) + sum(map(len, chunks))
+    return entry.path, head, header
 
 
 def _spans(content: bytes, length: int) -> Iterator[tuple[str, int, int]]:
