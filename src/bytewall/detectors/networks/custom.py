@@ -69,4 +69,18 @@ class CustomNet(Net):
         embedded = states.flatten(0, 1)
         spans = zip(packed.starts[files], packed.lengths[files], strict=True)
         inputs = (embedded[start : start + length][None, : self.max_bytes] for start, length in spans)
-        return torch.stack([self.module.classify(one).reshape(()) for one in inputs])
+        return torch.stack([self._logit(one) for one in inputs])
+
+    def _logit(self, embedded: Tensor) -> Tensor:
+        output = self.module.classify(embedded)
+        if isinstance(output, Tensor) and output.numel() == 1 and output.is_floating_point():
+            return output.reshape(())
+        found = (
+            f"{output.dtype} of shape {list(output.shape)}"
+            if isinstance(output, Tensor)
+            else f"a {type(output).__name__}"
+        )
+        raise BytewallError(
+            f"{type(self.module).__name__}: `classify` must give one logit, as a tensor, not {found}; "
+            "of two classes' outputs, return the malicious one minus the benign one"
+        )

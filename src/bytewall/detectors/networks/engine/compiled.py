@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import prange
 from numba.extending import intrinsic
 
-from bytewall.compiling import jit
+from bytewall.compiling import jit, parallel_section
 
 Array = np.ndarray
 # An embedding row as one record, so that a gather is one move.
@@ -34,8 +34,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         threads = torch.get_num_threads()
         if threads == 1:
             return serial(*arrays)
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        threaded(*arrays)
+        with parallel_section(threads):
+            threaded(*arrays)
         # Starting Numba's pool resets the OpenMP thread count, which torch shares.
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
