@@ -14,7 +14,7 @@ from bytewall.detectors.proofs.threat import GRAM_BYTES, Certificate
 if TYPE_CHECKING:
     from bytewall.detectors.rules.ruleset import RuleSet
 
-_RULES_TRIED = 12
+_TRIED_OF_A_KIND = 6
 
 
 def weighed_copies(
@@ -36,10 +36,12 @@ def certify_matches(
 ) -> Certificate:
     """The verdict stands while any one rule still matches, so the best proof of each kind holds."""
     best = Certificate(0.0, 0)
-    matching = np.flatnonzero(scores.astype(np.float64) >= threshold)
-    # Those with the most grams to spare have the best chance.
-    spare = (scores[matching] - threshold) * rules.scales[matching]
-    for number in matching[np.argsort(-spare, kind="stable")[:_RULES_TRIED]].tolist():
+    if not len(matching := np.flatnonzero(scores.astype(np.float64) >= threshold)):
+        return best
+    # Those with the most grams to spare have the best chance, but each kind lies elsewhere in the file.
+    ranked = matching[np.argsort((threshold - scores[matching]) * rules.scales[matching], kind="stable")]
+    kinds = rules.kinds[ranked]
+    for number in np.concatenate([ranked[kinds == kind][:_TRIED_OF_A_KIND] for kind in set(kinds)]).tolist():
         starts, weights = weighed_copies(rules, number, places, offsets)
         # Counts are whole, so the rule holds unless the edits take all of one more than it can spare.
         fatal = round(weights.sum()) - (rules.needed(number, threshold) or 0) + 1

@@ -45,7 +45,7 @@ class RuleSet:
         arrays = arrays or {name: np.zeros(0, kind) for name, kind in (_PAIR_TYPES | _RULE_TYPES).items()}
         self._arrays, self._family_names = arrays, list(family_names)
         self.grams, self.owners, self.scales = arrays["grams"], arrays["owners"], arrays["scales"]
-        self.table = GramTable(self.grams)
+        self.kinds, self.table = arrays["kinds"], GramTable(self.grams)
 
     @classmethod
     def untrained(cls, seed: int) -> Self:
@@ -75,7 +75,7 @@ class RuleSet:
         return len(self.scales)
 
     def __getitem__(self, number: int) -> Rule:
-        kind, support = KINDS[self._arrays["kinds"][number]], int(self._arrays["supports"][number])
+        kind, support = KINDS[self.kinds[number]], int(self._arrays["supports"][number])
         grams = self.grams[self.members(number)]
         return Rule(grams, float(self.scales[number]), kind, self.family(number), support)
 
@@ -89,7 +89,7 @@ class RuleSet:
     def name(self, number: int) -> str:
         """Also an identifier in YARA."""
         family = re.sub("[^A-Za-z0-9]+", "_", self.family(number) or "").strip("_")[:64]
-        return "_".join(filter(None, [KINDS[self._arrays["kinds"][number]], family, str(number)]))
+        return "_".join(filter(None, [KINDS[self.kinds[number]], family, str(number)]))
 
     def members(self, number: int) -> np.ndarray:
         """A rule's grams, as the places at which the table finds them."""

@@ -24,7 +24,6 @@ _FEWEST_GRAMS = 4
 _CORE_GRAMS = 12
 # One benign file is outvoted if it holds this many of a core's grams, each against this many variants.
 _OUTVOTING_GRAMS, _OUTVOTING_KIN = 10, 3
-_COVERED = 0.8  # the share of an earlier rule that a seed must hold to need none of its own
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def _text(facts: Facts) -> np.ndarray:
 
 def _shared(facts: Facts) -> np.ndarray:
     recurs = facts.telling & (facts.kin > 1)
-    return np.where(recurs, np.minimum(facts.kin, 8) + 3 * facts.is_text, -np.inf)
+    return np.where(recurs, facts.kin + 3 * facts.is_text, -np.inf)
 
 
 def _build(facts: Facts) -> np.ndarray:
@@ -83,6 +82,7 @@ class Recipe:
     turns: int
     gap: int  # bytes, of which one gram at most is taken
     chance_weight: float = 10
+    covering: float = 0.5  # the share of an earlier rule that a seed must hold to need none of its own
 
     def scale(self, size: int, chance: int) -> float:
         """`chance` is the most that a benign file matches when it is left out."""
@@ -91,10 +91,10 @@ class Recipe:
 
 
 # The core detects. The others spread over the file, so that a few blocks cannot cover them.
-_CORE = Recipe("core", _core, size=_CORE_GRAMS, needed=6, parts=1, turns=_CORE_GRAMS, gap=1)
+_CORE = Recipe("core", _core, size=_CORE_GRAMS, needed=6, parts=1, turns=_CORE_GRAMS, gap=1, covering=0.8)
 RECIPES = (
     _CORE,
-    Recipe("text", _text, size=128, needed=50, parts=256, turns=128, gap=1, chance_weight=1),
+    Recipe("text", _text, size=128, needed=50, parts=256, turns=128, gap=1, chance_weight=1, covering=0.8),
     Recipe("shared", _shared, size=256, needed=48, parts=256, turns=1, gap=8),
     Recipe("build", _build, size=128, needed=34, parts=128, turns=2, gap=8),
 )
@@ -165,8 +165,11 @@ class Selection:
 
     def learn(self, seed: Seed) -> None:
         facts = self._facts(seed)
+        free = facts.places[facts.witnesses == NO_WITNESS]
+        covered = {recipe.kind: self._is_covered(recipe, free) for recipe in RECIPES}
         for recipe in RECIPES:
-            if not self._is_covered(recipe, facts.places[facts.witnesses == NO_WITNESS]):
+            # What the variants share is better evidence than what this one file holds.
+            if not (covered[recipe.kind] or (covered["shared"] and recipe is not _CORE)):
                 self._learn(_Choice(recipe, facts, seed.length), seed.family)
 
     def _facts(self, seed: Seed) -> Facts:
@@ -192,7 +195,7 @@ class Selection:
         takers = self._takers[recipe.kind][places]
         rules, counts = np.unique(takers[takers >= 0], return_counts=True)
         sizes = np.array([len(self.rules[rule].grams) for rule in rules.tolist()])
-        return bool(np.any((counts >= _COVERED * sizes) & (2 * sizes > min(recipe.size, len(places)))))
+        return bool(np.any((counts >= recipe.covering * sizes) & (2 * sizes > min(recipe.size, len(places)))))
 
     def _learn(self, choice: _Choice, family: str | None) -> None:
         recipe = choice.recipe
