@@ -13,7 +13,7 @@ from tests.plain_models import NETS, plain_twin, random_net
 from tests.scanning.programs import BROKEN, WITHOUT_PADDING, patched, with_header_at
 
 PIECE = 1 << 18
-FOREIGN = {"secml": Secml, "malconv2": MalConv2, "rs-del": RsDel}
+FOREIGN = {"secml": Secml, "malconv2": MalConv2, "rs-del": RsDel, "rs-del-cut": RsDel}
 
 
 def runner(detector, folder):
@@ -28,7 +28,7 @@ def detector_named(name, folder):
     if name in NETS:
         return Detector(random_net(name))
     torch.save(random_foreign(FOREIGN[name]).checkpoint(), folder / "foreign.pt")
-    return import_checkpoint(folder / "foreign.pt").detector
+    return import_checkpoint(folder / "foreign.pt", max_bytes=1300 if name == "rs-del-cut" else None).detector
 
 
 @pytest.mark.parametrize("name", [*NETS, *FOREIGN])

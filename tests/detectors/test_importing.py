@@ -6,8 +6,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from bytewall import BytewallError, evaluate, import_checkpoint, load, scan, train
+from bytewall import BytewallError, Detector, evaluate, import_checkpoint, load, scan, train
 from bytewall.detectors.networks import foreign
+from bytewall.detectors.networks.engine.editing import OpenFiles
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import make_pe, write_corpus
 
@@ -51,6 +52,31 @@ def test_data_parallel_names_half_precision_and_safetensors(tmp_path):
     safetensors.torch.save_file(weights, tmp_path / "foreign.safetensors")
     (score,) = import_checkpoint(tmp_path / "foreign.safetensors").detector.score([make_pe(0)])
     assert score == pytest.approx(plain.half().float().logit(make_pe(0)), abs=1e-4)
+
+
+def test_rs_del_pads_the_window_that_its_cut_off_divides(tmp_path):
+    plain = random_foreign(RsDel)
+    import_checkpoint(saved(plain.checkpoint() | {"conf": {"data_size": 800}}, tmp_path), tmp_path / "model")
+    detector, contents = load(tmp_path / "model"), random_contents([499, 799, 800, 801, 1000, 3000])
+    expected = [plain.logit(content[:800]) for content in contents]
+    np.testing.assert_allclose(detector.score(contents), expected, atol=1e-4)
+
+    # Attacks and training hold whole files, and must see no more of them.
+    net = detector.scorer
+    np.testing.assert_allclose(net.head(net.pool(net.pack(contents))).detach(), expected, atol=1e-4)
+    files = OpenFiles.open(net, contents[-2:])
+    np.testing.assert_allclose(files.scores, expected[-2:], atol=1e-4)
+    assert all(each[500:800].any() and not each[800:].any() for each in files.integrated_gradients())
+    patch = files.patch(files.positions([np.arange(700, 900)] * 2))
+    edited = [plain.logit(content[:700] + bytes(100)) for content in contents[-2:]]
+    np.testing.assert_allclose(patch.write(np.zeros(400)), edited, atol=1e-4)
+    assert patch.gradient().view(4, -1).any(1).tolist() == [True, False, True, False]
+
+    # A model that was stored without the setting leaves that window out, as it did.
+    settings = {name: value for name, value in net.settings().items() if name != "pads_cut_tile"}
+    stored = Detector(type(net).restore(settings, net.arrays(), None))
+    assert stored.scorer.settings() == settings
+    assert stored.score(contents[-1:])[0] == pytest.approx(plain.logit(contents[-1][:500]), abs=1e-4)
 
 
 def test_rs_dels_own_cut_off_is_kept_and_its_smoothing_is_named(tmp_path, caplog):

@@ -29,6 +29,7 @@ class Layout:
     rectified: bool
     pools_padding: bool
     max_bytes: int | None = None
+    pads_cut_tile: bool = False
     restarts_every: int | None = None  # its windows begin afresh at multiples of this
     default_stride: int | None = None  # where the stride is a setting of its own, which weights do not show
 
@@ -51,7 +52,11 @@ LAYOUTS = {
         default_stride=512,
     ),
     "RS-Del": Layout(
-        ("embed_1", "conv_1", "conv_2", "fc_1", "fc_2"), shifted=True, rectified=False, pools_padding=False
+        ("embed_1", "conv_1", "conv_2", "fc_1", "fc_2"),
+        shifted=True,
+        rectified=False,
+        pools_padding=False,
+        pads_cut_tile=True,
     ),
 }
 
@@ -126,6 +131,7 @@ def _convert(checkpoint: Any, max_bytes: int | None) -> tuple[str, MalConv]:
     except ValueError as error:
         raise BytewallError(f"cannot be imported: {error}") from error
     value_bias, gate_bias, dense_bias, output_bias = (weights[f"{each}.bias"] for each in layout.layers[1:])
+    sizes["pads_cut_tile"] = layout.pads_cut_tile and bool((sizes["max_bytes"] or 0) % width)
     with torch.random.fork_rng([]):
         net = MalConv(
             **sizes, rectified=layout.rectified, pools_padding=layout.pools_padding, masks_header=False

@@ -35,22 +35,27 @@ class MalConv(MaxPoolNet):
         pools_padding: bool = True,
         max_bytes: int | None = None,
         masks_header: bool = True,
+        pads_cut_tile: bool = False,
     ) -> None:
         super().__init__(2, channels, width)
         self.stride = self.period = width
         self.rectified, self.pools_padding = rectified, pools_padding
-        self.max_bytes, self.masks_header = max_bytes, masks_header
+        self.max_bytes, self.masks_header, self.pads_cut_tile = max_bytes, masks_header, pads_cut_tile
         self.dense = nn.Linear(channels, hidden)
         self.output = nn.Linear(hidden, 1)
         self.embedding.data[PADDING] = 0
 
     def settings(self) -> dict[str, Any]:
         names = "channels", "width", "rectified", "pools_padding", "max_bytes", "masks_header"
-        return {name: getattr(self, name) for name in names} | {"hidden": self.dense.out_features}
+        settings = {name: getattr(self, name) for name in names} | {"hidden": self.dense.out_features}
+        # Only where it is set, because checkpoints are matched by their settings.
+        return settings | ({"pads_cut_tile": True} if self.pads_cut_tile else {})
 
     def tile_counts(self, lengths: Indices) -> Indices:
         counts = np.maximum(1, -(-lengths // self.width) + self.pools_padding)
-        return np.minimum(counts, self.max_bytes // self.width) if self.max_bytes else counts
+        if not self.max_bytes:
+            return counts
+        return np.minimum(counts, (self.max_bytes + self.pads_cut_tile * (self.width - 1)) // self.width)
 
     def activate(self, states: Tensor) -> Tensor:
         value, gate = states.unbind(-2)

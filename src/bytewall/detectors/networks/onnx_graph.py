@@ -33,12 +33,17 @@ _PIECES = """
         first = Mul(number, piece_bytes)
         reach = Add(first, piece_reach)
         last = Min(reach, end)
-        piece = Slice(tokens, first, last)
+        piece = Slice({tokens}, first, last)
         rows = Gather(embedding, piece)
         columns = Transpose(rows)
         embedded = Unsqueeze(columns, first_axis)
         {encoder}
     }}>(piece_count, always)
+"""
+
+_PADDED_AT_CUT_OFF = """
+    before_cut_off = Slice(tokens, first_axis, cut_off)
+    read_tokens = Pad(before_cut_off, one_more_step, padding)
 """
 
 
@@ -55,7 +60,8 @@ def build_graph(net: Net, threshold: float) -> bytes:
     layers = _layers(net)
     weights = layers.weights | {"embedding": net.byte_embedding()}
     arrays = {name: tensor.detach().cpu().numpy() for name, tensor in weights.items()}
-    body = _PIECES.format(encoder=layers.encoder) + layers.head
+    opening, tokens = (_PADDED_AT_CUT_OFF, "read_tokens") if net.pads_cut_tile else ("", "tokens")
+    body = opening + _PIECES.format(encoder=layers.encoder, tokens=tokens) + layers.head
     return assemble(net.architecture, body, arrays | _constants(net, layers), threshold, net.masks_header)
 
 
@@ -72,6 +78,9 @@ def _constants(net: Net, layers: _Layers) -> dict[str, np.ndarray]:
         "piece_rounding": [piece - 1],
         "piece_reach": [piece + net.overlap],
     }
+    if net.pads_cut_tile and net.max_bytes:
+        steps = -(-net.max_bytes // layers.step)
+        integers |= {"most_steps": [steps], "cut_off": [net.max_bytes], "one_more_step": [0, layers.step]}
     return {name: np.array(value, np.int64) for name, value in integers.items()} | {"always": np.array(True)}
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_SWITCHES = ("rectified", "pools_padding", "masks_header")
+_SWITCHES = ("rectified", "pools_padding", "masks_header", "pads_cut_tile")
 _LARGEST_SIZE = 4096
 
 

@@ -25,7 +25,7 @@ class OpenFiles:
     @torch.no_grad()
     def open(cls, net: Net, contents: Sequence[Content]) -> "OpenFiles":
         packed = net.pack(contents)
-        states = net.encode(packed.rows)
+        states = net.encode(packed.as_read())
         last = packed.tile_ends - 1
         scores = net.readout(packed, states, last)(states[packed.index(last)])
         return cls(net, packed, states, scores.float().cpu().numpy())
@@ -91,7 +91,7 @@ class OpenFiles:
     def _attributions(self, alphas: Tensor) -> list[np.ndarray]:
         rows, gradient = self.net.path_gradient(self.packed, self.states, alphas)
         index = self.packed.index(rows)
-        displacement = kernels.embed(self.packed.rows[index], self.table - self.table[PADDING])
+        displacement = kernels.embed(self.packed.as_read(index), self.table - self.table[PADDING])
         shares = self.table.new_zeros(self.packed.rows.shape)
         shares[index] = (gradient * displacement).sum(2)
         return self.split(shares.view(-1))
@@ -140,7 +140,7 @@ class Patch:
             return files.scores.copy()
         values = torch.as_tensor(values, device=self._positions.device).short()
         files.packed.tokens.index_copy_(0, self._positions, values)
-        encoded, pull_back = files.net.encode_with_pull_back(files.packed.rows.index_select(0, self._needed))
+        encoded, pull_back = files.net.encode_with_pull_back(files.packed.as_read(self._needed))
         states = encoded.index_select(0, self._picks).to(files.states.dtype)
         files.states.index_copy_(0, self._tiles, states)
         with torch.enable_grad():
@@ -163,4 +163,7 @@ class Patch:
         (total, states, on_encoded, pull_back), self._graph = self._graph, None
         (on_states,) = torch.autograd.grad(total, states)
         on_encoded.index_copy_(0, self._picks, on_states.to(on_encoded.dtype))
-        return pull_back(on_encoded).flatten(0, 1).index_select(0, self._local)
+        gradient, packed = pull_back(on_encoded).flatten(0, 1).index_select(0, self._local), self.files.packed
+        if packed.cut_off is not None:
+            gradient[packed.offsets(self._positions) >= packed.cut_off] = 0
+        return gradient

@@ -1,6 +1,7 @@
 """Nets that max-pool a bank of linear filters: only each channel's winner needs a gradient."""
 
 from abc import abstractmethod
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -69,6 +70,7 @@ class MaxPoolNet(Net):
         return states.unflatten(1, (self.channels, len(tiles))).permute(2, 0, 1)
 
     def pool(self, packed: Packed) -> Tensor:
+        packed = replace(packed, rows=packed.as_read())
         with torch.no_grad():
             pooled, winners = self.winners(packed)
         return self.activate(self.states_at(packed, winners)) if torch.is_grad_enabled() else pooled

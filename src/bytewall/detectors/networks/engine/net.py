@@ -34,6 +34,7 @@ class Net(nn.Module, ABC):
     stride: int  # bytes from one tile to the next
     halo = 0  # further rows that a tile reads
     max_bytes: int | None = None  # an imported model's cut-off
+    pads_cut_tile = False  # whether a tile that the cut-off divides is padded, and not left out
     masks_header = True
     # A long file is pooled in pieces that start at multiples of `period` and read `overlap` bytes more.
     period: int | None = None
@@ -210,7 +211,11 @@ class Net(nn.Module, ABC):
             tile_counts = self.tile_counts(lengths)
         row_counts = np.maximum(tile_counts + self.halo, -(-lengths // self.stride))
         rows = torch.empty(int(row_counts.sum()), self.stride, dtype=torch.int16, device=device)
-        return Packed(rows.fill_(PADDING), np.cumsum(row_counts) - row_counts, tile_counts, lengths)
+        first_rows, cut_off = (
+            np.cumsum(row_counts) - row_counts,
+            self.max_bytes if self.pads_cut_tile else None,
+        )
+        return Packed(rows.fill_(PADDING), first_rows, tile_counts, lengths, cut_off=cut_off)
 
     def pack(self, contents: Sequence[Content | Piece]) -> Packed:
         pieces = [content if isinstance(content, Piece) else Piece(content) for content in contents]

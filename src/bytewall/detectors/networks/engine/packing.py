@@ -43,6 +43,7 @@ class Packed:
     lengths: Indices
     masked: list[list[int]] = field(default_factory=list)  # each file's header bytes that read as zero
     gain: float = 1.0  # input dropout's rescaling of the embeddings that it keeps
+    cut_off: int | None = None  # where it divides a tile: each file's later tokens read as padding
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -62,6 +63,21 @@ class Packed:
 
     def owners(self, rows: Indices) -> Indices:
         return np.searchsorted(self.first_rows, rows, side="right") - 1
+
+    def as_read(self, rows: Tensor | None = None) -> Tensor:
+        """These rows, or all, as the net reads them."""
+        tokens = self.rows if rows is None else self.rows.index_select(0, rows)
+        if self.cut_off is None:
+            return tokens
+        rows = torch.arange(len(tokens), device=tokens.device) if rows is None else rows
+        width = tokens.shape[1]
+        room = self.cut_off - self.offsets(rows * width)
+        return tokens.masked_fill(torch.arange(width, device=tokens.device) >= room[:, None], PADDING)
+
+    def offsets(self, positions: Tensor) -> Tensor:
+        """Each position's place in its own file."""
+        starts = self.index(self.starts)
+        return positions - starts[torch.searchsorted(starts, positions, right=True) - 1]
 
     def index(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.rows.device)
