@@ -10,34 +10,29 @@ from bytewall.detectors.networks.engine.net import Dropout
 from bytewall.detectors.networks.engine.packing import Packed
 from bytewall.detectors.proofs.channels import bounding_tiles
 
-_WARM_UP_STEPS = 200
-# Files whose evidence all lies in one place cannot be certified, and must be detected all the same.
-_PLAIN_SHARE = 0.2
-# Benign activations count as this much higher, so that filters reject unseen near misses too.
-_BENIGN_MARGIN = 3.0
+_WARM_UP_STEPS = 400
+# Past this loss, a file's bound pulls ever less: one whose evidence lies in one place cannot be certified.
+_PATIENCE = 0.5
 _NO_EVIDENCE = -20.0  # an activation whose sigmoid is as good as zero
 
 
 def bound_losses(
     net: CertifiedNet, packed: Packed, malicious: np.ndarray, dropout: Dropout, budget: float, step: int
 ) -> Tensor:
-    """Each file's loss: a malicious one's on what survives the worst rewrite, a benign one's on its score.
+    """Each file's loss on its score, and for a malicious one also on what survives the worst rewrite.
 
-    At first a random filter's best in any file beats its bound in any other, and silence would be the best
-    answer. So benign files start at their bound too, and move to their true score during a warm-up.
+    Detection comes first: the second term grows in during a warm-up, and only as its logarithm.
     """
-    realism = np.where(malicious, 0, min(1, (step + 1) / _WARM_UP_STEPS)).astype(np.float32)
     _, tops, evidence = net.evidence(packed)
     tiles = np.full(tops.shape, -1)
-    for file in np.flatnonzero(realism < 1):
+    for file in np.flatnonzero(malicious):
         tiles[file] = bounding_tiles(evidence[file], int(budget * packed.lengths[file]), net.strength)
     chosen = packed.index(packed.first_rows[:, None] + np.maximum(tiles, 0))
     highest, bounding = net.activate(net.states_at(packed, torch.cat([tops, chosen]))).chunk(2)
-    highest = highest + packed.index(realism)[:, None] * _BENIGN_MARGIN
     bounding = torch.where(packed.index(tiles >= 0), bounding, _NO_EVIDENCE)
-    bounded = net.head(torch.lerp(bounding, highest, packed.index(realism)[:, None]), dropout)
-    plain = losses(net.head(highest, dropout), malicious)
-    return torch.lerp(losses(bounded, malicious), plain, _PLAIN_SHARE)
+    bounded = _PATIENCE * torch.log1p(losses(net.head(bounding, dropout), malicious) / _PATIENCE)
+    weights = packed.index(malicious * np.float32(min(1, (step + 1) / _WARM_UP_STEPS)))
+    return losses(net.head(highest, dropout), malicious) + weights * bounded
 
 
 def losses(logits: Tensor, malicious: np.ndarray) -> Tensor:
