@@ -201,11 +201,18 @@ def test_the_threshold_gives_the_rate_that_it_claims_on_new_files(benign, fpr):
 
 
 def test_a_handful_of_files_does_not_lift_the_natural_threshold():
-    scores, paths = np.array([9.0, 8, 7, 6, 2, *[0.5] * 995]), list(map(str, range(1000)))
-    default, strict = (calibrate(scores, paths, fpr, natural=1) for fpr in (None, 0.001))
-    assert (default.threshold, default.fpr, default.set_by) == (pytest.approx(2.001), 5 / 1001, paths[:5])
-    assert (strict.threshold, strict.fpr, strict.set_by) == (pytest.approx(9.001), 1 / 1001, ["0"])
-    assert calibrate(scores[5:], paths[5:], natural=1).threshold == 1
+    paths = list(map(str, range(1000)))
+
+    def found(highest, fpr=None):
+        result = calibrate(np.array(highest + [0.5] * (1000 - len(highest))), paths, fpr, natural=(1, 1.5))
+        assert result.set_by == paths[: round(result.fpr * 1001)]
+        return round(result.threshold, 3), round(result.fpr * 1001)
+
+    assert found([]) == (1, 1)
+    assert found([9, 8, 7, 6, 1.2]) == (1.201, 5)
+    assert found([9, 8, 7, 6, 1.2], fpr=0.001) == (9.001, 1)
+    assert found([3] * 10) == (1.5, 11)
+    assert found([3] * 11) == (3.001, 1)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans())))

@@ -11,9 +11,9 @@ from bytewall.results import Rate
 TARGET_FPR = 0.001
 # Keeps the benign file that sets the threshold below it on every path and device.
 _CLEARANCE = 1e-3
-# Some benign files share a library with one family alone, and match as its variants do. By default, this
-# many of them, but at most this share, may pass rather than lift the threshold out of most variants' reach.
-_HANDFUL, _HANDFUL_SHARE = 4, 0.01
+# Some benign files share a library with one family alone, and match as its variants do. By default a
+# handful may pass, and up to this share if the threshold would else be out of most variants' reach.
+_HANDFUL, _MOST_PASSING = 4, 0.01
 # Of the benign labels that are set aside, about this share of all is right none the less.
 _WRONGLY_SET_ASIDE, _MOST_WRONGLY_SET_ASIDE = 0.005, 3
 
@@ -33,12 +33,12 @@ def calibrate(
     paths: Sequence[str],
     fpr: float | None = None,
     *,
-    natural: float | None = None,
+    natural: tuple[float, float] | None = None,
     set_aside: np.ndarray | None = None,
 ) -> Calibration:
     """The lowest threshold that gives `fpr` on new files, or the lowest rate that these scores resolve.
 
-    Without `fpr`, a scorer's `natural` threshold stands unless more than a handful of files pass it.
+    Where they are too few to resolve the default rate, it stays in the scorer's `natural` range if it can.
     `set_aside` are the scores of files whose benign label is distrusted.
     """
     if not (files := len(benign_scores)):
@@ -50,11 +50,12 @@ def calibrate(
     passing = max(0, int((fpr or TARGET_FPR) * (files + 1)) - 1 - len(doubtful))
     threshold = ranked[passing]
     if natural is not None:
-        if fpr is None:
-            handful = min(_HANDFUL, int(_HANDFUL_SHARE * files))
-            threshold = max(natural, ranked[max(passing, handful)])
-        elif fpr * (files + 1) < 1:
-            threshold = max(natural, threshold)
+        lowest, highest = natural
+        if fpr is None and passing < _HANDFUL:
+            allowed = int(_MOST_PASSING * files)
+            threshold = max(lowest, ranked[allowed], min(ranked[min(_HANDFUL, allowed)], highest))
+        elif fpr is None or fpr * (files + 1) < 1:
+            threshold = max(lowest, threshold)
         threshold = np.float32(threshold)  # as exports hold it
     passed = int(np.count_nonzero(benign_scores >= threshold))
     expected = (passed + np.count_nonzero(doubtful >= threshold) + 1) / (files + 1)

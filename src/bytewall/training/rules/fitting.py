@@ -26,7 +26,7 @@ from bytewall.training.rules.sketches import Sketches
 from bytewall.training.rules.tally import Tally
 from bytewall.training.settings import Settings
 
-NATURAL_THRESHOLD = 1.0
+NATURAL_THRESHOLDS = 1.0, 1.5  # half and three quarters of a core
 _PLAN = 1  # changes whenever the passes do, so that no older checkpoint is replayed
 
 
@@ -105,7 +105,7 @@ def _learn(passes: Passes, training_files: int, parent: RuleSet) -> tuple[_Label
     # A benign file may be much like its malicious siblings, and lack just what makes them so.
     doubted = np.flatnonzero(distrusted & ~malicious)
     for numbers, result in passes.run("checking labels", _score, passes.batches(doubted), RuleSet.of(cores)):
-        distrusted[numbers] = result["scores"] >= NATURAL_THRESHOLD
+        distrusted[numbers] = result["scores"] >= NATURAL_THRESHOLDS[0]
     tally.add_benign(passes, doubted[labels.vetoing[doubted]])
     tally.lift_vetoes(outvoted)
     distrusted[outvoted] = True
@@ -129,7 +129,7 @@ def _calibrate(
         log.warning("no benign file is new to the model, so its threshold stays")
         return Calibration(detector.threshold, parent["calibrated_fpr"], 0, [])
     paths, doubtful = [samples[number].path for number in trusted], scores[benign & distrusted]
-    return calibrate(scores[trusted], paths, fpr, natural=NATURAL_THRESHOLD, set_aside=doubtful)
+    return calibrate(scores[trusted], paths, fpr, natural=NATURAL_THRESHOLDS, set_aside=doubtful)
 
 
 def _score(rules: RuleSet, job: Job) -> Arrays:
