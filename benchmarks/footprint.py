@@ -14,12 +14,12 @@ from bytewall.standin.trait import stand_in_folder
 BYTEWALL = [sys.executable, "-m", "bytewall"]
 
 
-def run(*command, runs=1):
+def run(*command, runs=1, stdout=subprocess.DEVNULL):
     """The least seconds and the peak megabytes."""
     times = []
     for _ in range(runs):
         started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(list(map(str, command)), stdout=stdout)
         _, status, usage = os.wait4(process.pid, 0)
         times.append(time.perf_counter() - started)
         assert os.waitstatus_to_exitcode(status) in (0, 1), command

@@ -36,7 +36,10 @@ def random_case(seed, size=3000):
 def test_any_chunking_and_either_kernel_give_the_plain_score(seed, chunk, one_off):
     rules, contents = random_case(seed)
     readings = [Reading([each[at : at + chunk] for at in range(0, len(each), chunk)]) for each in contents]
-    read = list(detector_of(*rules).scorer.read(readings, one_off=one_off))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(matching, "is_compiled", lambda: False)
+        patch.setattr(matching, "_PLAIN_FILES", 1 << 20)
+        read = list(detector_of(*rules).scorer.read(readings, one_off=one_off))
     assert [each.score for each in read] == pytest.approx([plain_score(rules, each) for each in contents])
     assert [each.length for each in read] == list(map(len, contents))
 

@@ -1,6 +1,8 @@
 """Grams, each 8 bytes as one little-endian integer, and a table that finds them in a file."""
 
+import sys
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -11,8 +13,11 @@ from bytewall.detectors.readings import Content, as_array
 
 # Odd, so that grams and keys are one to one, and a key's top bits depend on every byte.
 KEY_FACTOR = np.uint64(0x9E3779B97F4A7C15)
-_FILTER_BITS_PER_GRAM = 32
-_FILTER_BITS = range(16, 30)
+INVERSE_FACTOR = np.uint64(pow(int(KEY_FACTOR), -1, 1 << 64))
+_SIEVE_BITS, _FILTER_BITS = 24, 12  # for each gram, at least
+_PREFIX_BITS = 22
+_KERNELS = "bytewall.detectors.rules.kernels"
+_WORDS = range(1 << 10, (1 << 23) + 1)
 
 
 def keys_of(grams: np.ndarray) -> np.ndarray:
@@ -39,7 +44,11 @@ def stretches(chunks: Iterable[Content]) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def compiled() -> Any:
-    return import_module("bytewall.detectors.rules.kernels")
+    return import_module(_KERNELS)
+
+
+def is_compiled() -> bool:
+    return _KERNELS in sys.modules
 
 
 class GramTable:
@@ -47,12 +56,10 @@ class GramTable:
 
     def __init__(self, grams: np.ndarray) -> None:
         self.keys = keys_of(grams)
-        wanted = (len(grams) * _FILTER_BITS_PER_GRAM).bit_length()
-        self._filter_bits = int(np.clip(wanted, _FILTER_BITS[0], _FILTER_BITS[-1]))
-        self._lookup: tuple[np.ndarray, np.ndarray] | None = None
+        self._lookup: tuple[np.ndarray, ...] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lookup": None}
+        return {"keys": self.keys, "_lookup": None}
 
     def find(self, content: np.ndarray, *, plain: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Every occurrence: its place in the table, and its offset. `plain` does without Numba."""
@@ -62,19 +69,29 @@ class GramTable:
 
     def places_of(self, keys: np.ndarray) -> np.ndarray:
         """Of keys that the table holds."""
-        return compiled().places_of(keys, self.keys, self.lookup()[1])
+        return compiled().places_of(keys, self.keys, self.lookup()[-1])
 
-    def lookup(self) -> tuple[np.ndarray, np.ndarray]:
-        """A bit filter that rejects most keys, and where the keys with each prefix start."""
+    def lookup(self) -> tuple[np.ndarray, ...]:
+        """Two bit filters that reject most grams, and where the keys with each prefix start."""
         if self._lookup is None:
-            self._lookup = compiled().build_lookup(self.keys, self._filter_bits)
+            wanted = (1 << (len(self.keys) * bits // 64).bit_length() for bits in (_SIEVE_BITS, _FILTER_BITS))
+            sizes = (min(max(words, _WORDS[0]), _WORDS[-1]) for words in wanted)
+            self._lookup = compiled().build_lookup(self.keys, *sizes)
         return self._lookup
 
     def _find_plainly(self, content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         keys = keys_of(grams_at_every_offset(content))
-        offsets = np.argsort(keys)  # ascending searches stay in the cache
-        places = np.empty(len(keys), np.int64)
-        places[offsets] = np.searchsorted(self.keys, keys[offsets])
-        inside = np.flatnonzero(places < len(self.keys))
-        offsets = inside[self.keys[places[inside]] == keys[inside]]
-        return places[offsets], offsets
+        offsets = np.flatnonzero(self._prefixes[_prefixes_of(keys)])
+        places = np.searchsorted(self.keys, keys[offsets])
+        held = self.keys.take(places, mode="clip") == keys[offsets]
+        return places[held], offsets[held]
+
+    @cached_property
+    def _prefixes(self) -> np.ndarray:
+        present = np.zeros(1 << _PREFIX_BITS, bool)
+        present[_prefixes_of(self.keys)] = True
+        return present
+
+
+def _prefixes_of(keys: np.ndarray) -> np.ndarray:
+    return (keys >> np.uint64(64 - _PREFIX_BITS)).view(np.int64)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bytewall.detectors.readings import Content, Reading
-from bytewall.detectors.rules.grams import stretches
+from bytewall.detectors.rules.grams import is_compiled, stretches
 from bytewall.errors import BytewallError
 from bytewall.threads import core_count, map_batches_ahead
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from bytewall.detectors.rules.ruleset import RuleSet
 
 # Up to here, matching without the compiled kernels is over before they would have loaded.
-_PLAIN_BYTES = 4 << 20
+_PLAIN_BYTES = 8 << 20
 _PLAIN_FILES = 16
 _MOST_THREADS = 16
 # Past this many, a gram's further copies are forgotten. That can only weaken a certificate.
@@ -28,7 +28,7 @@ class Matcher:
 
     def __init__(self, rules: "RuleSet", certify_at: float | None = None, one_off: bool = False) -> None:
         self.rules, self.certify_at = rules, certify_at
-        self.plain_bytes_left = _PLAIN_BYTES if one_off else 0
+        self.plain_bytes_left = _PLAIN_BYTES if one_off and not is_compiled() else 0
 
     @property
     def plain(self) -> bool:

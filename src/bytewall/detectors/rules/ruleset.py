@@ -106,7 +106,9 @@ class RuleSet:
         keys = self.table.keys
         if not plain:
             return compiled().count_by_rule(places, keys, self.owners, len(self)) / self.scales
-        counts = np.bincount(self.owners[np.isin(keys, keys[places])], minlength=len(self))
+        firsts = np.unique(places)
+        spans = zip(firsts.tolist(), np.searchsorted(keys, keys[firsts], "right").tolist(), strict=True)
+        counts = np.bincount(self.owners[[at for span in spans for at in range(*span)]], minlength=len(self))
         return counts.astype(np.float32) / self.scales
 
     def needed(self, number: int, threshold: float) -> int | None:

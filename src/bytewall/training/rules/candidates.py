@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytewall.detectors.protocol import Arrays
-from bytewall.detectors.rules.grams import KEY_FACTOR, GramTable, keys_of
+from bytewall.detectors.rules.grams import INVERSE_FACTOR, GramTable, keys_of
 from bytewall.training.rules.passes import Job, Passes
 from bytewall.training.rules.sampling import Sampled, ranks, sample_grams
 from bytewall.training.rules.sketches import short_keys
@@ -17,7 +17,6 @@ _ALL_CANDIDATES = 1 << 23  # until the seeds are too many for that
 _SHARES = 3 / 8, 3 / 8, 2 / 8
 _SAMPLED, _DENSEST = 1 << 16, 1 / 4
 _SEEDS_COMPARED = 32
-_INVERSE_FACTOR = np.uint64(pow(int(KEY_FACTOR), -1, 1 << 64))
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,11 @@ class Candidates:
         distinct = np.concatenate([keys, keys_of(also)])
         distinct.sort()
         distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(distinct)]]
-        table = GramTable(distinct * _INVERSE_FACTOR)
+        table = GramTable(distinct * INVERSE_FACTOR)
         return cls(table, np.append(0, np.cumsum(counts)), table.places_of(keys), offsets, is_text)
 
     def grams(self, places: np.ndarray) -> np.ndarray:
-        return self.table.keys[places] * _INVERSE_FACTOR
+        return self.table.keys[places] * INVERSE_FACTOR
 
     def entries(self, first_seed: int, seeds: int = 1) -> slice:
         return slice(self.starts[first_seed], self.starts[first_seed + seeds])

@@ -1,0 +1,167 @@
+"""The default detector's speed and memory, beside SHA-256 and YARA-X timed in the same run.
+
+`--scale` instead trains on generated corpora, of up to 278,316 files in 5,000 families.
+"""
+
+import argparse
+import csv
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import yara_x
+from footprint import BYTEWALL, run, show
+
+import bytewall
+from bytewall.standin.families import family_labels
+from bytewall.threads import core_count
+
+# Files, families (half of them malicious) and bytes a file. The first is the size of the many-family task.
+CORPORA = (1821, 174, 200_000), (18_210, 1740, 200_000), (278_316, 10_000, 16_000)
+PIECE = 64
+
+
+def best_seconds(work, runs=5):
+    times = []
+    for _ in range(runs):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def on_all_cores(work, items):
+    cores = core_count()
+    with ThreadPoolExecutor(cores) as threads:
+        list(threads.map(lambda first: [work(item) for item in items[first::cores]], range(cores)))
+
+
+def scan_all(detector, folder, **options):
+    return list(bytewall.scan(detector, folder, **options))
+
+
+def yara_x_share(rules, paths):
+    """The seconds that these files take once the rules are compiled, and those that match."""
+    scanner = yara_x.Scanner(yara_x.compile(rules.read_text()))
+    started = time.perf_counter()
+    found = [path for path in paths if scanner.scan(Path(path).read_bytes()).matching_rules]
+    return time.perf_counter() - started, found
+
+
+def scanning(model, folder, scratch):
+    paths = sorted(map(str, folder.iterdir()))
+    contents = [Path(path).read_bytes() for path in paths]
+    megabytes, detector, cores = sum(map(len, contents)) / 1e6, bytewall.load(model), core_count()
+    flagged = {each.path for each in bytewall.scan(detector, folder) if each.verdict == "malicious"}
+    rules = bytewall.export(detector, scratch / "rules.yar").path
+    with ProcessPoolExecutor(cores) as processes:
+        shares = list(processes.map(partial(yara_x_share, rules), [paths[at::cores] for at in range(cores)]))
+    assert {path for _, found in shares for path in found} == flagged, "YARA-X disagrees"
+    timings = {
+        "SHA-256 alone, from memory": best_seconds(lambda: on_all_cores(hashlib.sha256, contents)),
+        "`bytewall.scan`, from files, hash included": best_seconds(lambda: scan_all(detector, folder)),
+        "the same with `certify`": best_seconds(lambda: scan_all(detector, folder, certify=True), 2),
+        "the command, start-up included": run(*BYTEWALL, "scan", model, folder, "--quiet", runs=3)[0],
+        "`Detector.score`, from memory": best_seconds(lambda: detector.score(contents)),
+        "YARA-X on the exported rules, no hash": max(seconds for seconds, _ in shares),
+    }
+    if shutil.which("yara"):
+        subprocess.run(["yarac", "-w", rules, scratch / "rules.yarc"], check=True)
+        started = time.perf_counter()
+        lines = subprocess.check_output(
+            ["yara", "-wC", f"-p{cores}", scratch / "rules.yarc", folder], text=True
+        )
+        timings["`yara` on them, compiled"] = time.perf_counter() - started
+        assert {line.partition(" ")[2] for line in lines.splitlines()} == flagged, "yara disagrees"
+    print(f"\n{len(paths):,} files, {megabytes:.0f} MB, {len(flagged)} flagged by each tool; {cores} cores\n")
+    print("| Job | MB/s | Of SHA-256 |\n|---|---|---|")
+    hashing = next(iter(timings.values()))
+    for name, seconds in timings.items():
+        print(f"| {name} | {megabytes / seconds:,.0f} | {hashing / seconds:.3g} |")
+
+
+def speed(scratch):
+    labels, model = family_labels("a"), scratch / "model"
+    train = [*BYTEWALL, "train", labels, "--out", model, "--overwrite", "--quiet"]
+    sample = sorted((labels.parent / "pe").iterdir(), key=lambda path: abs(path.stat().st_size - 200_000))[0]
+    os.environ["NUMBA_CACHE_DIR"] = str(scratch / "kernels")
+    print("| Command | Time | Peak memory |\n|---|---|---|")
+    show("`train`, the first time, which compiles its kernels", run(*train))
+    show("`train`", run(*train, runs=3))
+    show("`scan`, one file of 200 KB", run(*BYTEWALL, "scan", model, sample, "--quiet", runs=9))
+    rules = bytewall.load(model).scorer
+    print(f"\n{len(rules):,} rules of {len(rules.grams):,} strings, {model.stat().st_size / 1e6:.1f} MB")
+    scanning(model, labels.parent / "pe", scratch)
+
+
+def generate(folder, files, families, size):
+    """A file is a third runtime, a third its family's and a third its own, in pieces of code and words."""
+
+    def pieces(rng, count):
+        made = rng.integers(256, size=(count, PIECE), dtype=np.uint8)
+        made[::8] = made[::8] % 26 + ord("a")
+        return made
+
+    header, third = next((family_labels("a").parent / "pe").iterdir()).read_bytes()[:1024], size // PIECE // 3
+    header = bytearray(header)
+    header[(start := int.from_bytes(header[60:64], "little")) + 6 : start + 8] = bytes(2)  # no sections
+    runtimes = pieces(np.random.default_rng(0), 20 * third)
+    with (folder / "labels.csv").open("w", newline="") as table:
+        writer = csv.writer(table)
+        writer.writerow(["path", "label", "family"])
+        for family in range(families):
+            rng = np.random.default_rng([1, family])
+            shared = pieces(rng, 2 * third)
+            (folder / str(family)).mkdir()
+            for number in range(family, files, families):
+                parts = rng.choice(runtimes, third), rng.choice(shared, third), pieces(rng, third)
+                (folder / f"{family}/{number}").write_bytes(
+                    header + rng.permutation(np.vstack(parts)).tobytes()
+                )
+                writer.writerow([f"{family}/{number}", ("benign", "malicious")[family % 2], f"f{family}"])
+    return folder / "labels.csv"
+
+
+def scale():
+    print("| Files | Malicious families | GB | `train` | Peak memory | Test TPR, FPR | Model | `scan` |")
+    print(f"|{'---|' * 8}")
+    for files, families, size in CORPORA:
+        with tempfile.TemporaryDirectory() as name:
+            (folder := Path(name, "data")).mkdir()
+            labels, model = generate(folder, files, families, size), Path(name, "model")
+            with Path(name, "result").open("w") as output:
+                seconds, peak = run(
+                    *BYTEWALL, "train", labels, "--out", model, "--quiet", "--json", stdout=output
+                )
+            result, detector = json.loads(Path(name, "result").read_text()), bytewall.load(model)
+            real = family_labels("a").parent / "pe"
+            megabytes = sum(path.stat().st_size for path in real.iterdir()) / 1e6
+            rate = megabytes / best_seconds(partial(scan_all, detector, real), 3)
+            print(
+                f"| {files:,} | {families // 2:,} | {files * size / 1e9:.1f} "
+                f"| {seconds:.1f} s | {peak:,.0f} MB "
+                f"| {result['tpr']:.3f}, {result['fpr']:.4f} | {len(detector.scorer):,} rules, "
+                f"{model.stat().st_size / 1e6:.0f} MB | {rate:,.0f} MB/s |",
+                flush=True,
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", action="store_true")
+    if parser.parse_args().scale:
+        return scale()
+    with tempfile.TemporaryDirectory() as name:
+        return speed(Path(name))
+
+
+if __name__ == "__main__":
+    main()
