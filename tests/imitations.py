@@ -99,3 +99,9 @@ def _make_instruction(rng: random.Random) -> bytes:
     if kind < 0.9:  # add or sub register, constant
         return bytes([0x83, rng.choice((0xC0, 0xE8)) | first, rng.randrange(1, 64)])
     return struct.pack("<Bi", 0xE8, rng.randrange(-256, 256))  # call
+
+
+def near_copy(content: bytes, number: int) -> bytes:
+    """The same imitation with another timestamp."""
+    at = HEADER_START + 8
+    return content[:at] + struct.pack("<I", number) + content[at + 4 :]

@@ -1,5 +1,7 @@
 """The certificate's soundness: by exhaustive search on tiny models, and under random and optimised edits."""
 
+import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import combinations, product
 
@@ -10,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bytewall
+from bytewall.corpus.files import pe
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks import scoring
 from bytewall.detectors.networks.certified import CertifiedNet
@@ -21,10 +24,11 @@ from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES, Certifica
 from bytewall.detectors.readings import Reading
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats._attacks.base import Goal
+from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
-from bytewall.evaluation.threats.suite import InternalError
-from tests.evaluation.tiny import samples_of, trapdoor
-from tests.imitations import make_pe
+from bytewall.evaluation.threats.suite import InternalError, run_attacks
+from tests.evaluation.tiny import byte_sum, samples_of, summing, trapdoor
+from tests.imitations import HEADER_START, make_pe
 from tests.plain_models import random_net
 
 GRAMS = [bytes(range(first, first + 8)) for first in range(128, 232, 8)]
@@ -93,28 +97,65 @@ def test_floors_match_a_plain_search(seed, count, blocks):
             )
 
 
+def fewest_small_edits(places):
+    """To touch the gram at each of these places."""
+    count, reach = 0, -1
+    for place in sorted(places):
+        if place > reach:
+            count, reach = count + 1, place + 7 + SMALL_EDIT_BYTES - 1
+    return count
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_no_rewrite_within_the_radius_flips_a_tiny_model(seed):
-    """Every set of planted grams is tried, at the fewest bytes that destroy it."""
-    rng, net, length = np.random.default_rng(seed), matcher(), 40_000
-    places = np.sort(rng.choice(np.arange(0, length - 80, 301), 13, replace=False)).tolist()
-    kinds = dict(zip(places, rng.permutation(np.arange(13) * (np.arange(13) > seed)).tolist(), strict=True))
-    content = planted(length, {place: GRAMS[kind] for place, kind in kinds.items()})
+    """Every set of planted grams is tried, at the fewest bytes that destroy it, with the header moved or not.
+
+    Two grams lie beside the header pointer, and three under the fields of a second signature.
+    """
+    rng, length, edge = np.random.default_rng(seed), 40_000, 64 * 40 - 1
+    grams = [*GRAMS[:2], b"\x80\x81\x82PE\0\0\x83", *GRAMS[3:]]
+    net, real = matcher(grams), make_pe(seed, size=1024)
+    header = (real[:60] + (320).to_bytes(4, "little")).ljust(320, b"\0") + real[HEADER_START:]
+    masked = {edge - 7: 2, edge + 1: 5, edge + 86: 8}
+    others = rng.choice(np.arange(3000, length - 80, 301), 8, replace=False).tolist()
+    kinds = {52: 11, 70: 1} | masked
+    kinds |= {
+        place: kind * (n >= seed % 4)
+        for n, (place, kind) in enumerate(zip(others, (0, 3, 4, 6, 7, 9, 10, 12), strict=True))
+    }
+    content = planted(length, {place: grams[kind] for place, kind in kinds.items()}, header)
+    assert pe.header_start(content) == 320
     worth = net.strength(np.full(13, np.inf))
-    attacks = []
-    for lost in (lost for count in range(14) for lost in combinations(places, count)):
-        # A block reaches from a gram's last byte to a later one's first; one more block is the moved mask.
-        gaps = sorted(np.diff(lost).tolist())[: max(0, len(lost) - BLOCKS - 1)]
-        cost = sum(gaps) - 6 * min(len(gaps), BLOCKS + 1)
-        attacks.append((cost, len(lost), worth[list({kinds[p] for p in places if p not in lost})].sum()))
+    attacks, edits = [], []
+    for lost, moved in product((lost for n in range(14) for lost in combinations(kinds, n)), (False, True)):
+        touched = sorted([*lost, *[60] * moved])
+        # A block reaches from a gram's last byte to a later one's first.
+        gaps = sorted(np.diff(touched).tolist())[: max(0, len(touched) - BLOCKS)]
+        left = {
+            kind for place, kind in kinds.items() if place not in lost and not (moved and place in masked)
+        }
+        attacks.append(
+            (sum(gaps) - 6 * min(len(gaps), BLOCKS), fewest_small_edits(touched), worth[list(left)].sum())
+        )
+        edits.append((lost, moved))
     costs, counts, scores = np.array(attacks).T
+
+    def lowest_score(allowed):
+        lost, moved = edits[worst := np.flatnonzero(allowed)[scores[allowed].argmin()]]
+        edited = bytearray(content)
+        for place in lost:
+            edited[place] = 0
+        edited[60:64] = (edge - 4 if moved else 320).to_bytes(4, "little")
+        (score,) = Detector(net).score([edited])
+        assert score == pytest.approx(scores[worst], abs=1e-3)
+        return score
+
     proofs = {threshold: certify(net, content, threshold) for threshold in np.arange(0.5, 30, 0.5)}
     assert proofs[0.5].radius > 0 and proofs[0.5].scattered_edits > 0
     for threshold, proof in proofs.items():
-        if proof and proof.radius:
-            assert scores[costs <= proof.radius * length + 90].min() >= threshold
-        if proof and proof.scattered_edits:
-            assert scores[counts <= proof.scattered_edits + 1].min() >= threshold
+        if proof:
+            assert lowest_score(costs <= proof.radius * length) >= threshold or not proof.radius
+            assert lowest_score(counts <= proof.scattered_edits) >= threshold
 
 
 def test_the_radius_of_evenly_spread_evidence_is_close_to_the_truth():
@@ -143,17 +184,18 @@ def test_moving_the_header_counts_against_the_proof():
 
 
 @settings(max_examples=30)
-@given(st.integers(0, 9999), st.integers(3000, 90_000), st.sampled_from([0.3, 0.6, 1.0, 2.0]), st.booleans())
-def test_random_and_optimised_edits_never_flip_a_certified_file(seed, size, margin, in_pieces):
+@given(st.integers(0, 9999), st.integers(60_000, 90_000), st.sampled_from([0.005, 0.02]), st.booleans())
+def test_random_and_optimised_edits_never_flip_a_certified_file(seed, size, radius, in_pieces):
     rng, net = np.random.default_rng(seed), random_net("certified", seed % 3)
     content = make_pe(seed, size=size)
     files = OpenFiles.open(net, [content])
-    threshold = float(files.scores[0]) - margin
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scoring, "PIECE_BYTES", 8192 if in_pieces else scoring.PIECE_BYTES)
-        proof = certify(net, content, threshold)
-    if proof is None:
-        return
+        # The highest of these thresholds that gives this radius, so that the proof has little to spare.
+        for threshold in (float(files.scores[0]) - 0.1 * 1.3 ** np.arange(30)).tolist():
+            if (proof := certify(net, content, threshold)) and proof.radius >= radius:
+                break
+    assert proof.radius >= radius and threshold > net.offset
     important = np.argsort(-files.integrated_gradients()[0])[:200]
     edited = [content + rng.bytes(int(rng.integers(1, 3 * size)))]
     for places, length in (
@@ -193,6 +235,36 @@ def test_evaluate_treats_an_evaded_certificate_as_its_own_error(tmp_path, monkey
     monkeypatch.setattr(detector, "score_samples", lambda *_, **__: scored)
     with pytest.raises(InternalError, match="certified"):
         evaluate_samples(detector, samples, attacks="pool-aware")
+
+
+@pytest.mark.parametrize(("edits", "is_false"), [(5, True), (0, False)])
+def test_evaluate_checks_the_certified_edits_too(tmp_path, monkeypatch, edits, is_false):
+    content = make_pe(0)
+    detector, samples = summing(byte_sum(content) - 3), samples_of(tmp_path, [content])
+    scored = replace(detector.score_samples(samples), certificates=[Certificate(0.0, edits)])
+    monkeypatch.setattr(detector, "score_samples", lambda *_, **__: scored)
+    with pytest.raises(InternalError, match="certified") if is_false else nullcontext():
+        assert evaluate_samples(detector, samples, attacks="few-byte").worst_case_robustness == 0
+
+
+@pytest.mark.parametrize(("gram", "is_proved"), [(b"tail" + bytes(4), False), (GRAMS[0], True)])
+def test_appending_raises_no_flag_only_where_it_is_proved_useless(tmp_path, gram, is_proved):
+    net = matcher([gram])
+    net.embedding.data[256] = net.embedding.data[0]
+    samples = samples_of(tmp_path, [make_pe(0) + GRAMS[0] + b"." * 200 + b"tail"])
+    result = evaluate_samples(Detector(net, 1.0), samples, attacks="kreuk", iterations=2)
+    assert result.attacks["kreuk-0.01"].success_rate == (not is_proved)
+    stalled = replace(
+        run_attacks(Detector(net, 1.0), samples, attacks_named("kreuk"))["kreuk-0.01"],
+        scores=np.array([[2.0]]),
+        zero_gradient=np.array([[True]]),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            sys.modules[evaluate_samples.__module__], "run_attacks", lambda *_, **__: {"kreuk-0.01": stalled}
+        )
+        flags = evaluate_samples(Detector(net, 1.0), samples, attacks="kreuk", iterations=2).flags
+    assert ("zero-gradients" in {flag.name for flag in flags}) == (not is_proved)
 
 
 def test_one_edit_of_the_header_pointer_can_mask_three_cells():

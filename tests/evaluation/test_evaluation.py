@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -45,16 +46,37 @@ def test_the_worst_case_counts_what_the_papers_figure_misses(tmp_path):
     }
 
 
-def test_a_file_without_code_is_not_a_survivor(tmp_path):
-    no_code = bytearray(CONTENT)
-    no_code[CONTENT.index(b"PE\0\0") + 4 : CONTENT.index(b"PE\0\0") + 6] = b"\x64\xaa"  # ARM64
+def test_a_file_that_no_attack_applies_to_is_not_a_survivor(tmp_path):
     result = evaluate_samples(
-        trapdoor(), samples_of(tmp_path, [CONTENT, bytes(no_code)]), attacks="disp,ipr", iterations=2
+        trapdoor(), samples_of(tmp_path, [CONTENT, without_code(CONTENT)]), attacks="disp,ipr", iterations=2
     )
     assert {(a.not_applicable, a.success_rate.total, a.relaxed) for a in result.attacks.values()} == {
         (1, 1, True)
     }
     assert result.worst_case_robustness.total == 1
+
+
+def without_code(content):
+    at = content.index(b"PE\0\0") + 4
+    return content[:at] + b"\x64\xaa" + content[at + 2 :]  # ARM64
+
+
+def test_the_worst_case_counts_survivors_that_some_attacks_do_not_apply_to(tmp_path):
+    contents = [without_code(with_margin(margin)) for margin in (10, *range(300, 309))]
+    result = evaluate_samples(
+        summing(byte_sum(CONTENT)), samples_of(tmp_path, contents), attacks="kreuk,disp,ipr", iterations=12
+    )
+    for rate in result.worst_case_robustness, result.robustness:
+        assert (rate.count, rate.total) == (9, 10)
+    attacks = to_plain(result)["attacks"]
+    assert (attacks["kreuk-0.01"]["coverage"], attacks["ipr"]["coverage"]) == (1, 0)
+
+
+def test_files_too_large_to_attack_are_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules[evaluate_samples.__module__], "LARGEST_TARGET", 2000)
+    samples = samples_of(tmp_path, [CONTENT, make_pe(1)])
+    result = evaluate_samples(trapdoor(), samples, attacks="")
+    assert (result.targets, result.too_large) == (1, [samples[1].path])
 
 
 def test_too_few_steps_are_flagged(tmp_path):

@@ -7,7 +7,7 @@ from typer import Option
 from bytewall.cli.app import command
 from bytewall.cli.options import Data, Device, Json, ModelPath, Overwrite, ReportFolder, Seed, Targets, given
 from bytewall.cli.output import print_json
-from bytewall.cli.pages import claim_report, print_page, save_report
+from bytewall.cli.pages import print_page, reporting
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 
@@ -43,11 +43,11 @@ def evaluate_command(
     from bytewall.evaluation.evaluate import evaluate
     from bytewall.report.robustness import evaluation_page
 
-    claim_report(out, overwrite)
     options = given(attacks=attacks, targets=targets, repeats=repeats, iterations=iterations)
-    result = evaluate(model, data, seed=seed, device=device, read_options=read_options, **options)
-    if json:
-        print_json(result)
-    else:
-        print_page(evaluation_page(result))
-    save_report(result, out, overwrite)
+    with reporting(out, overwrite, model, data, read_options) as save_report:
+        result = evaluate(model, data, seed=seed, device=device, read_options=read_options, **options)
+        if json:
+            print_json(result)
+        else:
+            print_page(evaluation_page(result))
+        save_report(result)

@@ -43,6 +43,11 @@ def inspect_command(
         return
     _print_classes(result)
     _print_left_out(result)
+    for largest in result.near_copy_groups[:1]:
+        print_line(
+            f"Near-copies: {result.near_copies:,}, of {len(result.near_copy_groups):,} other files. "
+            f"The largest group has {len(largest):,}, such as {largest[0]}"
+        )
     _print_shortcuts(result)
     if result.resolvable_fpr:
         print_line(f"Lowest false-positive rate that this data resolves: {result.resolvable_fpr:.3%}")

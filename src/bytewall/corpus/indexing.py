@@ -1,4 +1,4 @@
-"""Reads each file once, in threads, to admit it and to find its size and digest."""
+"""Reads each file once, in threads, to admit it and to find its size, digest and sketch."""
 
 import functools
 import hashlib
@@ -15,7 +15,7 @@ from bytewall.corpus.files.layout import HeaderWatch
 from bytewall.corpus.files.locations import Decompressed, File, Location, Memory
 from bytewall.corpus.files.walking import Entry, left_over
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
-from bytewall.corpus.sample import Problem, Sample, UnreadableError
+from bytewall.corpus.sample import Problem, Sample, UnreadableError, stamp_of
 from bytewall.errors import BytewallError
 from bytewall.progress import track
 from bytewall.threads import map_ahead
@@ -36,17 +36,33 @@ class Content:
     digest: str
     location: Location | None
     checksum: str | None  # of the content as it is, by the algorithm that was asked for
+    sketch: bytes | None
+    stamp: int | None
 
     def labelled(
         self, label: str, date: float | None = None, split: str | None = None, family: str | None = None
     ) -> Sample:
-        return Sample(self.path, self.size, self.digest, label, date, split, self.location, family)
+        return Sample(
+            self.path,
+            self.size,
+            self.digest,
+            label,
+            date,
+            split,
+            self.location,
+            family,
+            self.sketch,
+            self.stamp,
+        )
 
 
 class Indexer:
     """Turns a walk into contents. What cannot be used is added to `problems`."""
 
     def __init__(self, options: ReadOptions, *, accept_opcodes: bool) -> None:
+        from bytewall.corpus.sketching import Sketcher  # Numba is slow to load, and `scan` may not need it
+
+        self._new_sketcher = Sketcher
         self.options = options
         self.problems: list[Problem] = []
         self._accept_opcodes = accept_opcodes
@@ -80,6 +96,7 @@ class Indexer:
 
     def _examine(self, entry: Entry, checksum: str) -> Content | Problem:
         try:
+            stamp, sketcher = stamp_of(entry.location), self._new_sketcher()
             header, digest, opcodes = HeaderWatch(), hashlib.sha256(), False
             plain = hashlib.new(checksum, usedforsecurity=False) if checksum else None
             for number, chunk in enumerate(entry.chunks(MEBIBYTE)):
@@ -88,16 +105,19 @@ class Indexer:
                     opcodes = self._accept_opcodes and _is_opcode_list(chunk)
                 if not (header.may_be_pe or opcodes):
                     break
-                digest.update(header.disarmed(chunk))
+                digest.update(disarmed := header.disarmed(chunk))
+                sketcher.update(disarmed)
                 if plain:
                     plain.update(chunk)
-        except UnreadableError as error:
-            return error.problem
+        except (UnreadableError, OSError) as error:
+            return Problem.from_error(entry.path, error)
         if not opcodes and (reason := header.refusal()):
             also = ", and not an opcode list" if self._accept_opcodes and header.size else ""
             return Problem(entry.path, reason + also, "not-pe")
         as_it_is = plain.hexdigest() if plain else None
-        return Content(entry.path, header.size, digest.hexdigest(), _for_keeping(entry.location), as_it_is)
+        sketch = None if opcodes else sketcher.sketch()  # all opcode lists are made of the same few strings
+        location = _for_keeping(entry.location)
+        return Content(entry.path, header.size, digest.hexdigest(), location, as_it_is, sketch, stamp)
 
     def _account_for_memory(self, content: Content) -> None:
         if (memory := _memory_behind(content.location)) and memory not in self._held:

@@ -10,7 +10,7 @@ from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, ProblemKind, Sample
 from bytewall.corpus.shortcuts import Shortcut, find_shortcuts
-from bytewall.corpus.splits import Splits, has_own_split, split
+from bytewall.corpus.splits import Splits, group_near_copies, has_own_split, split
 
 _TARGET_FPR = 0.001
 
@@ -34,11 +34,13 @@ class Inspection:
     split_by: str  # "own split", "time" or "content hash"
     resolvable_fpr: float | None  # one false positive among the benign validation files
     duplicates: int
+    near_copies: int  # besides the first of each group
     skipped_counts: dict[str, int]  # by kind of problem
     rows_without_file: int
     shortcuts: list[Shortcut]
     warnings: list[str]
     copies: dict[str, list[str]]  # the path that is kept -> paths of its copies
+    near_copy_groups: list[list[str]]  # their paths, the largest group first
     skipped: list[Problem]
 
 
@@ -52,12 +54,17 @@ def inspect(
     benign = sum(not sample.malicious for sample in splits.validation)
     shortcuts = find_shortcuts(corpus.samples)
     kinds = Counter(problem.kind for problem in corpus.skipped)
+    groups = sorted(
+        (each for each in group_near_copies(corpus.samples) if len(each) > 1), key=len, reverse=True
+    )
     return Inspection(
         samples=len(corpus.samples),
         classes=classes,
         split_by=_split_basis(corpus.samples),
         resolvable_fpr=1 / benign if benign else None,
         duplicates=sum(map(len, corpus.copies.values())),
+        near_copies=sum(len(group) - 1 for group in groups),
+        near_copy_groups=[sorted(each.path for each in group) for group in groups],
         skipped_counts={kind: kinds[kind] for kind in get_args(ProblemKind)},
         rows_without_file=corpus.rows_without_file,
         shortcuts=shortcuts,

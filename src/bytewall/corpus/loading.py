@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from operator import attrgetter
 from pathlib import Path
 
@@ -110,12 +111,18 @@ def _gather(sources: list[str], indexer: Indexer, families: bool, classes_first:
             found += label_by_folder(path, contents, options, families=not by_class, alone=len(parsed) == 1)
     samples = [each for each in found if isinstance(each, Sample)]
     problems = [*indexer.problems, *(each for each in found if isinstance(each, Problem))]
+    problems = [each for each in problems if not _is_lock(each)]
     # One source may pass over a file that another labels, or that is itself a source.
     unlabelled = {each.path for each in problems if each.kind == "unlabelled"}
     accounted_for = {*tables, *unlabelled.intersection(sample.path for sample in samples)}
     skipped = {(each.path, each.kind): each for each in problems if each.path not in accounted_for}
     corpus = Corpus(samples, list(skipped.values()), {}, matcher.rows_without_file, by_class)
     return dataclasses.replace(corpus, sheets=sheets, listed=listed) if families else corpus
+
+
+def _is_lock(problem: Problem) -> bool:
+    """A run whose output lies among its data comes across its own lock."""
+    return problem.kind == "not-pe" and fnmatch(os.path.basename(problem.path), ".*.lock")
 
 
 def _named_for_label_tools(listed: Listed, by_class: bool) -> Listed:

@@ -1,14 +1,22 @@
 """A labelled file, and the record of one that had to be skipped."""
 
+import hashlib
+import os
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NoReturn
 
+from bytewall.corpus.files.layout import HeaderWatch
 from bytewall.corpus.files.locations import File, Location, read_chunks
 from bytewall.corpus.labels.vocabulary import BENIGN, class_named
 from bytewall.errors import BytewallError
 
 ProblemKind = Literal["unreadable", "missing", "not-pe", "unlabelled", "conflict"]
+
+SKETCH_BYTES = 64
+_CLOCK_TICK_NS = 20_000_000  # two writes within it may leave a file with the same times
+_TOO_FRESH = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +60,8 @@ class Sample:
     split: str | None = None  # the user's own choice: "train", "validation" or "test"
     location: Location | None = field(default=None, repr=False, compare=False)  # None: the file at `path`
     family: str | None = field(default=None, compare=False)  # named beside the label; it never sets the class
+    sketch: bytes | None = field(default=None, repr=False, compare=False)  # by which near-copies are found
+    stamp: int | None = field(default=None, repr=False, compare=False)  # its file's, when it was indexed
 
     @property
     def malicious(self) -> bool:
@@ -62,9 +72,10 @@ class Sample:
 
     def chunks(self, size: int) -> Iterator[bytes]:
         """The decoded content. Every chunk but the last has `size` bytes."""
-        seen = 0
+        seen, location = 0, self.location or File(self.path)
         try:
-            for chunk in read_chunks(self.location or File(self.path), size):
+            self._require_same_content(location)
+            for chunk in read_chunks(location, size):
                 seen += len(chunk)
                 if seen > self.size:
                     break
@@ -73,3 +84,38 @@ class Sample:
                 raise BytewallError(f"has changed: it had {self.size} bytes when it was indexed")
         except Exception as error:
             raise UnreadableError(Problem.from_error(self.path, error)) from error
+
+    def _require_same_content(self, location: Location) -> None:
+        """Hashing at every read would be slow, so only a file that may have been written to is checked."""
+        if self.stamp is None or _TOO_FRESH != self.stamp == stamp_of(location):
+            return
+        header, digest = HeaderWatch(), hashlib.sha256()
+        for chunk in read_chunks(location, 1 << 20):
+            header.feed(chunk)
+            digest.update(header.disarmed(chunk))
+            if header.size > self.size:
+                break
+        if header.size == self.size and digest.hexdigest() != self.digest:
+            raise BytewallError("has changed: its content is not what was indexed")
+
+
+class _Nowhere:
+    def open(self) -> NoReturn:
+        raise BytewallError("has gone or changed since the run began")
+
+
+def gone(digest: str, label: str) -> Sample:
+    """A sample of which only this much is known. Reading it fails."""
+    return Sample(f"the {label} file {digest}", 0, digest, label, location=_Nowhere())
+
+
+def stamp_of(location: Location) -> int | None:
+    """A number that changes when the file that holds `location` is written. None for content in memory."""
+    while parent := getattr(location, "parent", None):
+        location = parent
+    if not (path := getattr(location, "path", None)):
+        return None
+    status = os.stat(path)
+    if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
+        return _TOO_FRESH
+    return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino))

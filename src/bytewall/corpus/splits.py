@@ -3,10 +3,11 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, SPLITS, TEST, TRAIN, VALIDATION
+from bytewall.corpus.near_copies import clusters
 from bytewall.corpus.sample import Sample
 from bytewall.errors import BytewallError
 from bytewall.progress import log
@@ -21,15 +22,40 @@ class Splits:
     validation: list[Sample]
     test: list[Sample]
 
+    def everything(self) -> list[Sample]:
+        return [*self.train, *self.validation, *self.test]
+
 
 def split(samples: Iterable[Sample], seed: int) -> Splits:
-    """By the user's own split, else by time, else by seeded hash. Copies always stay together."""
+    """By the user's own split, else by time, else by seeded hash. Copies and near-copies stay together."""
     samples = sorted(samples, key=attrgetter("digest", "label"))
     distinct = list({sample.digest: sample for sample in samples}.values())
     assignment = (
         _by_own_split(distinct, seed) if has_own_split(distinct) else _hold_out(distinct, _HELD_OUT, seed)
     )
     return Splits(*([sample for sample in samples if assignment[sample.digest] == part] for part in SPLITS))
+
+
+def split_file_by_file(samples: Sequence[Sample], seed: int) -> Splits:
+    """Blind to near-copies, as the splits behind files of format version 1 are."""
+    whole = {(sample.digest, sample.label): sample for sample in samples}
+    blind = split((replace(sample, sketch=None) for sample in samples), seed)
+    return Splits(*([whole[each.digest, each.label] for each in getattr(blind, part)] for part in SPLITS))
+
+
+def group_near_copies(samples: Sequence[Sample]) -> list[list[Sample]]:
+    groups = defaultdict(list)
+    for first, sample in zip(clusters(samples).tolist(), samples, strict=True):
+        groups[first].append(sample)
+    return list(groups.values())
+
+
+def as_one(group: Sequence[Sample]) -> Sample:
+    """What stands for near-copies in a split. They are as old as the oldest."""
+    if len(group) == 1:
+        return group[0]
+    date = min((each.date for each in group if each.date is not None), default=None)
+    return replace(group[0], date=date, label="+".join(sorted({each.label for each in group})))
 
 
 def has_own_split(samples: Sequence[Sample]) -> bool:
@@ -47,7 +73,7 @@ def require_both_classes(samples: Iterable[Sample], what: str) -> None:
         )
 
 
-def _held_out_size(total: int) -> int:
+def held_out_size(total: int) -> int:
     """A fifth of a small class, a tenth of a large one; at least one of three."""
     return max(total // 10, min(total // 5, 2000), int(total >= 3))
 
@@ -68,18 +94,51 @@ def _by_own_split(samples: list[Sample], seed: int) -> _Assignment:
     return assignment
 
 
-def _hold_out(samples: list[Sample], parts: Sequence[str], seed: int) -> _Assignment:
-    def rank(sample: Sample) -> tuple[float, bytes]:
-        return -(sample.date or 0), hashlib.sha256(f"{seed}:{sample.digest}".encode()).digest()
+def _hold_out(samples: Sequence[Sample], parts: Sequence[str], seed: int) -> _Assignment:
+    """Deal whole groups of near-copies. One is broken up only if a class is too few groups for the parts."""
+    groups, sizes = group_near_copies(samples), Counter(sample.label for sample in samples)
+    while True:
+        dealt = _deal_groups(groups, sizes, parts, seed)
+        assignment = {each.digest: dealt[group[0].digest] for group in groups for each in group}
+        cells = Counter(label for label, _ in {(each.label, assignment[each.digest]) for each in samples})
+        short = {label for label, size in sizes.items() if held_out_size(size) and cells[label] <= len(parts)}
+        by_size = sorted((group for group in groups if len(group) > 1), key=len)
+        largest = {each.label: group for group in by_size for each in group if each.label in short}
+        if not largest:
+            return assignment
+        log.warning(
+            "too few %s files differ to fill every split, so near-copies are parted", " and ".join(largest)
+        )
+        broken = {group[0].digest for group in largest.values()}
+        groups = [
+            piece
+            for group in groups
+            for piece in ([[each] for each in group] if group[0].digest in broken else [group])
+        ]
 
-    ranked = sorted(samples, key=rank)  # newest first
+
+def _deal_groups(
+    groups: list[list[Sample]], sizes: Counter[str], parts: Sequence[str], seed: int
+) -> _Assignment:
+    # A group that would swamp a held-out part is the last to be held out.
+    bulk = {
+        group[0].digest: len(group)
+        for group in groups
+        if len(group) > max(2, held_out_size(sizes[group[0].label]))
+    }
+
+    def rank(sample: Sample) -> tuple[int, float, bytes]:
+        shuffled = hashlib.sha256(f"{seed}:{sample.digest}".encode()).digest()
+        return bulk.get(sample.digest, 0), -(sample.date or 0), shuffled
+
+    ranked = sorted(map(as_one, groups), key=rank)  # newest first
     undated = [sample for sample in ranked if sample.date is None]
     dated = [sample for sample in ranked if sample.date is not None]
     return _deal_by_class(undated, parts) | _deal_by_time(dated, parts)
 
 
 def _deal(ranked: list[Sample], parts: Sequence[str]) -> _Assignment:
-    size = _held_out_size(len(ranked))
+    size = held_out_size(len(ranked))
     held_out = [part for part in parts for _ in range(size)]
     return {each.digest: held_out[at] if at < len(held_out) else TRAIN for at, each in enumerate(ranked)}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bytewall.corpus.sample import Problem, Sample
+from bytewall.corpus.sample import SKETCH_BYTES, Problem, Sample
 from bytewall.detectors.proofs.threat import Certificate
 from bytewall.detectors.protocol import Scorer
 from bytewall.detectors.readings import CHUNK_BYTES, Content, Reading
@@ -16,6 +16,15 @@ from bytewall.progress import log
 def identities(samples: Iterable[Sample]) -> np.ndarray:
     """The first 60 bits of each digest: enough to recognise a sample, and small enough to store."""
     return np.array([int(sample.digest[:15], 16) for sample in samples], dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """Of files that a model has seen: their sketches, and which were `held_out` of all its training."""
+
+    identities: np.ndarray = field(default_factory=lambda: identities([]))
+    sketches: np.ndarray = field(default_factory=lambda: np.zeros((0, SKETCH_BYTES), np.uint8))
+    held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
 
 @dataclass
@@ -31,6 +40,12 @@ class Scored:
     def malicious(self) -> np.ndarray:
         return np.array([sample.malicious for sample in self.samples], dtype=bool)
 
+    def only(self, samples: Iterable[Sample]) -> "Scored":
+        wanted = set(samples)
+        kept = [index for index, sample in enumerate(self.samples) if sample in wanted]
+        certificates = [self.certificates[index] for index in kept]
+        return Scored([self.samples[index] for index in kept], self.scores[kept], certificates, self.skipped)
+
 
 @dataclass(eq=False)
 class Detector:
@@ -41,6 +56,7 @@ class Detector:
     training: dict[str, Any] = field(default_factory=dict)
     seen: np.ndarray = field(default_factory=lambda: identities([]))  # trained or calibrated on
     benign_summary: np.ndarray | None = None  # what a network's explanations stand against
+    footprints: Footprints = field(default_factory=Footprints)  # a seen file without one counts as trained on
 
     @property
     def architecture(self) -> str:
@@ -69,6 +85,43 @@ class Detector:
                 certificates.append(reading.certificate)
         return Scored(read, np.array(scores), certificates, skipped)
 
-    def unseen(self, samples: Sequence[Sample]) -> list[Sample]:
-        known = np.isin(identities(samples), self.seen)
-        return [sample for sample, seen in zip(samples, known, strict=True) if not seen]
+    def remember(self, trained: Sequence[Sample], held_out: Sequence[Sample]) -> None:
+        """`held_out` set its threshold, or chose it among others, and it has never trained on them."""
+        from bytewall.corpus.near_copies import sketches_of
+
+        samples, earlier = [*trained, *held_out], self.footprints
+        known, firsts = np.unique(np.append(identities(samples), earlier.identities), return_index=True)
+        self.footprints = Footprints(
+            known,
+            np.concatenate([sketches_of(samples), earlier.sketches])[firsts],
+            np.append(np.arange(len(samples)) >= len(trained), earlier.held_out)[firsts],
+        )
+        self.seen = np.union1d(self.seen, known)
+
+    def met(self, samples: Sequence[Sample]) -> np.ndarray:
+        """Which of these very files it was trained or calibrated on."""
+        return np.isin(identities(samples), self.seen)
+
+    def unseen(self, samples: Sequence[Sample], among: Sequence[Sample] = ()) -> list[Sample]:
+        """The new files: it was trained or calibrated neither on them nor on a near-copy.
+
+        A seen file that left no footprint is still known by its near-copies if it is here, or `among` these.
+        """
+        return self._unlike(self.seen, samples, among)
+
+    def untrained(self, samples: Sequence[Sample], among: Sequence[Sample] = ()) -> list[Sample]:
+        """As `unseen`, with the files that it was only calibrated on."""
+        held_out = self.footprints.identities[self.footprints.held_out]
+        return self._unlike(np.setdiff1d(self.seen, held_out), samples, among)
+
+    def _unlike(self, known: np.ndarray, samples: Sequence[Sample], among: Sequence[Sample]) -> list[Sample]:
+        from bytewall.corpus.near_copies import near_any, sketches_of  # which a scan has no use for
+
+        sketches = self.footprints.sketches[np.isin(self.footprints.identities, known)]
+        if len(unsketched := np.setdiff1d(known, self.footprints.identities)):
+            at_hand = [*samples, *among]
+            sketches = np.concatenate(
+                [sketches, sketches_of(at_hand)[np.isin(identities(at_hand), unsketched)]]
+            )
+        like = np.isin(identities(samples), known) | near_any(sketches_of(samples), sketches)
+        return [sample for sample, is_like in zip(samples, like, strict=True) if not is_like]

@@ -10,7 +10,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bytewall.detectors.detector import Detector
+from bytewall.corpus.sample import SKETCH_BYTES
+from bytewall.detectors.detector import Detector, Footprints
 from bytewall.detectors.protocol import Arrays, scorer_class
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath, write_atomically
@@ -18,8 +19,8 @@ from bytewall.storage import StrPath, write_atomically
 if TYPE_CHECKING:
     from torch import nn
 
-FORMAT_VERSION = 1
-_LEARNT, _EXTRA = "net.", "extra."
+FORMAT_VERSION = 2  # version 1 has no footprints
+_LEARNT, _EXTRA, _FOOTPRINTS = "net.", "extra.", "footprints."
 _DAMAGE = safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError
 
 
@@ -28,6 +29,7 @@ def save(detector: Detector, path: StrPath, extra: Arrays | None = None) -> None
     arrays = {_LEARNT + name: array for name, array in detector.scorer.arrays().items()}
     arrays |= {_EXTRA + name: array for name, array in (extra or {}).items()}
     arrays["seen"] = detector.seen
+    arrays |= {_FOOTPRINTS + name: array for name, array in vars(detector.footprints).items()}
     if detector.benign_summary is not None:
         arrays["benign_summary"] = detector.benign_summary
     metadata = {
@@ -79,13 +81,22 @@ def stored_architecture(path: StrPath) -> str | None:
     return None
 
 
+def stored_extra(path: StrPath, prefix: str) -> Arrays | None:
+    """Those of a checkpoint's `extra` arrays that start so, or None if there is no checkpoint to read."""
+    prefix = _EXTRA + prefix
+    with suppress(*_DAMAGE), safetensors.safe_open(path, "np") as file:
+        names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+        return under(prefix, {name: file.get_tensor(name) for name in names})
+    return None
+
+
 def _check_version(metadata: dict[str, str]) -> None:
     if "format_version" not in metadata:
         raise BytewallError("not a Bytewall model; `bytewall import` converts other checkpoints")
-    if metadata["format_version"] != str(FORMAT_VERSION):
+    if metadata["format_version"] not in map(str, range(1, FORMAT_VERSION + 1)):
         version = metadata["format_version"]
         raise BytewallError(
-            f"has format version {version}, and this Bytewall reads {FORMAT_VERSION}; upgrade it"
+            f"has format version {version}, and this Bytewall reads up to {FORMAT_VERSION}; upgrade it"
         )
 
 
@@ -100,7 +111,16 @@ def _rebuild(metadata: dict[str, str], arrays: Arrays, module: "nn.Module | None
         raise ValueError("its threshold is not finite")
     kind = scorer_class(metadata["architecture"], stored=True)
     scorer = kind.restore(settings, under(_LEARNT, arrays), module)
-    return Detector(scorer, threshold, training, seen, arrays.get("benign_summary"))
+    return Detector(scorer, threshold, training, seen, arrays.get("benign_summary"), _footprints(arrays))
+
+
+def _footprints(arrays: Arrays) -> Footprints:
+    footprints = Footprints(**under(_FOOTPRINTS, arrays))
+    files = footprints.identities.size
+    expected = (np.int64, (files,)), (np.uint8, (files, SKETCH_BYTES)), (bool, (files,))
+    if tuple((array.dtype, array.shape) for array in vars(footprints).values()) != expected:
+        raise ValueError("its record of training files is malformed")
+    return footprints
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -39,11 +40,11 @@ def evaluate(
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Evaluation:
-    """Measure a model on the files of `data` that it was neither trained nor calibrated on."""
+    """Measure a model on the files of `data` that are new to it. Near-copies of seen files stand apart."""
     detector = load(model, device=device)
     corpus = load_corpus(data, options=read_options)
     unseen = detector.unseen(corpus.samples)
-    return evaluate_samples(
+    result = evaluate_samples(
         detector,
         unseen,
         attacks=attacks,
@@ -54,6 +55,13 @@ def evaluate(
         left_out_as_seen=len(corpus.samples) - len(unseen),
         skipped=corpus.skipped,
     )
+    new, met = set(unseen), detector.met(corpus.samples)
+    near = [each for each, same in zip(corpus.samples, met, strict=True) if not (same or each in new)]
+    if not near:
+        return result
+    scored = detector.score_samples(near)
+    rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
+    return replace(result, near_copies=rates, skipped=[*result.skipped, *scored.skipped])
 
 
 def evaluate_samples(
@@ -77,8 +85,7 @@ def evaluate_samples(
     suite = attacks_named(attacks)
     if self_checks and any(attack.family == "kreuk" for attack in suite):
         suite.append(RandomBytes(BUDGETS[-1]))
-    if not any(sample.malicious for sample in samples):
-        raise BytewallError("there is no malicious file here that the model was not trained or calibrated on")
+    require_malicious(samples)
 
     scored = detector.score_samples(samples, certify=True)
     rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
@@ -86,7 +93,10 @@ def evaluate_samples(
     victims = [scored.samples[index] for index in chosen]
     log.info("attacking %d detected files", len(victims))
     trials = run_attacks(detector, victims, suite, iterations=iterations, repeats=repeats, seed=seed)
-    _check_certificates(victims, [scored.certificates[index] for index in chosen], trials)
+    certificates = [scored.certificates[index] for index in chosen]
+    _check_certificates(victims, certificates, trials)
+    proved = np.array([each is not None for each in certificates], bool)
+    detected = np.flatnonzero(scored.malicious & (scored.scores >= detector.threshold))
 
     proofs = [scored.certificates[index] for index in np.flatnonzero(scored.malicious)]
     provable = detector.scorer.certifies
@@ -113,17 +123,26 @@ def evaluate_samples(
             for n in EDIT_COUNTS
             if provable
         },
-        flags=run_checks(detector, victims, trials, iterations, seed) if self_checks else [],
+        flags=run_checks(detector, victims, proved, trials, iterations, seed) if self_checks else [],
         cut_off=detector.scorer.max_bytes,
         left_out_as_seen=left_out_as_seen,
         skipped=[*skipped, *scored.skipped],
         train_seconds=detector.training.get("train_seconds"),
         seconds=time.perf_counter() - started,
         stand_in=bool(detector.training.get("stand_in")),
+        too_large=[scored.samples[i].path for i in detected if scored.samples[i].size > LARGEST_TARGET],
         benign_scores=scored.scores[~scored.malicious].tolist(),
         malicious_scores=scored.scores[scored.malicious].tolist(),
         radii=[proof.radius if proof else None for proof in proofs if provable],
     )
+
+
+def require_malicious(samples: Sequence[Sample]) -> None:
+    if not any(sample.malicious for sample in samples):
+        raise BytewallError(
+            "there is no malicious file here that the model was not trained or calibrated on, "
+            "itself or as a near-copy"
+        )
 
 
 def choose_targets(scored: Scored, threshold: float, count: int, seed: int) -> list[int]:
@@ -152,12 +171,12 @@ def _paper_robustness(trials: dict[str, Trials]) -> Rate:
 
 
 def _worst_case(trials: dict[str, Trials]) -> Rate:
-    """A file that an attack could not be tried on is no survivor: it counts only if another evaded it."""
+    """A file survives if no attack that applies to it evades. One that none applies to is not counted."""
     if not trials:
         return Rate(0, 0)
-    survived = np.all([run.survived for run in trials.values()], 0)
+    tried = np.any([run.applicable for run in trials.values()], 0)
     evaded = np.any([run.evaded for run in trials.values()], 0)
-    return share(survived[survived | evaded])
+    return share(~evaded[tried])
 
 
 def _by_size(scored: Scored, threshold: float) -> list[SizeBand]:
@@ -176,10 +195,12 @@ def _check_certificates(
     covered = [
         proof.radius * target.size if proof else -1 for target, proof in zip(targets, proofs, strict=True)
     ]
+    edits = [proof.scattered_edits if proof else -1 for proof in proofs]
     for name, run in trials.items():
-        broken = ((run.scores < run.threshold) & (run.block_bytes <= covered)).any(0)
+        within = (run.block_bytes <= covered) | (run.small_edits <= edits)
+        broken = ((run.scores < run.threshold) & within).any(0)
         if broken.any():
             path = targets[int(broken.argmax())].path
             raise InternalError(
-                f"{path} is certified, yet {name} evaded it within its radius: please report this bug"
+                f"{path} is certified, yet {name} evaded it within that proof: please report this bug"
             )

@@ -3,12 +3,16 @@
 from dataclasses import dataclass, field
 
 from bytewall.corpus.sample import Problem
+from bytewall.detectors.calibration import Detection
 from bytewall.results import Rate
 
 
 @dataclass(frozen=True)
 class AttackResult:
-    """`success_rate` counts a file once if any repeat evades; `attempt_rate` counts every repeat."""
+    """`success_rate` counts a file once if any repeat evades; `attempt_rate` counts every repeat.
+
+    Both are shares of the targets that the attack applies to, and `coverage` is the share of those.
+    """
 
     family: str
     budget: float | None
@@ -17,6 +21,11 @@ class AttackResult:
     attempt_rate: Rate
     not_applicable: int
     seconds: float
+    coverage: Rate = field(init=False)
+
+    def __post_init__(self) -> None:
+        applicable = self.success_rate.total
+        object.__setattr__(self, "coverage", Rate(applicable, applicable + self.not_applicable))
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,8 @@ class Evaluation:
 
     `robustness` is the paper's: one minus the highest success among Kreuk, Disp and IPR.
     `certified` and `certified_edits` are shares of all malicious test files, and empty without a proof.
+    `near_copies` has the rates on those of the files `left_out_as_seen` that are near-copies of seen ones.
+    `too_large` are the detected malicious files that could not be targets.
     """
 
     architecture: str
@@ -66,6 +77,8 @@ class Evaluation:
     train_seconds: float | None
     seconds: float
     stand_in: bool = False
+    near_copies: Detection | None = None
+    too_large: list[str] = field(default_factory=list)
     # For figures: the test scores, and each malicious file's certified radius (None without a certificate).
     benign_scores: list[float] = field(default_factory=list, repr=False)
     malicious_scores: list[float] = field(default_factory=list, repr=False)

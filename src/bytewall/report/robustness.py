@@ -21,13 +21,16 @@ NOTES = [
 
 def evaluation_page(result: Evaluation) -> Page:
     tables = [summary_table(result), attack_table(result), size_table(result), certified_table(result)]
+    too_large = [(path, "detected, but too large to attack") for path in result.too_large]
     return Page(
         title=f"Robustness of a detector ({result.architecture}, {result.method})",
         answer=[_detection(result), *_resistance(result), _proof(result)],
         cautions=_cautions(result),
         tables=tables,
         charts=evaluation_charts({result.architecture: result}),
-        details=[skipped_table((problem.path, problem.reason) for problem in result.skipped)],
+        details=[
+            skipped_table([*((problem.path, problem.reason) for problem in result.skipped), *too_large])
+        ],
         notes=NOTES,
         stand_in=result.stand_in,
     )
@@ -49,8 +52,11 @@ def _resistance(result: Evaluation) -> Iterator[str]:
     families = listed(list(dict.fromkeys(map(family_name, tried))))
     yield (
         f"In the worst case, {percent(worst)} of the attacked files stay detected ({in_words(worst)}). "
-        f"That counts the files that survive every attack: {families}."
+        f"That counts the files that survive every attack that applies to them: {families}."
     )
+    coverage = {family_name(attack): attack.coverage for attack in result.attacks.values()}
+    if partial := [f"{name} to {rate.count}" for name, rate in coverage.items() if rate < 1]:
+        yield f"Not every attack applies to all {result.targets} attacked files: {listed(partial)}."
     if paper.total:
         yield (
             f"By the paper's measure, one minus the success of the best of its attacks, robustness is "
@@ -82,6 +88,8 @@ def _cautions(result: Evaluation) -> list[str]:
         found.append(f"The model reads only the first {result.cut_off:,} bytes of a file.")
     if result.method == "imported":
         found.append("The model was imported, so files that it was trained on cannot be left out.")
+    if result.too_large:
+        found.append(f"Detected files that were too large to attack: {len(result.too_large):,}.")
     if result.skipped:
         found.append(f"Files skipped: {len(result.skipped):,}, such as {result.skipped[0]}")
     return found
@@ -94,16 +102,26 @@ def summary_table(result: Evaluation) -> Table:
         ["robustness, the paper's", result.robustness],
         ["robustness, worst case", result.worst_case_robustness],
     ]
+    if near := result.near_copies:
+        rows += [
+            ["TPR on near-copies of seen files", near.tpr],
+            ["FPR on near-copies of seen files", near.fpr],
+        ]
     title = f"At the threshold {result.threshold:.3f} (counts; 95% intervals)"
     if result.left_out_as_seen:
-        title += f", without the {result.left_out_as_seen:,} files it has seen"
+        title += f", without the {result.left_out_as_seen:,} files it has seen or nearly seen"
     return Table("summary", title, ["measure", "rate"], rows)
 
 
 def attack_table(result: Evaluation) -> Table:
     header = ["attack", "files evaded", "not applicable", "seconds"]
     rows: list[list[Cell]] = [
-        [attack_name(attack), attack.success_rate, attack.not_applicable, round(attack.seconds)]
+        [
+            attack_name(attack),
+            attack.success_rate,
+            attack.not_applicable,
+            round(attack.seconds),
+        ]
         for attack in result.attacks.values()
     ]
     title = f"Attacks on detected files, with up to {result.iterations} iterations"

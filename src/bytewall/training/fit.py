@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.detectors.calibration import Calibration
 from bytewall.training.settings import Settings
@@ -24,7 +22,7 @@ class EpochRecord:
 class Fit:
     settings: Settings  # with their blanks filled
     calibration: Calibration
-    validation_scores: np.ndarray  # of the malicious files
+    validation: dict[Sample, float]  # the scores of the trusted validation files that could be used
     set_aside: list[Sample]  # their labels were distrusted
     lost: list[Problem]  # files that went missing or changed on the way
     history: list[EpochRecord] = field(default_factory=list)

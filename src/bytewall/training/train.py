@@ -10,25 +10,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.loading import load_corpus
+from bytewall.corpus.near_copies import clusters_by_class
 from bytewall.corpus.options import ReadOptions
-from bytewall.corpus.sample import Problem
-from bytewall.corpus.splits import Splits, require_both_classes, split
+from bytewall.corpus.sample import Problem, Sample
+from bytewall.corpus.splits import Splits, has_own_split, require_both_classes, split, split_file_by_file
 from bytewall.detectors import model_file
-from bytewall.detectors.calibration import auc, detection_rates, share
+from bytewall.detectors.calibration import Detection, auc, detection_rates, share
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES, scorer_class
 from bytewall.errors import BytewallError
+from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
 from bytewall.results import Rate
-from bytewall.storage import StrPath, claim_output
+from bytewall.storage import StrPath
 from bytewall.training.fit import EpochRecord, Fit
+from bytewall.training.held_out import recall_held_out, with_fresh_validation
+from bytewall.training.resuming import splits_as_begun
 from bytewall.training.settings import Settings
 
 if TYPE_CHECKING:
     from torch import nn
 
 LARGEST_TRAINING_FILE = 128 << 20
+_CHECKPOINT_SUFFIX = ".checkpoint"
 _NAMES_SHOWN = 5
 _FEWEST_HELD_OUT = 4
 # A fine-tuned model keeps its parent's settings, but for these, which belong to one run.
@@ -39,6 +45,8 @@ _NOT_INHERITED = ("arch", "epochs", "batch_size", "min_epoch_steps", "seed")
 class Training:
     """`tpr`, `fpr` and `auc` are on the test split. `calibrated_fpr` is the rate to expect on new files.
 
+    A test split of the user's own counts whole; `new_files` has the rates without its `near_copies` of
+    files that the model has seen. Any other test split counts only its new files.
     `set_aside` are the files whose labels were distrusted. `threshold_set_by` are the highest benign files,
     down to the first that stays below the threshold. `unusable` says why, if the model is.
     """
@@ -49,6 +57,8 @@ class Training:
     tpr: Rate
     fpr: Rate
     auc: float
+    new_files: Detection
+    near_copies: int
     calibrated_fpr: float
     calibration_files: int
     threshold_set_by: list[str]
@@ -104,14 +114,35 @@ def train(
     }
     given = {name: value for name, value in options.items() if value is not None}
     Settings(**given, seed=seed)  # refuses bad values before anything is loaded
-    path = None if out is None else claim_output(out, overwrite=overwrite)
-    if arch is None and start_from is None:
-        arch = _default_architecture(given.get("method"), path)
-    detector = _starting_point(arch, start_from, seed, device)
-    settings = _settings(detector, given, seed)
-    corpus = load_corpus(data, options=read_options)
-    result = train_on_splits(detector, split(corpus.samples, seed), settings, path, scheduler)
+    path = None if out is None else Path(out)
+    with claim_file(
+        path if _leads() else None,
+        overwrite=overwrite,
+        inputs=[data, start_from, read_options],
+        working_suffixes=[_CHECKPOINT_SUFFIX],
+    ) as claim:
+        if arch is None and start_from is None:
+            arch = _default_architecture(given.get("method"), path)
+        detector = _starting_point(arch, start_from, seed, device)
+        settings = _settings(detector, given, seed)
+        corpus = load_corpus(data, options=read_options)
+        claim.protect_corpus(corpus)
+        splits = _splits_for(detector, corpus.samples, seed, path)
+        result = train_on_splits(detector, splits, settings, path, scheduler)
     return replace(result, skipped=[*corpus.skipped, *result.skipped])
+
+
+def _leads() -> bool:
+    """Under torchrun, one process writes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _splits_for(detector: Detector, samples: list[Sample], seed: int, out: Path | None) -> Splits:
+    recall_held_out(detector, detector.training.get("started_from", {}), samples)
+    splits = with_fresh_validation(detector, split(samples, seed))
+    if out and model_file.stored_architecture(_checkpoint_of(out)):
+        return splits_as_begun(_checkpoint_of(out), splits, split_file_by_file(samples, seed))
+    return splits
 
 
 def _attack_families(attacks: str | Iterable[str]) -> tuple[str, ...]:
@@ -128,7 +159,7 @@ def _default_architecture(method: str | None, out: Path | None) -> str:
 
 
 def _checkpoint_of(out: Path) -> Path:
-    return out.with_name(out.name + ".checkpoint")
+    return out.with_name(out.name + _CHECKPOINT_SUFFIX)
 
 
 def new_detector(arch: str, seed: int, device: str | None = None) -> Detector:
@@ -193,7 +224,7 @@ def train_on_splits(
     """Train `detector` in place, and write it to `out`."""
     splits, skipped = trainable(splits)
     settings = replace(settings, arch=detector.architecture)
-    leads = os.environ.get("RANK", "0") == "0"  # under torchrun, one process writes
+    leads = _leads()
     is_rules = detector.architecture == RULES
     checkpoint = _checkpoint_of(out) if out and (leads or not is_rules) else None
     fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")
@@ -204,19 +235,20 @@ def train_on_splits(
         checkpoint.unlink(missing_ok=True)
     _name_set_aside(fit)
 
-    # A fine-tuned model may have met some of these files before.
-    scored = detector.score_samples(detector.unseen(splits.test))
+    # A fine-tuned model may have met some of these very files before.
+    tested = [each for each, met in zip(splits.test, detector.met(splits.test), strict=True) if not met]
+    whole = detector.score_samples(tested)
+    new = whole.only(detector.unseen(tested, among=splits.everything()))
+    is_users = has_own_split(splits.everything()) and any(each.split == TEST for each in splits.test)
+    scored = whole if is_users else new
     rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
     lost = {problem.path for problem in fit.lost}
     files = {
-        name: sum(sample.path not in lost for sample in part)
-        for name, part in (
-            ("train", splits.train),
-            ("validation", splits.validation),
-            ("test", scored.samples),
-        )
+        "train": sum(sample.path not in lost for sample in splits.train),
+        "validation": len({*fit.validation, *set(fit.set_aside).intersection(splits.validation)}),
+        "test": len(scored.samples),
     }
-    held_out = np.concatenate([fit.validation_scores, scored.scores[scored.malicious]])
+    held_out = fit.validation | dict(zip(new.samples, new.scores.tolist(), strict=True))
     return Training(
         model=out,
         settings=fit.settings,
@@ -224,11 +256,13 @@ def train_on_splits(
         tpr=rates.tpr,
         fpr=rates.fpr,
         auc=auc(scored.scores, scored.malicious),
+        new_files=detection_rates(new.scores, new.malicious, detector.threshold),
+        near_copies=len(whole.samples) - len(new.samples),
         calibrated_fpr=fit.calibration.fpr,
         calibration_files=fit.calibration.files,
         threshold_set_by=fit.calibration.set_by,
         set_aside=[sample.path for sample in fit.set_aside],
-        unusable=_why_unusable(share(held_out >= detector.threshold), fit.calibration.fpr),
+        unusable=_why_unusable(_distinct_detections(held_out, detector.threshold), fit.calibration.fpr),
         train_bytes=detector.training["train_bytes"],
         train_seconds=detector.training["train_seconds"],
         files=files,
@@ -247,6 +281,13 @@ def _name_set_aside(fit: Fit) -> None:
         )
     if (more := len(fit.set_aside) - _NAMES_SHOWN) > 0:
         log.warning("set aside %d more; --json lists them all", more)
+
+
+def _distinct_detections(scores: dict[Sample, float], threshold: float) -> Rate:
+    """Of the malicious files, with one for each group of near-copies."""
+    malicious = [sample for sample in scores if sample.malicious]
+    firsts = np.unique(clusters_by_class(malicious))
+    return share(np.array([scores[malicious[first]] >= threshold for first in firsts]))
 
 
 def _why_unusable(found: Rate, promised_fpr: float) -> str | None:

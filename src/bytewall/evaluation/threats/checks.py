@@ -20,8 +20,14 @@ _UNLIMITED_TARGETS = 5
 
 
 def run_checks(
-    detector: Detector, targets: Sequence[Sample], trials: dict[str, Trials], iterations: int, seed: int
+    detector: Detector,
+    targets: Sequence[Sample],
+    proved: np.ndarray,
+    trials: dict[str, Trials],
+    iterations: int,
+    seed: int,
 ) -> list[Flag]:
+    """`proved` marks the targets that have a certificate."""
     flags = []
     if len(targets) < PAPER_TARGETS:
         message = (
@@ -30,11 +36,8 @@ def run_checks(
         flags.append(Flag("too-few-targets", message))
     if targets and trials:
         # Where appending provably cannot help, its failure says nothing about the attack.
-        open_trials = {
-            name: run
-            for name, run in trials.items()
-            if run.applicable.any() and not (detector.scorer.certifies and run.attack.family in APPENDING)
-        }
+        unproved = (run.without(proved) if run.attack.family in APPENDING else run for run in trials.values())
+        open_trials = {run.attack.name: run for run in unproved if run.applicable.any()}
         flags += _optimiser_flags(open_trials)
         flags += _beaten_flags(open_trials)
         flags += _budget_flags(open_trials)

@@ -3,14 +3,14 @@
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.proofs.threat import BLOCKS
+from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
 from bytewall.detectors.readings import as_array
 from bytewall.evaluation.threats._attacks.base import Attack, Goal, Outcome, Target
 from bytewall.progress import track
@@ -28,13 +28,15 @@ class InternalError(RuntimeError):
 class Trials:
     """One attack on every target. Arrays are [repeats, targets]; `scores` is NaN where it does not apply.
 
-    `block_bytes` is the least total length of `BLOCKS` blocks that hold all the bytes that it changed.
+    `block_bytes` is the least total length of `BLOCKS` blocks that hold all the bytes that it changed,
+    and `small_edits` the fewest places of `SMALL_EDIT_BYTES` that do.
     """
 
     attack: Attack
     threshold: float
     scores: np.ndarray
     block_bytes: np.ndarray
+    small_edits: np.ndarray
     zero_gradient: np.ndarray
     still_falling: np.ndarray
     seconds: float = 0.0
@@ -51,6 +53,10 @@ class Trials:
     def survived(self) -> np.ndarray:
         return self.applicable & ~self.evaded
 
+    def without(self, targets: np.ndarray) -> "Trials":
+        """As if the attack did not apply to the targets in this mask."""
+        return replace(self, scores=np.where(targets, np.nan, self.scores))
+
 
 def run_attacks(
     detector: Detector,
@@ -65,7 +71,7 @@ def run_attacks(
     net, shape = detector.scorer.editable(), (repeats, len(samples))
     results = {
         attack.name: Trials(
-            attack, detector.threshold, *np.full((2, *shape), np.nan), *np.zeros((2, *shape), bool)
+            attack, detector.threshold, *np.full((3, *shape), np.nan), *np.zeros((2, *shape), bool)
         )
         for attack in attacks
     }
@@ -81,8 +87,10 @@ def run_attacks(
                 key = seed, repeat, zlib.crc32(attack.name.encode())
                 rngs = [np.random.default_rng([*key, int(samples[index].digest, 16)]) for index in chosen]
                 outcome = attack.run(opened.copy(np.array(chosen) - batch.start), own, goal, rngs)
-                judged = _judge(detector, attack, own, outcome)
-                trials.scores[repeat, chosen], trials.block_bytes[repeat, chosen] = judged
+                scores, changes = _judge(detector, attack, own, outcome)
+                trials.scores[repeat, chosen] = scores
+                trials.block_bytes[repeat, chosen] = list(map(_block_bytes, changes))
+                trials.small_edits[repeat, chosen] = list(map(_small_edits, changes))
                 trials.zero_gradient[repeat, chosen] = outcome.zero_gradient
                 trials.still_falling[repeat, chosen] = outcome.still_falling
             trials.seconds += time.perf_counter() - started
@@ -91,17 +99,28 @@ def run_attacks(
 
 def _judge(
     detector: Detector, attack: Attack, targets: list[Target], outcome: Outcome
-) -> tuple[np.ndarray, list[int]]:
-    block_bytes = []
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The scores, and the offsets at which each original was changed."""
+    changes = []
     edited = outcome.files.split(outcome.files.packed.tokens)
     for target, tokens in zip(targets, edited, strict=True):
         masked = outcome.files.net.masked_offsets(target.content)
         tokens[masked] = target.content[masked]
         if not attack.kept_to_budget(target, tokens):
             raise InternalError(f"{attack.name} went past its budget or its allowed positions")
-        changed = np.flatnonzero(tokens[: len(target.content)] != target.content)
-        block_bytes.append(int(np.sort(np.diff(changed) - 1)[::-1][BLOCKS - 1 :].sum()) + len(changed))
-    return detector.score(tokens.astype(np.uint8) for tokens in edited), block_bytes
+        changes.append(np.flatnonzero(tokens[: len(target.content)] != target.content))
+    return detector.score(tokens.astype(np.uint8) for tokens in edited), changes
+
+
+def _block_bytes(changed: np.ndarray) -> int:
+    return int(np.sort(np.diff(changed) - 1)[::-1][BLOCKS - 1 :].sum()) + len(changed)
+
+
+def _small_edits(changed: np.ndarray) -> int:
+    count = covered = 0
+    while covered < len(changed):
+        count, covered = count + 1, int(np.searchsorted(changed, changed[covered] + SMALL_EDIT_BYTES))
+    return count
 
 
 def _batches(samples: Sequence[Sample], limit: int) -> Iterator[range]:

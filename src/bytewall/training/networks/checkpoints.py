@@ -17,6 +17,7 @@ from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.training.fit import EpochRecord
 from bytewall.training.networks.team import Team
+from bytewall.training.resuming import split_record
 from bytewall.training.settings import Settings
 
 SAVE_SECONDS = 120.0
@@ -66,6 +67,7 @@ class Checkpoints:
         self.path, self.detector, self.optimiser, self.team = path, detector, optimiser, team
         self.epochs = settings.epochs or 0
         self.fingerprint = _fingerprint(detector, splits, settings) if path else ""
+        self.split_record = split_record(splits) if path else {}
         self.saved_at = time.monotonic()
         self.best_weights: Arrays = {}
 
@@ -80,7 +82,7 @@ class Checkpoints:
         }
         moments |= {_BEST + name: array for name, array in self.best_weights.items()}
         notes = self.detector.training | {"checkpoint": {"fingerprint": self.fingerprint, **asdict(position)}}
-        model_file.save(replace(self.detector, training=notes), self.path, moments)
+        model_file.save(replace(self.detector, training=notes), self.path, moments | self.split_record)
         self.saved_at = time.monotonic()
 
     def resume(self) -> Position:
@@ -106,7 +108,7 @@ class Checkpoints:
             state: dict[int, dict[str, torch.Tensor]] = {}
             self.best_weights = model_file.under(_BEST, moments)
             for key, array in moments.items():
-                if key.startswith(_BEST):
+                if key.startswith(_BEST) or key in self.split_record:
                     continue
                 index, name = key.split(".")
                 if array.shape != (() if name == "step" else list(net.parameters())[int(index)].shape):

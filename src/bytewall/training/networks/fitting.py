@@ -1,5 +1,6 @@
 """From samples to a calibrated network: its best epoch."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from bytewall.corpus.splits import Splits
@@ -8,9 +9,31 @@ from bytewall.detectors.networks.attribution import benign_summary
 from bytewall.detectors.networks.custom import CustomNet
 from bytewall.errors import BytewallError
 from bytewall.training.fit import Fit
+from bytewall.training.held_out import calibration_files
 from bytewall.training.networks.loop import Trainer
 from bytewall.training.networks.team import Team
 from bytewall.training.settings import Settings
+
+
+def start_training(
+    detector: Detector, splits: Splits, settings: Settings, checkpoint: Path | None, team: Team | None = None
+) -> Trainer:
+    """The checkpoint goes by the splits as they are given; the threshold, by the files that may set it."""
+    validation = calibration_files(detector, splits)
+    if len({sample.malicious for sample in validation}) < len({each.malicious for each in splits.validation}):
+        raise BytewallError(
+            "the model to start from has trained on every validation file of a class, or on near-copies, "
+            "so no threshold can be set and checked; add new files of both classes"
+            + (
+                f", or delete {checkpoint} to split the data afresh"
+                if checkpoint and checkpoint.exists()
+                else ""
+            )
+        )
+    trainer = Trainer(detector, splits, settings, checkpoint, team)
+    trainer.splits = replace(splits, validation=validation)
+    detector.remember(splits.train, validation)
+    return trainer
 
 
 def fit(
@@ -23,7 +46,8 @@ def fit(
         raise BytewallError("dense_dropout cannot reach inside your module; give it `nn.Dropout` layers")
     if settings.method == "adversarial" and not settings.attacks:
         raise BytewallError("adversarial training needs at least one attack")
-    trainer = Trainer(detector, splits, settings, checkpoint, Team.join(net.device))
+    trainer = start_training(detector, splits, settings, checkpoint, Team.join(net.device))
+    splits = trainer.splits
     for _ in trainer.epochs():
         pass
     position = trainer.position
@@ -40,7 +64,7 @@ def fit(
     return Fit(
         settings=trainer.settings,
         calibration=validation.calibration,
-        validation_scores=validation.scores[validation.malicious],
+        validation=dict(zip(validation.samples, validation.scores.tolist(), strict=True)),
         set_aside=validation.set_aside,
         lost=[*trainer.lost.values(), *validation.lost],
         history=position.history,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bytewall.corpus.near_copies import clusters_by_class, highest_of_each
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.detectors.calibration import Calibration, calibrate
 from bytewall.detectors.detector import Scored
@@ -15,8 +16,9 @@ _GAP = 1.0
 
 @dataclass(frozen=True)
 class Validation:
-    """`scores` and `malicious` leave out the files that are `set_aside`."""
+    """`samples`, `scores` and `malicious` leave out the files that are `set_aside`."""
 
+    samples: list[Sample]
     scores: np.ndarray
     malicious: np.ndarray
     calibration: Calibration
@@ -28,13 +30,17 @@ class Validation:
         samples = [sample for part in parts for sample in part.samples]
         scores = np.concatenate([part.scores for part in parts])
         malicious = np.concatenate([part.malicious for part in parts])
-        distrusted = _among_the_malicious(scores, malicious)
-        trusted = np.flatnonzero(~malicious & ~distrusted)
+        cluster = clusters_by_class(samples)
+        distinct = highest_of_each(cluster, scores)
+        doubted = distinct[_among_the_malicious(scores[distinct], malicious[distinct])]
+        distrusted = np.isin(cluster, cluster[doubted])
+        trusted = distinct[~(malicious | distrusted)[distinct]]
         paths = [samples[index].path for index in trusted]
         return cls(
+            [samples[index] for index in np.flatnonzero(~distrusted)],
             scores[~distrusted],
             malicious[~distrusted],
-            calibrate(scores[trusted], paths, fpr, set_aside=scores[distrusted]),
+            calibrate(scores[trusted], paths, fpr, set_aside=scores[doubted]),
             [samples[index] for index in np.flatnonzero(distrusted)],
             [problem for part in parts for problem in part.skipped],
         )

@@ -4,20 +4,23 @@ import hashlib
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from bytewall.corpus.near_copies import clusters_by_class, highest_of_each
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits, require_both_classes
 from bytewall.detectors.calibration import Calibration, calibrate
-from bytewall.detectors.detector import Detector, identities
+from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import Arrays
 from bytewall.detectors.rules.matching import Matcher
 from bytewall.detectors.rules.ruleset import RuleSet
+from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.training.fit import Fit
+from bytewall.training.held_out import calibration_files
 from bytewall.training.rules.candidates import MOST_SEEDS, Candidates
 from bytewall.training.rules.passes import Job, Passes
 from bytewall.training.rules.sampling import CHUNK_BYTES
@@ -27,7 +30,7 @@ from bytewall.training.rules.tally import Tally
 from bytewall.training.settings import Settings
 
 NATURAL_THRESHOLDS = 1.0, 1.5  # half and three quarters of a core
-_PLAN = 1  # changes whenever the passes do, so that no older checkpoint is replayed
+_PLAN = 2  # changes whenever the passes do, so that no older checkpoint is replayed
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class _Labels:
     malicious: np.ndarray
     training: np.ndarray
     distrusted: np.ndarray
+    first_copies: np.ndarray  # the file that stands for its near-copies
 
     @property
     def vetoing(self) -> np.ndarray:
@@ -49,6 +53,7 @@ def fit(
     """Add to the detector's rules, if it has any, and set its threshold."""
     started, parent = time.perf_counter(), detector.scorer
     assert isinstance(parent, RuleSet)
+    splits = replace(splits, validation=calibration_files(detector, splits))
     samples = [*splits.train, *splits.validation]
     with Passes(samples, checkpoint, _fingerprint(parent, splits, settings.fpr), scheduler) as passes:
         labels, selection = _learn(passes, len(splits.train), parent)
@@ -60,9 +65,11 @@ def fit(
         present = ~np.isin(np.arange(len(samples)), list(passes.lost))
         kept = [samples[number] for number in np.flatnonzero(present & labels.training)]
         require_both_classes(kept, "what could be read of the training split")
-        # An earlier model's rules were made to miss the benign files that it has seen.
-        benign = present & ~labels.malicious & ~np.isin(identities(samples), detector.seen)
-        calibration = _calibrate(detector, samples, scores, benign, labels.distrusted, settings.fpr)
+        if any(each.malicious for each in splits.validation) and not any(
+            present & labels.malicious & ~labels.training
+        ):
+            raise BytewallError("no malicious validation file could be read, so the model cannot be checked")
+        calibration = _calibrate(detector, samples, scores, present & ~labels.malicious, labels, settings.fpr)
 
         supports = np.zeros(len(rules), np.int32)
         taught = passes.batches(np.flatnonzero(labels.training & labels.malicious))
@@ -70,14 +77,14 @@ def fit(
             supports[result["rules"]] += result["counts"]
 
     detector.scorer, detector.threshold = rules.with_supports(supports), calibration.threshold
-    detector.seen = np.union1d(detector.seen, identities(samples))
-    seconds, validating = time.perf_counter() - started, present & labels.malicious & ~labels.training
+    detector.remember(splits.train, splits.validation)
+    seconds, validating = time.perf_counter() - started, present & ~labels.training & ~labels.distrusted
     detector.training |= asdict(settings) | {"train_bytes": passes.bytes_read, "train_seconds": seconds}
     log.info("learnt %d rules of %d strings", len(rules), len(rules.grams))
     return Fit(
         settings=settings,
         calibration=calibration,
-        validation_scores=scores[validating & ~labels.distrusted].astype(np.float64),
+        validation={samples[number]: float(scores[number]) for number in np.flatnonzero(validating)},
         set_aside=[samples[number] for number in np.flatnonzero(labels.distrusted)],
         lost=list(passes.lost.values()),
     )
@@ -87,15 +94,16 @@ def _learn(passes: Passes, training_files: int, parent: RuleSet) -> tuple[_Label
     samples = passes.samples
     malicious = np.array([sample.malicious for sample in samples])
     sketches = Sketches.take(passes)
-    distrusted, suspects = sketches.doubts(malicious)
-    labels = _Labels(malicious, np.arange(len(samples)) < training_files, distrusted)
+    first_copies = clusters_by_class(samples)
+    distrusted, suspects = _doubts(sketches, malicious, first_copies)
+    labels = _Labels(malicious, np.arange(len(samples)) < training_files, distrusted, first_copies)
     members = _groups(samples, sketches, labels.training & malicious, labels.vetoing)
     seeds = _seeds(sketches, members, labels.vetoing)
-    common = sketches.keys[sketches.holders(labels.vetoing) > 1]
+    common = sketches.keys[sketches.holders(labels.vetoing & (first_copies == np.arange(len(samples)))) > 1]
     del sketches
 
     candidates = Candidates.take(passes, seeds, common, parent.grams)
-    tally = Tally(passes, candidates, np.flatnonzero(labels.vetoing), members, seeds)
+    tally = Tally(passes, candidates, np.flatnonzero(labels.vetoing), members, seeds, first_copies)
     selection = Selection(candidates, tally, len(samples))
     taught = [
         Seed(index, samples[number].size, samples[number].family, distrusted[number])
@@ -106,9 +114,10 @@ def _learn(passes: Passes, training_files: int, parent: RuleSet) -> tuple[_Label
     doubted = np.flatnonzero(distrusted & ~malicious)
     for numbers, result in passes.run("checking labels", _score, passes.batches(doubted), RuleSet.of(cores)):
         distrusted[numbers] = result["scores"] >= NATURAL_THRESHOLDS[0]
+    distrusted[:] = distrusted[first_copies]
     tally.add_benign(passes, doubted[labels.vetoing[doubted]])
     tally.lift_vetoes(outvoted)
-    distrusted[outvoted] = True
+    distrusted[np.isin(first_copies, outvoted)] = True
     for rule in parent:
         selection.inherit(rule)
     for seed in taught:
@@ -116,19 +125,33 @@ def _learn(passes: Passes, training_files: int, parent: RuleSet) -> tuple[_Label
     return labels, selection
 
 
+def _doubts(sketches: Sketches, malicious: np.ndarray, first_copies: np.ndarray) -> list[np.ndarray]:
+    """`Sketches.doubts`, where no file is vouched for by its own near-copies."""
+    firsts, numbers = np.unique(first_copies, return_inverse=True)
+    if len(firsts) < len(first_copies):
+        sketches = replace(sketches, grams=sketches.grams[firsts])
+    return [doubts[numbers] for doubts in sketches.doubts(malicious[firsts])]
+
+
 def _calibrate(
     detector: Detector,
     samples: list[Sample],
     scores: np.ndarray,
     benign: np.ndarray,
-    distrusted: np.ndarray,
+    labels: _Labels,
     fpr: float | None,
 ) -> Calibration:
-    trusted = np.flatnonzero(benign & ~distrusted)
-    if not len(trusted) and "calibrated_fpr" in (parent := detector.training.get("started_from", {})):
+    readable = [samples[number] for number in np.flatnonzero(benign)]
+    parent = detector.training.get("started_from", {})
+    if "calibrated_fpr" in parent and not detector.unseen(readable):
         log.warning("no benign file is new to the model, so its threshold stays")
         return Calibration(detector.threshold, parent["calibrated_fpr"], 0, [])
-    paths, doubtful = [samples[number].path for number in trusted], scores[benign & distrusted]
+    # An earlier model's rules were made to miss the benign files that it has trained on.
+    untrained = set(detector.untrained(readable))
+    numbers = np.flatnonzero([sample in untrained for sample in samples])
+    numbers = numbers[highest_of_each(labels.first_copies[numbers], scores[numbers])]
+    trusted, doubtful = numbers[~labels.distrusted[numbers]], scores[numbers[labels.distrusted[numbers]]]
+    paths = [samples[number].path for number in trusted]
     return calibrate(scores[trusted], paths, fpr, natural=NATURAL_THRESHOLDS, set_aside=doubtful)
 
 

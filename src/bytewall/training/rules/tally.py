@@ -17,6 +17,7 @@ class Tally:
     """By place in the candidates' table, but for `inside`, which is by entry.
 
     `witness` is the one benign file that holds a gram, or `NO_WITNESS`, or `WITNESSES` for several.
+    Near-copies are one witness: `first_copies` has, for each file, the one that stands for it.
     `malicious` files hold it, in `groups` groups that have `peers` files in all. `inside` of them are in
     the entry's own seed's group.
     """
@@ -28,16 +29,18 @@ class Tally:
         benign: np.ndarray,
         members: list[np.ndarray],
         seeds: list[np.ndarray],
+        first_copies: np.ndarray,
     ) -> None:
         table, size = candidates.table, len(candidates.table.keys)
         self.witness = np.full(size, NO_WITNESS, np.int32)
-        self._table = table
+        self._table, self._first_copies = table, first_copies
         self.add_benign(passes, benign)
 
         self.malicious, self.groups, self.peers, in_group = np.zeros((4, size), np.int32)
         self.inside = np.zeros(len(candidates.places), np.int32)
         batches = [list(passes.batches(group)) for group in members]
-        results = passes.run("counting malicious files", _count, (b for own in batches for b in own), table)
+        in_turn = (batch for own in batches for batch in own)
+        results = passes.run("counting malicious files", _count, in_turn, (table, None))
         first_seed = 0
         for group, own_batches, own_seeds in zip(members, batches, seeds, strict=True):
             new = []
@@ -58,16 +61,18 @@ class Tally:
         self.witness[np.isin(self.witness, files)] = NO_WITNESS
 
     def add_benign(self, passes: Passes, files: np.ndarray) -> None:
-        for numbers, result in passes.run(
-            "counting benign files", _count, passes.batches(files), self._table
-        ):
-            places = result["places"]
-            alone = (result["counts"] == 0) & (self.witness[places] == NO_WITNESS)
-            self.witness[places] = np.where(alone, numbers[result["holders"]], WITNESSES)
+        shared = self._table, self._first_copies
+        for numbers, result in passes.run("counting benign files", _count, passes.batches(files), shared):
+            places, holders = result["places"], self._first_copies[numbers[result["holders"]]]
+            earlier = self.witness[places]
+            alone = (result["counts"] == 0) & ((earlier == NO_WITNESS) | (earlier == holders))
+            self.witness[places] = np.where(alone, holders, WITNESSES)
 
 
-def _count(table: GramTable, job: Job) -> Arrays:
+def _count(shared: tuple[GramTable, np.ndarray | None], job: Job) -> Arrays:
     """Each gram that the job's files hold, one of them that holds it, and how many more do."""
+    table, first_copies = shared
+    counted_as = (job.numbers if first_copies is None else first_copies[job.numbers]).tolist()
 
     def places_in(sample: Sample) -> np.ndarray:
         found = np.zeros(0, np.int64)
@@ -75,7 +80,9 @@ def _count(table: GramTable, job: Job) -> Arrays:
             found = np.append(found if len(found) < _MOST_HELD else _distinct(found), table.find(stretch)[0])
         return found
 
-    pairs = [places * MOST_FILES + index for index, places in job.each(places_in)]
+    pairs = [
+        places * MOST_FILES + counted_as.index(counted_as[index]) for index, places in job.each(places_in)
+    ]
     places, holders = np.divmod(_distinct(np.concatenate([np.zeros(0, np.int64), *pairs])), MOST_FILES)
     firsts = np.flatnonzero(np.diff(places, prepend=-1))
     return {
