@@ -116,7 +116,7 @@ def test_a_folder_is_ranked_on_files_that_no_model_has_seen(small, copy, tmp_pat
     saved = json.loads((tmp_path / "out" / "search.json").read_text())
     assert (saved["pool_size"], saved["epochs_trained"], saved["models_attacked"]) == (7, 0, 1)
     assert saved["test"]["tpr_detail"]["total"] == 1
-    assert len(bytewall.load(saved["model"]).unseen(load_corpus(small.data).samples)) == 2
+    assert len(bytewall.load(tmp_path / "out" / saved["model"]).unseen(load_corpus(small.data).samples)) == 2
 
 
 def test_supplied_success_rates_fit_the_predictor(small, tmp_path):

@@ -9,7 +9,7 @@ from typer import Option
 from bytewall.cli.app import command
 from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, Targets, given
 from bytewall.cli.output import print_json
-from bytewall.cli.pages import print_page, save_report
+from bytewall.cli.pages import print_page, reporting
 from bytewall.cli.proxies import PredictorPath
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
@@ -78,24 +78,26 @@ def search_command(
         targets=targets,
         iterations=iterations,
     )
-    result = search(
-        data,
-        out,
-        grid=grid,
-        arch=arch,
-        models=models,
-        success_rates=success_rates,
-        predictor=predictor,
-        workers=workers,
-        scheduler=scheduler,
-        seed=seed,
-        device=device,
-        overwrite=overwrite,
-        read_options=read_options,
-        **options,
-    )
-    if json:
-        print_json(result)
-    else:
-        print_page(search_page(replace(result, standings=result.standings[:_ROWS_SHOWN])))
-    save_report(result, out, overwrite=True)  # the search has made sure that the folder is this run's
+    # The search itself makes sure that the folder is this run's.
+    with reporting(out, True, data, grid, models, success_rates, predictor, read_options) as save_report:
+        result = search(
+            data,
+            out,
+            grid=grid,
+            arch=arch,
+            models=models,
+            success_rates=success_rates,
+            predictor=predictor,
+            workers=workers,
+            scheduler=scheduler,
+            seed=seed,
+            device=device,
+            overwrite=overwrite,
+            read_options=read_options,
+            **options,
+        )
+        if json:
+            print_json(result)
+        else:
+            print_page(search_page(replace(result, standings=result.standings[:_ROWS_SHOWN])))
+        save_report(result)

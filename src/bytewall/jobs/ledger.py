@@ -17,6 +17,14 @@ FORMAT_VERSION = 1
 _START_AFRESH = "choose another folder, or pass --overwrite to start afresh"
 
 
+def stored_fingerprint(folder: StrPath) -> dict[str, Any]:
+    """That of the run in `folder`. Empty if there is none, or it is damaged, which a `Ledger` reports."""
+    try:
+        return dict(json.loads(Path(folder, "jobs", "run.json").read_bytes())["fingerprint"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+
+
 class Ledger:
     """`FOLDER/jobs/` holds `run.json` and a file per finished job. One process has it open at a time."""
 

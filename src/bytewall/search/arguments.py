@@ -8,6 +8,10 @@ from bytewall.storage import StrPath
 
 
 def choice(what: str, given: str, known: Collection[str]) -> str:
+    if not isinstance(given, str):
+        raise BytewallError(
+            f"the {what} is a name, not a {type(given).__name__}; choose from {', '.join(known)}"
+        )
     if (name := given.strip().lower().replace("-", "_")) not in known:
         raise BytewallError(f"unknown {what} {given!r}; choose from {', '.join(known)}")
     return name

@@ -95,10 +95,7 @@ def cautions(search: Search, assessments: Mapping[str, Assessment]) -> list[str]
             "Ties go to the higher mean robustness, then the higher TPR."
         )
     if (admissible := len(search.accurate(search.pool.proxies))) < FEWEST_MODELS:
-        notes.append(
-            f"Too few admissible models to fit a predictor on: {admissible} of {len(search.pool.proxies)} "
-            f"reach a TPR of {search.min_tpr:g}. Lower --min-tpr, or train for longer."
-        )
+        notes.append(_too_few_models(admissible, len(search.pool.proxies), search.min_tpr))
     elif search.ranked and not assessments[search.objective].predictor.weights:
         notes.append(
             f"No proxy predicted {search.objective}, so Kreuk's success chose the models to confirm."
@@ -110,3 +107,11 @@ def cautions(search: Search, assessments: Mapping[str, Assessment]) -> list[str]
             "threshold makes a model look robust. Calibrate the models on the same files."
         )
     return notes
+
+
+def _too_few_models(admissible: int, models: int, min_tpr: float) -> str:
+    opening = f"Too few admissible models to fit a predictor on, which takes {FEWEST_MODELS}"
+    if admissible == models:
+        return f"{opening}: there are only {models}."
+    remedy = " Lower --min-tpr, or train for longer." if models >= FEWEST_MODELS else ""
+    return f"{opening}: {admissible} of {models} reach a TPR of {min_tpr:g}.{remedy}"

@@ -31,11 +31,21 @@ class FilePool(Pool):
 
     def _attack(self, candidates: Sequence[Candidate]) -> list[Measurement]:
         records = self._run(work.attack, {each: self.paths[each] for each in candidates}, "attacks")
-        return [_measurement(record["counts"]) for record in records]
+        if stale := [
+            each for each, record in zip(candidates, records, strict=True) if _is_miscounted(record)
+        ]:
+            log.warning(
+                "%d models are attacked again: their stored worst case leaves out files without usable code",
+                len(stale),
+            )
+            self._run(work.attack, {each: self.paths[each] for each in stale}, "attacks", suffix=" again")
+        return [_measurement(self.records["attack", each]["counts"]) for each in candidates]
 
-    def _run(self, job: JobFunction, inputs: Mapping[Candidate, object], title: str) -> list[work.Record]:
+    def _run(
+        self, job: JobFunction, inputs: Mapping[Candidate, object], title: str, suffix: str = ""
+    ) -> list[work.Record]:
         log.info("%s: %d models", title, len(inputs))
-        keyed = {f"{job.__name__} {each.name}": given for each, given in inputs.items()}
+        keyed = {f"{job.__name__} {each.name}{suffix}": given for each, given in inputs.items()}
         records = list(self._runner.run(job, keyed, self._bench, title).values())
         self.records.update(zip([(job.__name__, each) for each in inputs], records, strict=True))
         return records
@@ -60,6 +70,12 @@ class GridPool(FilePool):
         return work.Lesson(
             settings, checkpoint_path(self._bench.folder, run_of(candidate)), self.paths[candidate]
         )
+
+
+def _is_miscounted(record: work.Record) -> bool:
+    """Records without `targets` count a survivor in the worst case only if every attack applies to it."""
+    totals = [total for _, total in record["counts"].values()]
+    return "targets" not in record and record["counts"]["worst_case_robustness"][1] < max(totals)
 
 
 def _measurement(counts: Mapping[str, Sequence[int]]) -> Measurement:

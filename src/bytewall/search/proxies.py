@@ -15,8 +15,7 @@ from bytewall.detectors.calibration import detection_rates, share
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
 from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.errors import BytewallError
-from bytewall.evaluation.evaluate import choose_targets
+from bytewall.evaluation.evaluate import choose_targets, require_malicious
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
 from bytewall.evaluation.threats.suite import run_attacks
@@ -42,7 +41,7 @@ def proxies(
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Proxies:
-    """Measure a model's proxies on the files of `data` that it was neither trained nor calibrated on.
+    """Measure a model's proxies on the files of `data` that are new to it.
 
     `predictor` is the `predictor.json` of an earlier search, which turns them into predicted outcomes.
     """
@@ -67,8 +66,7 @@ def measure_proxies(
     """`proxies` on exactly these samples. A model that detects none has only a threshold and a TPR."""
     started = time.perf_counter()
     check_counts(targets=targets, iterations=iterations)
-    if not any(sample.malicious for sample in samples):
-        raise BytewallError("there is no malicious file here that the model was not trained or calibrated on")
+    require_malicious(samples)
 
     scored = detector.score_samples(samples)
     rates = detection_rates(scored.scores, scored.malicious, detector.threshold)

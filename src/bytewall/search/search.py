@@ -1,25 +1,32 @@
 """From samples to the most robust model of a pool."""
 
+import hashlib
+import json
 import math
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.detectors import model_file
-from bytewall.detectors.detector import identities
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.protocol import ARCHITECTURES, RULES
 from bytewall.errors import BytewallError
-from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.evaluate import ALL_ATTACKS, evaluate_samples
+from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
 from bytewall.evaluation.threats.suite import ITERATIONS
+from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.jobs.runner import JobRunner
+from bytewall.outputs.claims import claim_folder
+from bytewall.outputs.reports import report_files
 from bytewall.progress import log
 from bytewall.results import to_plain
 from bytewall.search import folder as files
@@ -38,6 +45,11 @@ from bytewall.storage import StrPath
 from bytewall.training.settings import Settings
 
 EPOCH_STEPS = 200
+# What the jobs of a folder ran, if its fingerprint does not list them.
+_UNLISTED_ATTACKS = [
+    *(f"{family}-{budget}" for family in ("kreuk", "pool-aware", "disp") for budget in (0.01, 0.03, 0.05)),
+    *("ipr", "few-byte"),
+]
 
 
 def search(
@@ -70,6 +82,11 @@ def search(
     started, out = time.perf_counter(), Path(out).absolute()
     scenario = choice("scenario", scenario, SCENARIOS)
     objective = choice("objective", objective, OBJECTIVES)
+    if isinstance(arch, nn.Module):
+        raise BytewallError(
+            "a search cannot train your own module, as its workers build each model by name; "
+            "use `train(arch=...)` for each setting, and compare them with `proxies` or `evaluate`"
+        )
     arch = choice("architecture", arch, [name for name in ARCHITECTURES if name != RULES])
     check_min_tpr(min_tpr)
     check_counts(targets=targets, iterations=iterations, epoch_steps=epoch_steps)
@@ -84,10 +101,12 @@ def search(
     job_device = device if scheduler or ":" in (device or "") else own_device.type
 
     corpus = load_corpus(data, options=read_options)
+    begun = {} if overwrite else stored_fingerprint(out)
+    outdated = bool(begun) and "attacks" not in begun
     plan = (
-        GridPlan(axes, settings, corpus.samples)
+        GridPlan(axes, settings, corpus.samples, outdated)
         if models is None
-        else FolderPlan(models, corpus.samples, seed)
+        else FolderPlan(models, corpus.samples, seed, outdated)
     )
     supplied = {}
     if success_rates is not None:
@@ -99,20 +118,32 @@ def search(
     bench = Bench(replace(plan.splits, test=[]), targets, iterations, PROXY_ITERATIONS, seed, job_device, out)
     fingerprint = plan.fingerprint | {"data": splits_digest(plan.splits), "seed": seed}
     fingerprint |= {"targets": targets, "iterations": iterations}
+    attacks = [attack.name for attack in attacks_named(ALL_ATTACKS)]
+    if not (outdated and attacks == _UNLISTED_ATTACKS):
+        fingerprint["attacks"] = attacks
+    run_digest = None if outdated else hashlib.sha256(json.dumps(to_plain(fingerprint)).encode()).hexdigest()
     selection = {"scenario": scenario, "objective": objective, "min_tpr": min_tpr, "predictor": stored}
     selection = to_plain(selection | {"success_rates": {each.name: own for each, own in supplied.items()}})
-    with JobRunner(
-        out,
-        fingerprint,
-        workers=workers,
-        scheduler=scheduler,
-        device=job_device or "cpu",
-        outputs=[*files.OUTPUTS, *plan.outputs],
-        overwrite=overwrite,
-    ) as runner:
+    inputs = [data, grid, models, success_rates, predictor, read_options]
+    with ExitStack() as held:
+        # The runner refuses a folder that holds another search, or a stranger's files.
+        claim = held.enter_context(claim_folder(out, files.RESULTS, overwrite=True, inputs=inputs))
+        claim.protect_corpus(corpus)
+        runner = JobRunner(
+            out,
+            fingerprint,
+            workers=workers,
+            scheduler=scheduler,
+            device=job_device or "cpu",
+            outputs=[*files.OUTPUTS, *plan.outputs],
+            overwrite=overwrite,
+        )
+        held.enter_context(runner)
         if overwrite:
-            files.remove_earlier_search(out, with_models=models is None)
-        files.require_same_selection(out, selection)
+            files.remove_earlier_work(out, with_models=models is None)
+        is_repeat = not overwrite and files.holds_result(out, run_digest, selection)
+        for note in plan.notes:
+            log.warning("%s", note)
         pool = plan.open(runner, bench)
         run = Search(pool, objective, np.random.default_rng(seed), min_tpr, stored.get(objective))
         if supplied:
@@ -124,8 +155,16 @@ def search(
 
         log.info("testing the winner, %s", table[0].candidate.name)
         winner = model_file.load(pool.paths[table[0].candidate], device=str(own_device))
-        winner.seen = np.union1d(winner.seen, identities(plan.splits.validation))  # it was chosen on them
-        test = evaluate_samples(winner, plan.splits.test, targets=targets, iterations=iterations, seed=seed)
+        winner.remember(plan.splits.train, plan.splits.validation)  # it was chosen on the latter
+        new = winner.unseen(plan.splits.test, among=corpus.samples)
+        test = evaluate_samples(
+            winner,
+            new,
+            targets=targets,
+            iterations=iterations,
+            seed=seed,
+            left_out_as_seen=len(plan.splits.test) - len(new),
+        )
         trained = pool.epochs_for(pool.proxies) if models is None else 0
         result = SearchResult(
             scenario=scenario,
@@ -145,13 +184,16 @@ def search(
             predictors=[each.summary for each in assessments.values()],
             rounds=run.rounds,
             standings=table,
-            notes=cautions(run, assessments),
+            notes=[*plan.notes, *cautions(run, assessments)],
             skipped=[*corpus.skipped, *plan.skipped],
             seconds=time.perf_counter() - started,
             stand_in=test.stand_in,
         )
-        model_file.save(winner, result.model)
-        save_predictors({name: each.predictor for name, each in assessments.items()}, out / files.PREDICTOR)
-        files.save_result(out, result, selection)
+        with claim.replacing(stale=[] if is_repeat else report_files(out)) as stage:
+            model_file.save(winner, stage / files.BEST)
+            save_predictors(
+                {name: each.predictor for name, each in assessments.items()}, stage / files.PREDICTOR
+            )
+            files.save_result(stage, result, run_digest, selection, claim.inputs)
         files.remove_checkpoints(out)
     return result

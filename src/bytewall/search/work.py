@@ -12,11 +12,12 @@ from typing import Any
 
 from bytewall.corpus.splits import Splits
 from bytewall.detectors import model_file
+from bytewall.detectors.networks.attribution import benign_summary
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.progress import log
 from bytewall.search.proxies import measure_proxies
-from bytewall.training.networks.loop import Trainer
+from bytewall.training.networks.fitting import start_training
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector
 
@@ -76,8 +77,10 @@ def _job(function: Callable[[Bench, Any], Record]) -> Callable[[Bench, Any], Rec
 @_job
 def train(bench: Bench, lesson: Lesson) -> Record:
     detector = new_detector(lesson.settings.arch, bench.seed, bench.device)
-    for _ in Trainer(detector, bench.splits, lesson.settings, lesson.checkpoint).epochs():
+    for _ in start_training(detector, bench.splits, lesson.settings, lesson.checkpoint).epochs():
         pass
+    benign = [sample for sample in bench.splits.validation if not sample.malicious]
+    detector.benign_summary = benign_summary(detector.scorer.editable(), benign)
     model_file.save(detector, lesson.model)
     return {"train_seconds": detector.training["train_seconds"]}
 
@@ -106,4 +109,7 @@ def attack(bench: Bench, model: Path) -> Record:
     )
     rates = {name: each.success_rate for name, each in result.attacks.items()}
     rates |= {"robustness": result.robustness, "worst_case_robustness": result.worst_case_robustness}
-    return {"counts": {name: [rate.count, rate.total] for name, rate in rates.items()}}
+    return {
+        "counts": {name: [rate.count, rate.total] for name, rate in rates.items()},
+        "targets": result.targets,
+    }
