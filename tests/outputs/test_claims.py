@@ -81,6 +81,17 @@ def test_an_input_is_refused_through_links_folders_and_archives(tmp_path, link):
                 pass
 
 
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_can_still_be_written_to(tmp_path, monkeypatch, caplog, code):
+    def unsupported(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
+    with claim_file(tmp_path / "out", overwrite=False):
+        write_atomically(tmp_path / "out", b"result")
+    assert contents(tmp_path) == {"out": "result"} and "has no locks" in caplog.text
+
+
 def test_a_device_is_never_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(BytewallError, match="pipe or socket"), claim_file(tmp_path / "pipe", overwrite=True):

@@ -45,24 +45,12 @@ def print_page(page: "Page") -> None:
 @contextmanager
 def reporting(folder: Path | None, overwrite: bool, *inputs: object) -> Iterator[Callable[[object], None]]:
     """Hold the report's folder, if there is one, and give the function that saves a result there."""
-    from bytewall.outputs import reports
+    from bytewall.outputs.reports import claim_report
     from bytewall.report.writing import write_claimed
 
     def save(result: object) -> None:
         if folder:
             log.info("report: %s", write_claimed(result, claim))
 
-    with reports.claim_report(folder, overwrite=overwrite, inputs=inputs) as claim:
+    with claim_report(folder, overwrite=overwrite, inputs=inputs) as claim:
         yield save
-
-
-def claim_report(folder: Path | None, overwrite: bool) -> None:
-    with reporting(folder, overwrite):
-        pass
-
-
-def save_report(result: object, folder: Path | None, overwrite: bool) -> None:
-    if folder:
-        from bytewall.report.writing import write_report
-
-        log.info("report: %s", write_report(result, folder, overwrite))

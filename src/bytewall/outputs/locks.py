@@ -1,6 +1,8 @@
 """A lock that the system frees when its process dies, and whose file goes when it is released."""
 
+import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile
@@ -9,7 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bytewall.errors import BytewallError
+from bytewall.progress import log
 from bytewall.storage import hidden_beside, writing_to
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextmanager
@@ -25,10 +30,14 @@ def locked(path: Path) -> Iterator[None]:
             raise BytewallError(f"{path.parent}: cannot make this folder: {error.strerror}") from error
         with writing_to(path):
             try:
-                lock = _acquire(lock_file)
+                cleanup.callback(_release, _acquire(lock_file), lock_file)
             except Timeout:
                 raise BytewallError(f"{path}: another run is writing this; choose another name") from None
-        cleanup.callback(_release, lock, lock_file)
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+                lock_file.unlink(missing_ok=True)
+                log.warning("%s: this file system has no locks, so a second run cannot be kept out", path)
         yield
 
 
@@ -37,6 +46,11 @@ def _acquire(lock_file: Path) -> FileLock:
     while True:
         lock = FileLock(lock_file, thread_local=False)
         with lock_file.open("ab") as opened:
+            if sys.platform != "win32":
+                import fcntl
+
+                # Raises where there are no locks. filelock would take the file itself for a holder there.
+                fcntl.flock(opened, fcntl.LOCK_UN)
             lock.acquire(blocking=False)
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.fstat(opened.fileno()), lock_file.stat()):
