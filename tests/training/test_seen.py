@@ -165,3 +165,14 @@ def test_models_hold_no_paths_and_exports_nothing_of_seen_files(tmp_path):
             for name, model in (("whole", result.detector), ("bare", blank))
         )
         assert whole == bare
+
+
+def test_a_model_that_flags_both_classes_alike_is_unusable(tmp_path):
+    """Its training files promise a low rate, but the benign test files hold what it has learnt."""
+    rows = [
+        (variant(seed % 2, seed), ("benign", "malicious")[seed % 2], PARTS[seed % 4]) for seed in range(40)
+    ]
+    rows += [(variant(seed % 2, seed), "benign", "validation") for seed in (40, 42)]
+    rows += [(variant(1, seed), ("benign", "malicious")[seed % 10 == 0], "test") for seed in range(50, 110)]
+    result = bytewall.train(write_labelled(tmp_path, rows))
+    assert result.tpr == result.fpr == 1 and "no more than chance" in result.unusable

@@ -127,9 +127,8 @@ def _print_training(result: "Training") -> None:
     print_line(f"  test FPR   {result.fpr.describe()}")
     print_line(f"  test AUC   {result.auc:.3f}".replace("nan", "n/a"))
     if result.near_copies:
-        print_line(
-            f"  {result.near_copies:,} test files are near-copies of files that it has seen. Without them:"
-        )
+        print_line(f"  {result.near_copies:,} test files are near-copies of files that it has seen")
+    if result.new_files.tpr.total + result.new_files.fpr.total < files["test"]:
         print_line(f"  new TPR    {result.new_files.tpr.describe()}")
         print_line(f"  new FPR    {result.new_files.fpr.describe()}")
     for name, listed in ("set aside", result.set_aside), ("skipped", result.skipped):

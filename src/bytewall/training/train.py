@@ -17,7 +17,7 @@ from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.corpus.splits import Splits, has_own_split, require_both_classes, split, split_file_by_file
 from bytewall.detectors import model_file
-from bytewall.detectors.calibration import Detection, auc, detection_rates, share
+from bytewall.detectors.calibration import Detection, auc, detection_rates
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES, scorer_class
 from bytewall.errors import BytewallError
@@ -262,7 +262,7 @@ def train_on_splits(
         calibration_files=fit.calibration.files,
         threshold_set_by=fit.calibration.set_by,
         set_aside=[sample.path for sample in fit.set_aside],
-        unusable=_why_unusable(_distinct_detections(held_out, detector.threshold), fit.calibration.fpr),
+        unusable=_why_unusable(_distinct_rates(held_out, detector.threshold), fit.calibration.fpr),
         train_bytes=detector.training["train_bytes"],
         train_seconds=detector.training["train_seconds"],
         files=files,
@@ -283,20 +283,25 @@ def _name_set_aside(fit: Fit) -> None:
         log.warning("set aside %d more; --json lists them all", more)
 
 
-def _distinct_detections(scores: dict[Sample, float], threshold: float) -> Rate:
-    """Of the malicious files, with one for each group of near-copies."""
-    malicious = [sample for sample in scores if sample.malicious]
-    firsts = np.unique(clusters_by_class(malicious))
-    return share(np.array([scores[malicious[first]] >= threshold for first in firsts]))
+def _distinct_rates(scores: dict[Sample, float], threshold: float) -> Detection:
+    """With one file for each group of near-copies."""
+    samples = list(scores)
+    firsts = [samples[first] for first in np.unique(clusters_by_class(samples))]
+    malicious = np.array([sample.malicious for sample in firsts], bool)
+    return detection_rates(np.array([scores[sample] for sample in firsts]), malicious, threshold)
 
 
-def _why_unusable(found: Rate, promised_fpr: float) -> str | None:
-    """A model is of use once its held-out detections show that it beats flagging files at random."""
+def _why_unusable(held_out: Detection, promised_fpr: float) -> str | None:
+    """A model is of use once it flags held-out malicious files clearly more often than benign ones."""
+    found = held_out.tpr
     if found.total < _FEWEST_HELD_OUT or Rate(found.total, found.total).interval[0] <= promised_fpr:
         return f"there are too few files to set a threshold and test it; its FPR would be {promised_fpr:.0%}"
-    if found.interval[0] > promised_fpr:
+    chance = max(promised_fpr, held_out.fpr)
+    # Setting labels aside flatters the validation files a little, which may be all that a weak model shows.
+    is_weak = found < 0.5 and held_out.fpr.total
+    if found.interval[0] > (max(chance, held_out.fpr.interval[1]) if is_weak else chance):
         return None
     return (
         f"it detects {found.count} of {found.total} held-out malicious files, no more than chance would at "
-        f"its FPR of {promised_fpr:.2%}; check the labels, or try another --arch"
+        f"its FPR of {chance:.2%}; check the labels, or try another --arch"
     )
