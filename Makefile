@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The versions that Bytewall is developed on; the package itself takes any torch from 2.9.
+# The versions that Bytewall is developed on; the package itself takes torch 2.9 to 2.14.
 ifeq ($(shell uname -m),aarch64)
 TORCH := torch==2.9.1 torchvision==0.24.1
 else

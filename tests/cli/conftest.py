@@ -13,7 +13,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("données 样本")
     samples = write_corpus(folder / "samples", 20)
     bytewall.train(samples, folder / "malconv", arch="malconv", method="plain", epochs=6)
-    bytewall.train(samples, folder / "certified", arch="certified", method="plain", epochs=15)
+    bytewall.train(samples, folder / "certified", arch="certified", method="plain", epochs=30)
     ranked = sorted(bytewall.scan(folder / "malconv", samples), key=lambda verdict: verdict.score)
     return SimpleNamespace(
         samples=samples,

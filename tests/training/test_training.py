@@ -211,8 +211,8 @@ def test_a_handful_of_files_does_not_lift_the_natural_threshold():
     assert found([]) == (1, 1)
     assert found([9, 8, 7, 6, 1.2]) == (1.201, 5)
     assert found([9, 8, 7, 6, 1.2], fpr=0.001) == (9.001, 1)
-    assert found([3] * 10) == (1.5, 11)
-    assert found([3] * 11) == (3.001, 1)
+    assert found([3] * 20) == (1.5, 21)
+    assert found([3] * 21) == (3.001, 1)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans())))

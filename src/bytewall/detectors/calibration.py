@@ -12,8 +12,8 @@ TARGET_FPR = 0.001
 # Keeps the benign file that sets the threshold below it on every path and device.
 _CLEARANCE = 1e-3
 # Some benign files share a library with one family alone, and match as its variants do. By default a
-# handful may pass, and up to this share if the threshold would else be out of most variants' reach.
-_HANDFUL, _MOST_PASSING = 4, 0.01
+# handful may pass, and up to the last share if the threshold would else be out of most variants' reach.
+_HANDFUL, _HANDFUL_SHARE, _MOST_PASSING = 4, 0.01, 0.02
 # Of the benign labels that are set aside, about this share of all is right none the less.
 _WRONGLY_SET_ASIDE, _MOST_WRONGLY_SET_ASIDE = 0.005, 3
 
@@ -52,8 +52,8 @@ def calibrate(
     if natural is not None:
         lowest, highest = natural
         if fpr is None and passing < _HANDFUL:
-            allowed = int(_MOST_PASSING * files)
-            threshold = max(lowest, ranked[allowed], min(ranked[min(_HANDFUL, allowed)], highest))
+            handful = min(_HANDFUL, int(_HANDFUL_SHARE * files))
+            threshold = max(lowest, ranked[int(_MOST_PASSING * files)], min(ranked[handful], highest))
         elif fpr is None or fpr * (files + 1) < 1:
             threshold = max(lowest, threshold)
         threshold = np.float32(threshold)  # as exports hold it

@@ -67,6 +67,9 @@ class GramTable:
             return self._find_plainly(content)
         return compiled().find(grams_at_every_offset(content), self.keys, *self.lookup())
 
+    def holds(self, grams: np.ndarray) -> np.ndarray:
+        return compiled().holds(grams, self.keys, *self.lookup()[1:])
+
     def places_of(self, keys: np.ndarray) -> np.ndarray:
         """Of keys that the table holds."""
         return compiled().places_of(keys, self.keys, self.lookup()[-1])

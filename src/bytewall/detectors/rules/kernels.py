@@ -79,6 +79,19 @@ def find(grams: Array, keys: Array, sieve: Array, words: Array, starts: Array) -
 
 
 @jit
+def holds(grams: Array, keys: Array, words: Array, starts: Array) -> Array:
+    shift, held = _shift_for(len(words)), np.zeros(len(grams), np.bool_)
+    for index, gram in enumerate(grams):
+        key = gram * KEY_FACTOR
+        if words[key >> shift] & _filter_mask(key) == _filter_mask(key):
+            for place in range(starts[key >> shift], starts[(key >> shift) + _ONE]):
+                if keys[place] >= key:
+                    held[index] = keys[place] == key
+                    break
+    return held
+
+
+@jit
 def places_of(wanted: Array, keys: Array, starts: Array) -> Array:
     shift, places = _shift_for(len(starts) - 1), np.empty(len(wanted), np.int32)
     for index, key in enumerate(wanted):

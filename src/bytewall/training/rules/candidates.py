@@ -7,14 +7,14 @@ import numpy as np
 from bytewall.detectors.protocol import Arrays
 from bytewall.detectors.rules.grams import INVERSE_FACTOR, GramTable, keys_of
 from bytewall.training.rules.passes import Job, Passes
-from bytewall.training.rules.sampling import Sampled, ranks, sample_grams
+from bytewall.training.rules.sampling import Sampled, first_ranked, sample_grams
 from bytewall.training.rules.sketches import short_keys
 
 MOST_SEEDS = 1 << 15
 _PER_SEED = range(1024, 8193)
 _ALL_CANDIDATES = 1 << 23  # until the seeds are too many for that
 # A seed's candidates by kind: text, other grams that the seeds beside it hold too, and the rest.
-_SHARES = 3 / 8, 3 / 8, 2 / 8
+_TEXT_SHARE = _RECURRING_SHARE = 3 / 8
 _SAMPLED, _DENSEST = 1 << 16, 1 / 4
 _SEEDS_COMPARED = 32
 
@@ -36,7 +36,10 @@ class Candidates:
         """`seeds` come by group. `common` are short keys to pass over, and the table holds `also` too."""
         quota = int(np.clip(_ALL_CANDIDATES // sum(map(len, seeds)), _PER_SEED[0], _PER_SEED[-1]))
         batches = (batch for group in seeds for batch in passes.batches(group, _SEEDS_COMPARED))
-        results = [each for _, each in passes.run("sampling", _candidates, batches, (quota, common))]
+        results = [
+            each
+            for _, each in passes.run("sampling", _candidates, batches, (quota, GramTable(_as_gram(common))))
+        ]
         counts, keys, offsets, is_text = (
             np.concatenate([each.pop(name) for each in results])
             for name in ("counts", "keys", "offsets", "is_text")
@@ -54,25 +57,24 @@ class Candidates:
         return slice(self.starts[first_seed], self.starts[first_seed + seeds])
 
 
-def _candidates(shared: tuple[int, np.ndarray], job: Job) -> Arrays:
+def _candidates(shared: tuple[int, GramTable], job: Job) -> Arrays:
     quota, common = shared
-    files = dict(job.each(lambda sample: sample_grams(sample, _SAMPLED, _DENSEST)))
+    files = dict(job.each(lambda sample: sample_grams(sample, min(_SAMPLED, 16 * quota), _DENSEST)))
     nothing = Sampled(np.zeros(0, np.uint64), np.zeros(0, np.int64), np.zeros(0, bool))
-    ranked = [files.get(index, nothing) for index in range(len(job.samples))]
-    ranked = [each[np.argsort(ranks(each.grams))] for each in ranked]
-    together = np.sort(np.concatenate([ranks(each.grams) for each in ranked]))
+    sampled = [files.get(index, nothing) for index in range(len(job.samples))]
+    together = np.sort(keys_of(np.concatenate([each.grams for each in sampled])))
+    recurring = GramTable(together[1:][together[1:] == together[:-1]] * INVERSE_FACTOR)
     chosen = []
-    for each in ranked:
-        following = np.searchsorted(together, own := ranks(each.grams)) + 1
-        recurs = (following < len(together)) & (together.take(following, mode="clip") == own)
+    for each in sampled:
+        recurs = recurring.holds(each.grams)
         text = np.flatnonzero(each.is_text)
-        text = text[~_is_in(short_keys(each.grams[text]), common)]
-        kinds = (
-            text[np.argsort(~recurs[text], kind="stable")],
-            *(np.flatnonzero(~each.is_text & (recurs == wanted)) for wanted in (True, False)),
-        )
-        taken = [kind[: int(share * quota)] for kind, share in zip(kinds, _SHARES, strict=True)]
-        chosen.append(each[np.sort(np.concatenate(taken))])
+        text = text[~common.holds(_as_gram(short_keys(each.grams[text])))]
+        text = first_ranked(each.grams, text, len(text))
+        taken = [text[np.argsort(~recurs[text], kind="stable")][: int(_TEXT_SHARE * quota)]]
+        for kind, share in (recurs, _RECURRING_SHARE), (~recurs, 1 - _TEXT_SHARE - _RECURRING_SHARE):
+            taken.append(first_ranked(each.grams, np.flatnonzero(kind & ~each.is_text), int(share * quota)))
+        every = np.concatenate(taken)
+        chosen.append(each[first_ranked(each.grams, every, len(every))])
     return {
         "counts": np.array([len(each.grams) for each in chosen]),
         "keys": keys_of(np.concatenate([each.grams for each in chosen])),
@@ -81,5 +83,6 @@ def _candidates(shared: tuple[int, np.ndarray], job: Job) -> Arrays:
     }
 
 
-def _is_in(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
-    return np.searchsorted(ascending, values) < np.searchsorted(ascending, values, "right")
+def _as_gram(short: np.ndarray) -> np.ndarray:
+    """The gram whose key is this short key, then zeros. It lets a table hold short keys."""
+    return (short.astype(np.uint64) << np.uint64(32)) * INVERSE_FACTOR

@@ -52,9 +52,11 @@ class Sampled:
         return Sampled(self.grams[chosen], self.offsets[chosen], self.is_text[chosen])
 
 
-def ranks(grams: np.ndarray) -> np.ndarray:
-    """The order in which grams are taken."""
-    return grams * _RANK_FACTOR
+def first_ranked(grams: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
+    """The `count` of these indices whose grams every file would take first, in that order."""
+    ranks = grams[among] * _RANK_FACTOR
+    first = np.argpartition(ranks, count)[:count] if count < len(among) else np.arange(len(among))
+    return among[first[np.argsort(ranks[first])]]
 
 
 def sample_grams(sample: Sample, others: int, densest: float) -> Sampled:
@@ -121,7 +123,9 @@ def _is_dull(gram: np.uint64) -> bool:
         for earlier in range(byte):
             again |= (gram >> np.uint64(8 * earlier)) & np.uint64(255) == value
         repeats += again
-    return GRAM_BYTES - repeats < _FEWEST_DISTINCT_BYTES
+        if byte + 1 - repeats >= _FEWEST_DISTINCT_BYTES:
+            return False
+    return True
 
 
 @jit

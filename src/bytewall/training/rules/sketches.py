@@ -8,7 +8,7 @@ from bytewall.compiling import jit
 from bytewall.detectors.protocol import Arrays
 from bytewall.detectors.rules.grams import keys_of
 from bytewall.training.rules.passes import Job, Passes
-from bytewall.training.rules.sampling import ranks, sample_grams
+from bytewall.training.rules.sampling import first_ranked, sample_grams
 
 OTHER_GRAMS = 32
 _TEXT_GRAMS = range(128, 1025)
@@ -90,8 +90,7 @@ def _sketch(text: int, job: Job) -> Arrays:
             (keys[index, :OTHER_GRAMS], ~sampled.is_text),
             (keys[index, OTHER_GRAMS:], sampled.is_text),
         ):
-            grams = sampled.grams[kind]
-            first = grams[np.argsort(ranks(grams))[: len(row)]]
+            first = sampled.grams[first_ranked(sampled.grams, np.flatnonzero(kind), len(row))]
             row[: len(first)] = short_keys(first)
     return {"keys": keys}
 
