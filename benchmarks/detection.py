@@ -157,13 +157,10 @@ def one_trait():
 
 def networks(draws):
     start_table("Networks")
-    for name, settings in ("with its bound", {}), ("without", {"bound_budget": 0}):
-        show(
-            f"certified, ten families, {name}",
-            [ours(ten_families(each), "certified", **settings) for each in draws],
-        )
-    for arch in "certified", "malconv":
-        show(f"{arch}, many families", [ours(each, arch) for each in draws])
+    for task, some in ("ten families", list(map(ten_families, draws))), ("many families", draws):
+        for name, settings in ("with its bound", {}), ("without", {"bound_budget": 0}):
+            show(f"certified, {task}, {name}", [ours(each, "certified", **settings) for each in some])
+    show("MalConv with GreedyBlock, many families", [ours(each, "malconv") for each in draws])
 
 
 def false_alarms(name, runs, folder):

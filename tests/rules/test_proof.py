@@ -105,4 +105,26 @@ def test_the_best_of_several_rules_gives_each_proof():
     far, near = (certificate(detector_of((each, 1)), content) for each in (few_far, many_near))
     both = certificate(detector_of((few_far, 1), (many_near, 1)), content)
     assert far.radius > near.radius and far.scattered_edits < near.scattered_edits
-    assert (both.radius, both.scattered_edits) == (far.radius, near.scattered_edits)
+    assert both.radius >= far.radius and both.scattered_edits >= near.scattered_edits
+
+
+@given(st.integers(0, 9999), st.integers(2, 3))
+def test_rules_that_are_proved_together_survive_exhaustive_search(seed, count):
+    content, starts, grams = tiny_case(seed, 0)
+    rng = np.random.default_rng(seed)
+    rules = [(rng.choice(COPIES, 7, replace=False), int(rng.integers(1, 4))) for _ in range(count)]
+    proof = certificate(detector_of(*(([grams[at] for at in own], k) for own, k in rules)), content)
+    lost = (np.arange(1 << COPIES)[:, None] >> np.arange(COPIES) & 1).astype(bool)
+    for attack in lost[np.all([(~lost[:, own]).sum(1) < k for own, k in rules], 0)]:
+        broken = np.array(starts)[attack]
+        cost = np.sort(np.maximum(0, np.diff(broken) - 6))[: 1 - BLOCKS].sum()
+        assert not proof.radius or proof.radius * len(content) < cost
+        assert proof.scattered_edits < len(fewest_small_edits(broken))
+
+
+def test_two_rules_prove_together_what_neither_does_alone():
+    content = make_pe(0, size=40_000, code=np.random.default_rng(0).bytes(39_000))
+    grams = [content[at : at + 8] for at in range(1000, 39_000, 5000)]
+    halves = (grams[:4], 1), (grams[4:], 1)
+    assert [certificate(detector_of(half), content).radius for half in halves] == [0, 0]
+    assert certificate(detector_of(*halves), content).radius == 0.1

@@ -54,7 +54,7 @@ class Scorer(Protocol):
     """An architecture with its learnt values. A `Detector` adds the threshold and the history."""
 
     architecture: ClassVar[str]
-    certifies: ClassVar[bool]  # added bytes never lower its score, and it gives certificates
+    certifies: ClassVar[bool]  # it gives certificates
     exports: ClassVar[tuple[str, ...]]  # the forms that `export` takes: "onnx", "yara"
     default_method: ClassVar[str]  # of training
     max_bytes: int | None  # where it cuts files off

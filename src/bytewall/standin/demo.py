@@ -12,9 +12,10 @@ from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.results import Evaluation
 from bytewall.labels.flip import flip
 from bytewall.labels.results import FlipResult
+from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
 from bytewall.standin.families import family_labels
-from bytewall.storage import StrPath, claim_output
+from bytewall.storage import StrPath
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
@@ -55,9 +56,7 @@ def demo(
     started = time.perf_counter()
     detectors = {name: new_detector(arch, seed, device) for name, (arch, _) in DETECTORS.items()}
     folder = Path(out) if overwrite else _unused_folder(Path(out))
-    models = {
-        name: claim_output(folder / f"{name.lower()}.safetensors", overwrite=overwrite) for name in DETECTORS
-    }
+    models = {name: folder / f"{name.lower()}.safetensors" for name in DETECTORS}
     labels = family_labels(DRAW, demo=True)
     splits = split(load_corpus(labels).samples, seed)
 
@@ -65,7 +64,8 @@ def demo(
     for number, (name, detector) in enumerate(detectors.items(), start=1):
         log.info("[%d/%d] the %s detector", number, len(detectors) + 1, name)
         detector.training["stand_in"] = True
-        train_on_splits(detector, splits, Settings(method=DETECTORS[name][1], seed=seed), models[name])
+        with claim_file(models[name], overwrite=overwrite):
+            train_on_splits(detector, splits, Settings(method=DETECTORS[name][1], seed=seed), models[name])
         evaluations[name] = evaluate_samples(detector, splits.test, targets=TARGETS, seed=seed)
 
     log.info("[%d/%d] flipped labels, with packages as families", *[len(detectors) + 1] * 2)

@@ -1,6 +1,6 @@
 """A detector that can be proved robust: 8-gram filters at every offset, max-pooled, under a monotone head.
 
-Adding bytes anywhere can only add 8-grams, so it cannot lower the score. `proofs` bounds the rest.
+Appending can only add 8-grams, and replace those that read the padding, on which no proof counts.
 """
 
 from typing import Any, ClassVar

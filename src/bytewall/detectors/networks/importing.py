@@ -8,7 +8,7 @@ from bytewall.corpus.loading import Corpus, Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.detectors import model_file
 from bytewall.detectors.calibration import calibrate
-from bytewall.detectors.detector import Detector, identities
+from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.attribution import benign_summary
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.networks.foreign import read_foreign
@@ -84,6 +84,7 @@ def _calibrate(detector: Detector, corpus: Corpus) -> float:
     if not scored.samples:
         raise BytewallError("there is no benign file to calibrate on")
     calibration = calibrate(scored.scores, [sample.path for sample in scored.samples])
-    detector.threshold, detector.seen = calibration.threshold, identities(scored.samples)
+    detector.threshold = calibration.threshold
+    detector.remember([], scored.samples)
     detector.benign_summary = benign_summary(detector.scorer.editable(), scored.samples)
     return calibration.fpr

@@ -4,6 +4,7 @@ A gram is lost only when every copy is touched, so its copies may share its weig
 share it equally.
 """
 
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,8 @@ from bytewall.detectors.proofs.threat import GRAM_BYTES, Certificate
 if TYPE_CHECKING:
     from bytewall.detectors.rules.ruleset import RuleSet
 
-_TRIED_OF_A_KIND = 6
+_TRIED_OF_A_KIND, _JOINED_OF_A_KIND = 6, 2
+_WHOLE = 100  # a fatal loss, in units that the margin for rounding hardly dents
 
 
 def weighed_copies(
@@ -34,18 +36,24 @@ def certify_matches(
     length: int,
     threshold: float,
 ) -> Certificate:
-    """The verdict stands while any one rule still matches, so the best proof of each kind holds."""
+    """The verdict stands while any one rule still matches."""
     best = Certificate(0.0, 0)
-    if not len(matching := np.flatnonzero(scores.astype(np.float64) >= threshold)):
-        return best
+    matching = np.flatnonzero(scores.astype(np.float64) >= threshold)
     # Those with the most grams to spare have the best chance, but each kind lies elsewhere in the file.
     ranked = matching[np.argsort((threshold - scores[matching]) * rules.scales[matching], kind="stable")]
-    kinds = rules.kinds[ranked]
-    for number in np.concatenate([ranked[kinds == kind][:_TRIED_OF_A_KIND] for kind in set(kinds)]).tolist():
-        starts, weights = weighed_copies(rules, number, places, offsets)
-        # Counts are whole, so the rule holds unless the edits take all of one more than it can spare.
-        fatal = round(weights.sum()) - (rules.needed(number, threshold) or 0) + 1
-        best = certify(Evidence.fixed(starts, weights, length), fatal, best)
+    leaders = []
+    for kind in np.unique(rules.kinds[ranked]):
+        for place, number in enumerate(ranked[rules.kinds[ranked] == kind][:_TRIED_OF_A_KIND].tolist()):
+            starts, weights = weighed_copies(rules, number, places, offsets)
+            # Counts are whole, so the rule holds unless the edits take all of one more than it can spare.
+            fatal = round(weights.sum()) - (rules.needed(number, threshold) or 0) + 1
+            best = certify(Evidence.fixed(starts, weights, length), fatal, best)
+            if place < _JOINED_OF_A_KIND:
+                leaders.append((starts, weights * _WHOLE / fatal))
+    # One set of edits must break every rule, and so take a whole fatal loss from each of any few.
+    for together in (*combinations(leaders, 2), leaders) if len(leaders) > 1 else ():
+        starts, losses = map(np.concatenate, zip(*together, strict=True))
+        best = certify(Evidence.fixed(starts, losses, length), _WHOLE * len(together), best)
     return best
 
 
