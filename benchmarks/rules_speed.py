@@ -77,7 +77,7 @@ def scanning(model, folder, scratch):
         subprocess.run(["yarac", "-w", rules, scratch / "rules.yarc"], check=True)
         started = time.perf_counter()
         lines = subprocess.check_output(
-            ["yara", "-wC", f"-p{cores}", scratch / "rules.yarc", folder], text=True
+            ["yara", "-wC", f"--threads={cores}", scratch / "rules.yarc", folder], text=True
         )
         timings["`yara` on them, compiled"] = time.perf_counter() - started
         assert {line.partition(" ")[2] for line in lines.splitlines()} == flagged, "yara disagrees"
