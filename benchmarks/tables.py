@@ -1,4 +1,4 @@
-"""Every robustness table of the manual, on the stand-in data. Finished rows are kept in FOLDER and reused."""
+"""The robustness tables of the manual, on the one-trait task. Finished rows are kept in FOLDER."""
 
 import argparse
 import json
@@ -77,7 +77,12 @@ def table_7():
     return {"Original": original} | hardened
 
 
-DEFAULTS = {"plain MalConv": PLAIN, "GreedyBlock MalConv": GREEDYBLOCK, "certified": CERTIFIED}
+DEFAULTS = {
+    "rules": Settings(arch="rules", method="plain"),
+    "plain MalConv": PLAIN,
+    "GreedyBlock MalConv": GREEDYBLOCK,
+    "certified": CERTIFIED,
+}
 TABLES = {
     "defaults": {name: Row(settings, SEEDS) for name, settings in DEFAULTS.items()},
     "transfer": {
