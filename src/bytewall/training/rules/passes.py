@@ -118,6 +118,7 @@ class _Journal:
 
     def __init__(self, path: Path, fingerprint: str, cleanup: ExitStack) -> None:
         heading = b"%s%d %s\n" % (MAGIC, FORMAT_VERSION, fingerprint.encode())
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         self._path, self._file = path, cleanup.enter_context(path.open("r+b", buffering=0))
         self._end = path.stat().st_size
