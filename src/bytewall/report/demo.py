@@ -27,6 +27,7 @@ def demo_page(result: DemoResult) -> Page:
             *(" ".join(_sentences(name, evaluation)) for name, evaluation in evaluations.items()),
             f"Under flipped training labels, with packages as families, {flips.verdict(result.flips)}",
         ],
+        cautions=[robustness.LOOSE_WORST_CASE],
         tables=[_robustness(evaluations), _success(evaluations), flips.accuracy_table(result.flips)],
         charts=[*evaluation_charts(evaluations), defence_chart(result.flips)],
         details=[

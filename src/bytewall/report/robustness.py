@@ -19,6 +19,12 @@ NOTES = [
 ]
 
 
+LOOSE_WORST_CASE = (
+    "No attack here rewrites whole blocks of the strings that a detector with proofs rests on. For such a "
+    "detector the worst case is a loose upper bound, and the proved share is the figure to trust."
+)
+
+
 def evaluation_page(result: Evaluation) -> Page:
     tables = [summary_table(result), attack_table(result), size_table(result), certified_table(result)]
     too_large = [(path, "detected, but too large to attack") for path in result.too_large]
@@ -84,6 +90,8 @@ def flag_text(flag: Flag) -> str:
 
 def _cautions(result: Evaluation) -> list[str]:
     found = [f"{flag_text(flag)} [{flag.name}]" for flag in result.flags]
+    if result.certified and result.attacks:
+        found.append(LOOSE_WORST_CASE)
     if result.cut_off:
         found.append(f"The model reads only the first {result.cut_off:,} bytes of a file.")
     if result.method == "imported":
