@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bytewall.corpus.loading import load_corpus
+from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.splits import Splits, split
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
@@ -77,6 +78,7 @@ def demo(
         seed=seed,
         defend=True,
         min_family_size=_SMALLEST_PACKAGE,
+        read_options=ReadOptions(label_column="family"),
         workers=1,  # starting more would take longer than these fits do
     )
     return DemoResult(
