@@ -1,7 +1,6 @@
 """`bytewall train`."""
 
 import logging
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -79,9 +78,9 @@ def train_command(
     read_options: ReadOptions,
 ) -> None:
     """Train a detector and set its threshold. Run it again to resume."""
-    from bytewall.training.train import train
+    from bytewall.training.train import is_leading_process, train
 
-    speaks = os.environ.get("RANK", "0") == "0"  # under torchrun, every process runs this command
+    speaks = is_leading_process()  # under torchrun, every process runs this command
     if not speaks:
         log.setLevel(logging.ERROR)
     options = given(

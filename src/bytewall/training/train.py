@@ -116,7 +116,7 @@ def train(
     Settings(**given, seed=seed)  # refuses bad values before anything is loaded
     path = None if out is None else Path(out)
     with claim_file(
-        path if _leads() else None,
+        path if is_leading_process() else None,
         overwrite=overwrite,
         inputs=[data, start_from, read_options],
         working_suffixes=[_CHECKPOINT_SUFFIX],
@@ -132,7 +132,7 @@ def train(
     return replace(result, skipped=[*corpus.skipped, *result.skipped])
 
 
-def _leads() -> bool:
+def is_leading_process() -> bool:
     """Under torchrun, one process writes."""
     return os.environ.get("RANK", "0") == "0"
 
@@ -224,7 +224,7 @@ def train_on_splits(
     """Train `detector` in place, and write it to `out`."""
     splits, skipped = trainable(splits)
     settings = replace(settings, arch=detector.architecture)
-    leads = _leads()
+    leads = is_leading_process()
     is_rules = detector.architecture == RULES
     checkpoint = _checkpoint_of(out) if out and (leads or not is_rules) else None
     fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")

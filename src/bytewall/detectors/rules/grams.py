@@ -24,6 +24,10 @@ def keys_of(grams: np.ndarray) -> np.ndarray:
     return grams * KEY_FACTOR
 
 
+def grams_of(keys: np.ndarray) -> np.ndarray:
+    return keys * INVERSE_FACTOR
+
+
 def grams_at_every_offset(content: np.ndarray) -> np.ndarray:
     """A view, not a copy."""
     count = max(0, len(content) - GRAM_BYTES + 1)

@@ -52,7 +52,7 @@ class RuleSet:
         return cls()
 
     @classmethod
-    def of(cls, rules: Sequence[Rule] = ()) -> Self:
+    def of(cls, rules: Sequence[Rule]) -> Self:
         names = sorted({rule.family for rule in rules if rule.family})
         numbers = {name: number for number, name in enumerate(names)}
         grams = np.concatenate([np.zeros(0, np.uint64), *(rule.grams for rule in rules)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytewall.detectors.protocol import Arrays
-from bytewall.detectors.rules.grams import INVERSE_FACTOR, GramTable, keys_of
+from bytewall.detectors.rules.grams import GramTable, grams_of, keys_of
 from bytewall.training.rules.passes import Job, Passes
 from bytewall.training.rules.sampling import Sampled, first_ranked, sample_grams
 from bytewall.training.rules.sketches import short_keys
@@ -47,11 +47,11 @@ class Candidates:
         distinct = np.concatenate([keys, keys_of(also)])
         distinct.sort()
         distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(distinct)]]
-        table = GramTable(distinct * INVERSE_FACTOR)
+        table = GramTable(grams_of(distinct))
         return cls(table, np.append(0, np.cumsum(counts)), table.places_of(keys), offsets, is_text)
 
     def grams(self, places: np.ndarray) -> np.ndarray:
-        return self.table.keys[places] * INVERSE_FACTOR
+        return grams_of(self.table.keys[places])
 
     def entries(self, first_seed: int, seeds: int = 1) -> slice:
         return slice(self.starts[first_seed], self.starts[first_seed + seeds])
@@ -63,7 +63,7 @@ def _candidates(shared: tuple[int, GramTable], job: Job) -> Arrays:
     nothing = Sampled(np.zeros(0, np.uint64), np.zeros(0, np.int64), np.zeros(0, bool))
     sampled = [files.get(index, nothing) for index in range(len(job.samples))]
     together = np.sort(keys_of(np.concatenate([each.grams for each in sampled])))
-    recurring = GramTable(together[1:][together[1:] == together[:-1]] * INVERSE_FACTOR)
+    recurring = GramTable(grams_of(together[1:][together[1:] == together[:-1]]))
     chosen = []
     for each in sampled:
         recurs = recurring.holds(each.grams)
@@ -85,4 +85,4 @@ def _candidates(shared: tuple[int, GramTable], job: Job) -> Arrays:
 
 def _as_gram(short: np.ndarray) -> np.ndarray:
     """The gram whose key is this short key, then zeros. It lets a table hold short keys."""
-    return (short.astype(np.uint64) << np.uint64(32)) * INVERSE_FACTOR
+    return grams_of(short.astype(np.uint64) << np.uint64(32))
