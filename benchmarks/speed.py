@@ -21,8 +21,8 @@ from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.networks.engine.screening import screening_dtype
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.base import Goal
 from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.evaluation.threats._attacks.optimiser import optimise
 from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.standin.trait import stand_in_folder, stand_in_samples

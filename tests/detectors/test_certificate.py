@@ -23,8 +23,8 @@ from bytewall.detectors.proofs.covering import first_uncovered, heaviest_cover
 from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES, Certificate
 from bytewall.detectors.readings import Reading
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.base import Goal
 from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
 from bytewall.evaluation.threats.suite import InternalError, run_attacks
 from tests.evaluation.tiny import byte_sum, samples_of, summing, trapdoor

@@ -13,9 +13,10 @@ from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.evaluation.threats._attacks import rewrites
 from bytewall.evaluation.threats._attacks.appending import Kreuk
-from bytewall.evaluation.threats._attacks.base import Goal, Target
+from bytewall.evaluation.threats._attacks.base import Target
 from bytewall.evaluation.threats._attacks.catalogue import FAMILIES, attacks_named
 from bytewall.evaluation.threats._attacks.disp import Disp
+from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.evaluation.threats.suite import InternalError, run_attacks
 from tests.evaluation.tiny import byte_sum, samples_of, summing, trapdoor
 from tests.imitations import make_pe

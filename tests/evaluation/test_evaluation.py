@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -73,7 +72,7 @@ def test_the_worst_case_counts_survivors_that_some_attacks_do_not_apply_to(tmp_p
 
 
 def test_files_too_large_to_attack_are_listed(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules[evaluate_samples.__module__], "LARGEST_TARGET", 2000)
+    monkeypatch.setattr("bytewall.evaluation.threats.robustness.LARGEST_TARGET", 2000)
     samples = samples_of(tmp_path, [CONTENT, make_pe(1)])
     result = evaluate_samples(trapdoor(), samples, attacks="")
     assert (result.targets, result.too_large) == (1, [samples[1].path])

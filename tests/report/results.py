@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from bytewall.corpus.sample import Problem
-from bytewall.evaluation.results import AttackResult, Evaluation, Flag, SizeBand
+from bytewall.evaluation.results import Evaluation, SizeBand
+from bytewall.evaluation.threats.results import AttackResult, Flag
 from bytewall.explain.verdict import Block, Explanation, Part
 from bytewall.labels.curves import draw_curves
 from bytewall.labels.results import AuditResult, DataSummary, Fit, FlipResult, Suspect

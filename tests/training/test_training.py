@@ -20,7 +20,7 @@ from bytewall.detectors.calibration import auc, calibrate
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats._attacks.base import Goal
+from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.training.networks import loop
 from bytewall.training.networks._augmentations import greedy_block
 from bytewall.training.settings import METHODS, Settings

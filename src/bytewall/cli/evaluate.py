@@ -22,8 +22,12 @@ def evaluate_command(
         str | None,
         Option(
             metavar="A,B",
-            help="Any of kreuk, pool-aware, disp, ipr, few-byte; disp and ipr are relaxed.  [default: all]",
+            help="Which attacks to run, or none. A wrong name lists them.  [default: all]",
         ),
+    ] = None,
+    budgets: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Shares of a file that an attack may change.  [default: 0.01,0.03,0.05]"),
     ] = None,
     targets: Targets = None,
     repeats: Annotated[
@@ -41,9 +45,9 @@ def evaluate_command(
 ) -> None:
     """Measure detection and robustness on files that the model has not seen."""
     from bytewall.evaluation.evaluate import evaluate
-    from bytewall.report.robustness import evaluation_page
+    from bytewall.report.evaluation import evaluation_page
 
-    options = given(attacks=attacks, targets=targets, repeats=repeats, iterations=iterations)
+    options = given(attacks=attacks, budgets=budgets, targets=targets, repeats=repeats, iterations=iterations)
     with reporting(out, overwrite, model, data, read_options) as save_report:
         result = evaluate(model, data, seed=seed, device=device, read_options=read_options, **options)
         if json:

@@ -10,21 +10,17 @@ import numpy as np
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
-from bytewall.detectors.calibration import detection_rates, share
+from bytewall.detectors.calibration import detection_rates
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load
-from bytewall.detectors.proofs.threat import EDIT_COUNTS, Certificate
 from bytewall.errors import BytewallError
-from bytewall.evaluation.results import AttackResult, Evaluation, SizeBand
-from bytewall.evaluation.threats._attacks.appending import RandomBytes
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, FAMILIES, PAPER_FAMILIES, attacks_named
-from bytewall.evaluation.threats.checks import PAPER_TARGETS, run_checks
-from bytewall.evaluation.threats.suite import ITERATIONS, LARGEST_TARGET, InternalError, Trials, run_attacks
-from bytewall.progress import log
-from bytewall.results import Rate
+from bytewall.evaluation.results import Evaluation, SizeBand
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS
+from bytewall.evaluation.threats.checks import PAPER_TARGETS
+from bytewall.evaluation.threats.robustness import ALL_ATTACKS, AttackPlan, measure_robustness
+from bytewall.evaluation.threats.suite import ITERATIONS
 from bytewall.storage import StrPath
 
-ALL_ATTACKS = tuple(FAMILIES)
 _SIZE_EDGES = (0, 32 << 10, 128 << 10, 512 << 10, None)
 
 
@@ -33,6 +29,7 @@ def evaluate(
     data: StrPath | Sequence[StrPath],
     *,
     attacks: str | Iterable[str] = ALL_ATTACKS,
+    budgets: str | Iterable[float] = BUDGETS,
     targets: int = PAPER_TARGETS,
     repeats: int = 1,
     iterations: int = ITERATIONS,
@@ -48,6 +45,7 @@ def evaluate(
         detector,
         unseen,
         attacks=attacks,
+        budgets=budgets,
         targets=targets,
         repeats=repeats,
         iterations=iterations,
@@ -69,6 +67,7 @@ def evaluate_samples(
     samples: Sequence[Sample],
     *,
     attacks: str | Iterable[str] = ALL_ATTACKS,
+    budgets: str | Iterable[float] = BUDGETS,
     targets: int = PAPER_TARGETS,
     repeats: int = 1,
     iterations: int = ITERATIONS,
@@ -79,27 +78,11 @@ def evaluate_samples(
 ) -> Evaluation:
     """`evaluate` on exactly these samples. Without `self_checks` there are no flags and no random control."""
     started = time.perf_counter()
-    for name, value in (("targets", targets), ("repeats", repeats), ("iterations", iterations)):
-        if value < 1:
-            raise BytewallError(f"{name} must be at least 1, not {value}")
-    suite = attacks_named(attacks)
-    if self_checks and any(attack.family == "kreuk" for attack in suite):
-        suite.append(RandomBytes(BUDGETS[-1]))
+    plan = AttackPlan(attacks, budgets, targets, repeats, iterations, seed, self_checks)
     require_malicious(samples)
-
     scored = detector.score_samples(samples, certify=True)
     rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
-    chosen = choose_targets(scored, detector.threshold, targets, seed)
-    victims = [scored.samples[index] for index in chosen]
-    log.info("attacking %d detected files", len(victims))
-    trials = run_attacks(detector, victims, suite, iterations=iterations, repeats=repeats, seed=seed)
-    certificates = [scored.certificates[index] for index in chosen]
-    _check_certificates(victims, certificates, trials)
-    proved = np.array([each is not None for each in certificates], bool)
-    detected = np.flatnonzero(scored.malicious & (scored.scores >= detector.threshold))
-
-    proofs = [scored.certificates[index] for index in np.flatnonzero(scored.malicious)]
-    provable = detector.scorer.certifies
+    robustness = measure_robustness(detector, scored, plan)
     return Evaluation(
         architecture=detector.architecture,
         method=detector.training.get("method", "unknown"),
@@ -107,33 +90,15 @@ def evaluate_samples(
         tpr=rates.tpr,
         fpr=rates.fpr,
         by_size=_by_size(scored, detector.threshold),
-        targets=len(victims),
-        repeats=repeats,
-        iterations=iterations,
-        attacks={name: _summary(run) for name, run in trials.items()},
-        robustness=_paper_robustness(trials),
-        worst_case_robustness=_worst_case(trials),
-        certified={
-            f"{b:g}": share(np.array([bool(p and p.radius >= b) for p in proofs]))
-            for b in BUDGETS
-            if provable
-        },
-        certified_edits={
-            str(n): share(np.array([bool(p and p.scattered_edits >= n) for p in proofs]))
-            for n in EDIT_COUNTS
-            if provable
-        },
-        flags=run_checks(detector, victims, proved, trials, iterations, seed) if self_checks else [],
         cut_off=detector.scorer.max_bytes,
         left_out_as_seen=left_out_as_seen,
         skipped=[*skipped, *scored.skipped],
         train_seconds=detector.training.get("train_seconds"),
         seconds=time.perf_counter() - started,
         stand_in=bool(detector.training.get("stand_in")),
-        too_large=[scored.samples[i].path for i in detected if scored.samples[i].size > LARGEST_TARGET],
         benign_scores=scored.scores[~scored.malicious].tolist(),
         malicious_scores=scored.scores[scored.malicious].tolist(),
-        radii=[proof.radius if proof else None for proof in proofs if provable],
+        **vars(robustness),
     )
 
 
@@ -145,40 +110,6 @@ def require_malicious(samples: Sequence[Sample]) -> None:
         )
 
 
-def choose_targets(scored: Scored, threshold: float, count: int, seed: int) -> list[int]:
-    """Detected malicious files, in an order that every model shares, so that models get the same targets."""
-    order = np.random.default_rng(seed).permutation(len(scored.samples))
-    detected = scored.malicious & (scored.scores >= threshold)
-    return sorted([int(i) for i in order if detected[i] and scored.samples[i].size <= LARGEST_TARGET][:count])
-
-
-def _summary(run: Trials) -> AttackResult:
-    attack = run.attack
-    return AttackResult(
-        family=attack.family,
-        budget=attack.budget,
-        relaxed=attack.relaxed,
-        success_rate=share(run.evaded[run.applicable]),
-        attempt_rate=share(run.scores[:, run.applicable] < run.threshold),
-        not_applicable=int((~run.applicable).sum()),
-        seconds=run.seconds,
-    )
-
-
-def _paper_robustness(trials: dict[str, Trials]) -> Rate:
-    runs = [run for run in trials.values() if run.attack.family in PAPER_FAMILIES and run.applicable.any()]
-    return min((share(run.survived[run.applicable]) for run in runs), default=Rate(0, 0))
-
-
-def _worst_case(trials: dict[str, Trials]) -> Rate:
-    """A file survives if no attack that applies to it evades. One that none applies to is not counted."""
-    if not trials:
-        return Rate(0, 0)
-    tried = np.any([run.applicable for run in trials.values()], 0)
-    evaded = np.any([run.evaded for run in trials.values()], 0)
-    return share(~evaded[tried])
-
-
 def _by_size(scored: Scored, threshold: float) -> list[SizeBand]:
     sizes = np.array([sample.size for sample in scored.samples])
     bands = []
@@ -187,20 +118,3 @@ def _by_size(scored: Scored, threshold: float) -> list[SizeBand]:
         rates = detection_rates(scored.scores[inside], scored.malicious[inside], threshold)
         bands.append(SizeBand(smallest or 0, largest, rates.tpr, rates.fpr))
     return bands
-
-
-def _check_certificates(
-    targets: list[Sample], proofs: list[Certificate | None], trials: dict[str, Trials]
-) -> None:
-    covered = [
-        proof.radius * target.size if proof else -1 for target, proof in zip(targets, proofs, strict=True)
-    ]
-    edits = [proof.scattered_edits if proof else -1 for proof in proofs]
-    for name, run in trials.items():
-        within = (run.block_bytes <= covered) | (run.small_edits <= edits)
-        broken = ((run.scores < run.threshold) & within).any(0)
-        if broken.any():
-            path = targets[int(broken.argmax())].path
-            raise InternalError(
-                f"{path} is certified, yet {name} evaded it within that proof: please report this bug"
-            )

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from bytewall.detectors.proofs.threat import BLOCKS
 from bytewall.evaluation.results import Evaluation
 from bytewall.report import flips, robustness
+from bytewall.report.evaluation import evaluation_charts, size_table, summary_table
 from bytewall.report.flip_charts import defence_chart
 from bytewall.report.page import Cell, Page, Table, in_words, listed, percent
-from bytewall.report.robustness_charts import Evaluations, evaluation_charts
+from bytewall.report.robustness_charts import Evaluations
 from bytewall.standin.demo import DemoResult
 
 _FAMILIES = {"ipr": "IPR (relaxed)", "disp": "Disp (relaxed)", "kreuk": "Kreuk", "pool-aware": "pool-aware"}
@@ -16,7 +17,7 @@ _BUDGET = "0.05"
 
 def demo_page(result: DemoResult) -> Page:
     evaluations = result.evaluations
-    full = robustness.attack_table, robustness.size_table, robustness.certified_table
+    full = robustness.attack_table, size_table, robustness.certified_table
     return Page(
         title="Three detectors under attack",
         answer=[
@@ -95,7 +96,7 @@ def _short(rate: float) -> str:
 
 
 def _rates(result: Evaluation) -> Table:
-    table = robustness.summary_table(result)
+    table = summary_table(result)
     return Table(table.name, "Detection and robustness (counts; 95% intervals)", table.header, table.rows)
 
 

@@ -1,12 +1,12 @@
-"""The page of an evaluation."""
+"""What the page of an evaluation says about robustness."""
 
 import re
 from collections.abc import Iterator
 
 from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
-from bytewall.evaluation.results import Evaluation, Flag, SizeBand
-from bytewall.report.page import Cell, Page, Table, in_words, listed, percent, skipped_table
-from bytewall.report.robustness_charts import attack_name, evaluation_charts, family_name
+from bytewall.evaluation.threats.results import Flag, Robustness
+from bytewall.report.page import Cell, Table, in_words, listed, percent
+from bytewall.report.robustness_charts import attack_name, family_name
 
 NOTES = [
     "A rate is followed by its counts and its 95% Wilson interval. Targets are malicious test files that "
@@ -25,31 +25,15 @@ LOOSE_WORST_CASE = (
 )
 
 
-def evaluation_page(result: Evaluation) -> Page:
-    tables = [summary_table(result), attack_table(result), size_table(result), certified_table(result)]
-    too_large = [(path, "detected, but too large to attack") for path in result.too_large]
-    return Page(
-        title=f"Robustness of a detector ({result.architecture}, {result.method})",
-        answer=[_detection(result), *_resistance(result), _proof(result)],
-        cautions=_cautions(result),
-        tables=tables,
-        charts=evaluation_charts({result.architecture: result}),
-        details=[
-            skipped_table([*((problem.path, problem.reason) for problem in result.skipped), *too_large])
-        ],
-        notes=NOTES,
-        stand_in=result.stand_in,
-    )
+def robustness_answer(result: Robustness) -> list[str]:
+    return [*_resistance(result), _proof(result)]
 
 
-def _detection(result: Evaluation) -> str:
-    found = f"It detects {percent(result.tpr)} of the malicious test files ({in_words(result.tpr)})"
-    if not result.fpr.total:
-        return f"{found}. There were no benign test files, so its false-positive rate is unknown."
-    return f"{found} and flags {percent(result.fpr)} of the benign ones ({in_words(result.fpr)})."
+def robustness_tables(result: Robustness) -> list[Table]:
+    return [attack_table(result), certified_table(result)]
 
 
-def _resistance(result: Evaluation) -> Iterator[str]:
+def _resistance(result: Robustness) -> Iterator[str]:
     worst, paper = result.worst_case_robustness, result.robustness
     tried = [attack for attack in result.attacks.values() if attack.success_rate.total]
     if not (tried and worst.total):
@@ -73,7 +57,7 @@ def _resistance(result: Evaluation) -> Iterator[str]:
         yield f"The strongest attack, {name}, succeeds on {percent(strongest.success_rate)}."
 
 
-def _proof(result: Evaluation) -> str:
+def _proof(result: Robustness) -> str:
     if not result.certified:
         return "Nothing is proved about this model, so a new attack may do better than these."
     budget = max(result.certified, key=float)
@@ -88,40 +72,16 @@ def flag_text(flag: Flag) -> str:
     return re.sub(r"\b(disp|ipr)\b", r"relaxed \1", flag.message)
 
 
-def _cautions(result: Evaluation) -> list[str]:
+def robustness_cautions(result: Robustness) -> list[str]:
     found = [f"{flag_text(flag)} [{flag.name}]" for flag in result.flags]
     if result.certified and result.attacks:
         found.append(LOOSE_WORST_CASE)
-    if result.cut_off:
-        found.append(f"The model reads only the first {result.cut_off:,} bytes of a file.")
-    if result.method == "imported":
-        found.append("The model was imported, so files that it was trained on cannot be left out.")
     if result.too_large:
         found.append(f"Detected files that were too large to attack: {len(result.too_large):,}.")
-    if result.skipped:
-        found.append(f"Files skipped: {len(result.skipped):,}, such as {result.skipped[0]}")
     return found
 
 
-def summary_table(result: Evaluation) -> Table:
-    rows: list[list[Cell]] = [
-        ["TPR", result.tpr],
-        ["FPR", result.fpr],
-        ["robustness, the paper's", result.robustness],
-        ["robustness, worst case", result.worst_case_robustness],
-    ]
-    if near := result.near_copies:
-        rows += [
-            ["TPR on near-copies of seen files", near.tpr],
-            ["FPR on near-copies of seen files", near.fpr],
-        ]
-    title = f"At the threshold {result.threshold:.3f} (counts; 95% intervals)"
-    if result.left_out_as_seen:
-        title += f", without the {result.left_out_as_seen:,} files it has seen or nearly seen"
-    return Table("summary", title, ["measure", "rate"], rows)
-
-
-def attack_table(result: Evaluation) -> Table:
+def attack_table(result: Robustness) -> Table:
     header = ["attack", "files evaded", "not applicable", "seconds"]
     rows: list[list[Cell]] = [
         [
@@ -141,20 +101,7 @@ def attack_table(result: Evaluation) -> Table:
     return Table("attacks", title, header, rows if result.targets else [])
 
 
-def size_table(result: Evaluation) -> Table:
-    rows: list[list[Cell]] = [
-        [_sizes(band), band.tpr, band.fpr] for band in result.by_size if band.tpr.total or band.fpr.total
-    ]
-    return Table("by-size", "Detection by file size", ["size", "TPR", "FPR"], rows)
-
-
-def _sizes(band: SizeBand) -> str:
-    if band.largest is None:
-        return f"from {band.smallest >> 10} KB"
-    return f"{band.smallest >> 10}-{band.largest >> 10} KB"
-
-
-def certified_table(result: Evaluation) -> Table:
+def certified_table(result: Robustness) -> Table:
     rows: list[list[Cell]] = [
         [f"{float(budget):.0%} of the bytes, in {BLOCKS} blocks", rate]
         for budget, rate in result.certified.items()

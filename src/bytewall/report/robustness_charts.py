@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bytewall.detectors.proofs.threat import BLOCKS, RADII
-from bytewall.evaluation.results import AttackResult, Evaluation
+from bytewall.evaluation.results import Evaluation
+from bytewall.evaluation.threats.results import AttackResult
 from bytewall.report.axes import as_percent, error_bars, panels, rate_axis, shared_legend
 from bytewall.report.page import Chart
 
@@ -29,15 +30,12 @@ def attack_name(attack: AttackResult) -> str:
     return family_name(attack) + (f" at {attack.budget:.0%}" if attack.budget else "")
 
 
-def evaluation_charts(results: Evaluations) -> list[Chart]:
+def robustness_charts(results: Evaluations) -> list[Chart]:
     """The charts for which there is data."""
     charts = []
     if all(result.targets and result.attacks for result in results.values()):
         caption = "Attack success by budget, with 95% intervals. IPR and few-byte have no budget in bytes."
         charts.append(Chart("success-by-budget", caption, partial(_draw_success, results)))
-    if all(result.benign_scores and result.malicious_scores for result in results.values()):
-        caption = "Detection on the test files. A dot marks the model's threshold."
-        charts.append(Chart("roc", caption, partial(_draw_roc, results)))
     if any(result.radii for result in results.values()):
         caption = f"Proved detection, under any appending and any rewrite in {BLOCKS} blocks."
         charts.append(Chart("certified-curve", caption, partial(_draw_certified, results)))
@@ -66,26 +64,6 @@ def _draw_success(results: Evaluations, figure: "Figure") -> None:
         as_percent(axes.xaxis)
     rate_axis(figure.axes[0], "files evaded")
     shared_legend(figure)
-
-
-def _draw_roc(results: Evaluations, figure: "Figure") -> None:
-    from sklearn.metrics import roc_curve
-
-    (axes,) = panels(figure, 1)
-    # A log axis has no zero, so "no false positive" is drawn at half of one.
-    none = 0.5 / max(len(result.benign_scores) for result in results.values())
-    for name, result in results.items():
-        malicious = np.repeat([False, True], [len(result.benign_scores), len(result.malicious_scores)])
-        fpr, tpr, _ = roc_curve(malicious, result.benign_scores + result.malicious_scores)
-        (line,) = axes.plot(np.maximum(fpr[1:], none), tpr[1:], drawstyle="steps-post", label=name)
-        axes.plot(max(result.fpr, none), result.tpr, "o", color=line.get_color(), clip_on=False)
-    axes.set(xscale="log", xlim=(none, 1), xlabel="false-positive rate")
-    marks = np.outer([1, 0.5, 0.2] if none > 1e-3 else [1], 10.0 ** -np.arange(8))
-    ticks = marks[marks > 1.8 * none]
-    axes.set_xticks([none, *ticks], ["0", *(f"{100 * tick:g}%" for tick in ticks)])
-    axes.minorticks_off()
-    rate_axis(axes, "true-positive rate")
-    axes.legend(loc="lower right")
 
 
 def _draw_certified(results: Evaluations, figure: "Figure") -> None:

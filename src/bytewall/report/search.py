@@ -6,8 +6,8 @@ from dataclasses import astuple, fields
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bytewall.report import robustness
 from bytewall.report.axes import as_percent, panels, rate_axis, shared_legend
+from bytewall.report.evaluation import evaluation_page
 from bytewall.report.page import Cell, Chart, Page, Table, skipped_table
 from bytewall.search.results import PROXY_NAMES, Candidate, SearchResult, Standing
 
@@ -25,7 +25,7 @@ _OUTCOMES = {
 
 
 def search_page(result: SearchResult) -> Page:
-    test = robustness.evaluation_page(result.test)
+    test = evaluation_page(result.test)
     objective = _OUTCOMES[result.objective]
     caption = f"Each model's {objective} against its detection rate and training time, on validation files."
     charts = [Chart("robustness-trade-offs", caption, partial(_draw_trade_offs, result))]

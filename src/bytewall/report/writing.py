@@ -21,7 +21,7 @@ ROWS_SHOWN = 200  # of a table in the page; its CSV file has them all
 
 # By name, so that a report on labels does not wait for torch.
 _PAGES = {
-    "Evaluation": "robustness.evaluation_page",
+    "Evaluation": "evaluation.evaluation_page",
     "Explanation": "explanation.explanation_page",
     "DemoResult": "demo.demo_page",
     "SearchResult": "search.search_page",

@@ -15,9 +15,10 @@ from bytewall.detectors.calibration import detection_rates, share
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
 from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.evaluation.evaluate import choose_targets, require_malicious
+from bytewall.evaluation.evaluate import require_malicious
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
+from bytewall.evaluation.threats.robustness import choose_targets
 from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.explain.orderings import n_ord, s_ord
 from bytewall.search.arguments import check_counts

@@ -19,9 +19,10 @@ from bytewall.detectors import model_file
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.protocol import ARCHITECTURES, RULES
 from bytewall.errors import BytewallError
-from bytewall.evaluation.evaluate import ALL_ATTACKS, evaluate_samples
+from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
+from bytewall.evaluation.threats.robustness import ALL_ATTACKS
 from bytewall.evaluation.threats.suite import ITERATIONS
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.jobs.runner import JobRunner

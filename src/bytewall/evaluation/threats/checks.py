@@ -8,9 +8,9 @@ import numpy as np
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.evaluation.results import Flag
-from bytewall.evaluation.threats._attacks.base import Goal
+from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
+from bytewall.evaluation.threats.results import Flag
 from bytewall.evaluation.threats.suite import Trials
 
 PAPER_TARGETS = 100

@@ -12,7 +12,8 @@ from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
 from bytewall.detectors.readings import as_array
-from bytewall.evaluation.threats._attacks.base import Attack, Goal, Outcome, Target
+from bytewall.evaluation.threats._attacks.base import Attack, Target
+from bytewall.evaluation.threats._attacks.goal import Goal, Outcome
 from bytewall.progress import track
 
 ITERATIONS = 200

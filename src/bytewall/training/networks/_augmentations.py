@@ -7,8 +7,8 @@ import numpy as np
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.networks.engine.net import Net
 from bytewall.detectors.networks.engine.packing import ranges
-from bytewall.evaluation.threats._attacks.base import Generators, Goal, Target
-from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+from bytewall.evaluation.threats._attacks.for_training import attacked_for_training
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal
 from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
 from bytewall.explain.blocks import top_blocks
 from bytewall.training.settings import Settings
@@ -54,15 +54,8 @@ def augment(
     rng: np.random.Generator,
 ) -> np.ndarray:
     goal = Goal(threshold, np.array([malicious]), ITERATIONS, step_lengths=(min(STEP, net.step_lengths[0]),))
-    files = OpenFiles.open(net, [content])
     if settings.method == "adversarial":
-        target = Target(content)
-        mix = attacks_named(settings.attacks, [settings.budget])
-        attack = mix[rng.integers(len(mix))]
-        if attack.applies_to(target):
-            files = attack.run(files, [target], goal, [rng]).files
-    else:
-        files = (greedy_block if settings.method == "greedyblock" else greedy)(
-            files, settings.budget, goal, [rng]
-        )
+        return attacked_for_training(net, content, settings.attacks, settings.budget, goal, rng)
+    search = greedy_block if settings.method == "greedyblock" else greedy
+    files = search(OpenFiles.open(net, [content]), settings.budget, goal, [rng])
     return files.split(files.packed.tokens)[0].astype(np.uint8)

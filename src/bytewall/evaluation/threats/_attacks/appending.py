@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
-from bytewall.evaluation.threats._attacks.base import Attack, Generators, Goal, Outcome, Target, random_bytes
+from bytewall.evaluation.threats._attacks.base import Attack, Target
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome, random_bytes
 from bytewall.evaluation.threats._attacks.optimiser import optimise
 
 _RANDOM_DRAWS = 10

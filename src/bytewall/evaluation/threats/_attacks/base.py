@@ -11,10 +11,7 @@ import numpy as np
 from bytewall.corpus.files.instructions import Code, decode
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.networks.engine.packing import BYTE_VALUES, Indices, ranges
-
-Generators = Sequence[np.random.Generator]
-# The last steps count as progress if they closed this share of what was left.
-_PROGRESS = 0.02
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome
 
 
 @dataclass
@@ -30,39 +27,6 @@ class Target:
         if self.code:
             mask[ranges(self.code.offsets.astype(np.int64), self.code.lengths.astype(np.int64))] = True
         return mask
-
-
-@dataclass(frozen=True)
-class Goal:
-    """Push each file across `threshold`, away from its true class, in at most `iterations` steps."""
-
-    threshold: float
-    malicious: np.ndarray
-    iterations: int
-    step_lengths: tuple[float, ...] | None = None  # the net's own, unless given
-    overshoot: float = 1e-3  # past the threshold, so that rescoring on another path agrees
-
-    @property
-    def signs(self) -> np.ndarray:
-        return np.where(self.malicious, 1, -1).astype(np.float32)
-
-    def gaps(self, scores: np.ndarray) -> np.ndarray:
-        """How far each file still has to go; at most zero once it has crossed."""
-        return self.signs * (scores.astype(np.float64) - self.threshold) + self.overshoot
-
-    def still_falling(self, history: list[np.ndarray]) -> np.ndarray:
-        """From the best gaps before each step and after the last: which files ran out of steps."""
-        if len(history) <= self.iterations:
-            return np.zeros(len(self.malicious), dtype=bool)
-        earlier, final = history[-1 - max(1, self.iterations // 10)], history[-1]
-        return (final > 0) & (earlier - final > _PROGRESS * final)
-
-
-@dataclass
-class Outcome:
-    files: OpenFiles
-    zero_gradient: np.ndarray | bool = False
-    still_falling: np.ndarray | bool = False
 
 
 @dataclass(frozen=True)
@@ -99,7 +63,3 @@ class Attack(ABC):
             and bool(((edited >= 0) & (edited < BYTE_VALUES)).all())
             and self.may_change(target, np.flatnonzero(edited[:length] != target.content))
         )
-
-
-def random_bytes(rng: np.random.Generator, count: int) -> np.ndarray:
-    return rng.integers(BYTE_VALUES, size=count, dtype=np.uint8)

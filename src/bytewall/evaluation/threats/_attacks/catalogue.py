@@ -19,7 +19,7 @@ PAPER_FAMILIES = ("kreuk", "disp", "ipr")
 
 def attacks_named(families: str | Iterable[str], budgets: Iterable[float] = BUDGETS) -> list[Attack]:
     names = families.split(",") if isinstance(families, str) else families
-    wanted = {name.strip().lower().replace("_", "-") for name in names} - {""}
+    wanted = {name.strip().lower().replace("_", "-") for name in names} - {"", "none"}
     if unknown := wanted - FAMILIES.keys():
         raise BytewallError(f"unknown attack {min(unknown)!r}; choose from {', '.join(FAMILIES)}")
     return [

@@ -9,7 +9,8 @@ import numpy as np
 
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.networks.engine.packing import Indices, ranges
-from bytewall.evaluation.threats._attacks.base import Attack, Generators, Goal, Outcome, Target
+from bytewall.evaluation.threats._attacks.base import Attack, Target
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome
 from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
 from bytewall.explain.blocks import top_blocks
 

@@ -7,7 +7,8 @@ import numpy as np
 from bytewall.corpus.files.pe import disarmed_offsets
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.networks.engine.packing import Indices
-from bytewall.evaluation.threats._attacks.base import Attack, Generators, Goal, Outcome, Target
+from bytewall.evaluation.threats._attacks.base import Attack, Target
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome
 from bytewall.evaluation.threats._attacks.optimiser import optimise
 
 MOST_BYTES = 5

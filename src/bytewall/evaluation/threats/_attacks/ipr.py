@@ -8,7 +8,8 @@ from iced_x86 import FlowControl
 from bytewall.corpus.files.instructions import Code
 from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
 from bytewall.detectors.networks.engine.packing import Indices, ranges
-from bytewall.evaluation.threats._attacks.base import Attack, Generators, Goal, Outcome, Target
+from bytewall.evaluation.threats._attacks.base import Attack, Target
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome
 
 _FAMILIES = 4
 _LONGEST_FUNCTION = 256  # instructions

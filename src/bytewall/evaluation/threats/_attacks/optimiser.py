@@ -6,7 +6,7 @@ import torch
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
 from bytewall.detectors.networks.engine.packing import BYTE_VALUES, Indices
-from bytewall.evaluation.threats._attacks.base import Generators, Goal, Outcome, random_bytes
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome, random_bytes
 
 # The finished files leave the batch once they are this share of it.
 _NARROW_AT = 0.25

@@ -11,7 +11,8 @@ from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.detectors.networks.engine.packing import PADDING
 from bytewall.evaluation.threats._attacks.appending import keep_better, random_suffixes
-from bytewall.evaluation.threats._attacks.base import Attack, Generators, Goal, Outcome, Target
+from bytewall.evaluation.threats._attacks.base import Attack, Target
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome
 from bytewall.evaluation.threats._attacks.optimiser import optimise
 
 _STEPS_ALONE = 10

@@ -1,0 +1,50 @@
+"""What the byte optimiser aims at, and what it reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.packing import BYTE_VALUES
+
+Generators = Sequence[np.random.Generator]
+# The last steps count as progress if they closed this share of what was left.
+_PROGRESS = 0.02
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Push each file across `threshold`, away from its true class, in at most `iterations` steps."""
+
+    threshold: float
+    malicious: np.ndarray
+    iterations: int
+    step_lengths: tuple[float, ...] | None = None  # the net's own, unless given
+    overshoot: float = 1e-3  # past the threshold, so that rescoring on another path agrees
+
+    @property
+    def signs(self) -> np.ndarray:
+        return np.where(self.malicious, 1, -1).astype(np.float32)
+
+    def gaps(self, scores: np.ndarray) -> np.ndarray:
+        """How far each file still has to go; at most zero once it has crossed."""
+        return self.signs * (scores.astype(np.float64) - self.threshold) + self.overshoot
+
+    def still_falling(self, history: list[np.ndarray]) -> np.ndarray:
+        """From the best gaps before each step and after the last: which files ran out of steps."""
+        if len(history) <= self.iterations:
+            return np.zeros(len(self.malicious), dtype=bool)
+        earlier, final = history[-1 - max(1, self.iterations // 10)], history[-1]
+        return (final > 0) & (earlier - final > _PROGRESS * final)
+
+
+@dataclass
+class Outcome:
+    files: OpenFiles
+    zero_gradient: np.ndarray | bool = False
+    still_falling: np.ndarray | bool = False
+
+
+def random_bytes(rng: np.random.Generator, count: int) -> np.ndarray:
+    return rng.integers(BYTE_VALUES, size=count, dtype=np.uint8)
