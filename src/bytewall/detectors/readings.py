@@ -21,6 +21,7 @@ class Reading:
     length: int = 0  # of what the detector read
     score: float = float("nan")
     certificate: Certificate | None = None
+    certified_flips: int | None = None  # of training labels, which the detection is proved to survive
     rule: str | None = None  # the one that gave the score, in a detector made of rules
     family: str | None = None  # that rule's
     error: BytewallError | None = None

@@ -69,3 +69,16 @@ class Settings:
 
     def epoch_steps(self, files: int) -> int:
         return max(self.min_epoch_steps, math.ceil(files / (self.batch_size or 1)))
+
+
+@dataclass(frozen=True)
+class RuleSettings(Settings):
+    """`tolerate_flips` is the most flipped training labels that a detection may be proved to survive."""
+
+    method: str = "plain"
+    tolerate_flips: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.tolerate_flips, int) and self.tolerate_flips >= 0):
+            raise BytewallError(f"tolerate_flips is a whole number of labels, not {self.tolerate_flips}")
