@@ -1,10 +1,12 @@
 """Work that runs a few items ahead of whoever consumes it."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import copy_context
+from functools import cache
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -50,6 +52,16 @@ def map_batches_ahead(
 
     batches = iter(lambda: list(islice(pending, size)), [])
     return chain.from_iterable(map_ahead(executor, run, batches, ahead))
+
+
+@cache
+def shared_pool(threads: int | None = None, set_up: Callable[[], None] | None = None) -> Executor:
+    """Threads that last as long as the process, by default one a core. No task may wait for another."""
+    return ThreadPoolExecutor(threads or core_count(), "bytewall", set_up)
+
+
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=shared_pool.cache_clear)
 
 
 def core_count() -> int:

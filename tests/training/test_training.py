@@ -90,7 +90,7 @@ from bytewall.training.networks import checkpoints, loop
 checkpoints.SAVE_SECONDS = 0
 step = loop.Trainer._step
 def mortal(self, examples):
-    if self.position.step == int(sys.argv[3]):
+    if self.progress.step == int(sys.argv[3]):
         os.kill(os.getpid(), signal.SIGKILL)
     return step(self, examples)
 loop.Trainer._step = mortal

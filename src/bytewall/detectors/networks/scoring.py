@@ -1,12 +1,18 @@
 """Scores for any number of files of any length, in bounded memory, on all cores."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import math
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain, islice
+from typing import TypeVar
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.net import Net
@@ -14,11 +20,15 @@ from bytewall.detectors.networks.engine.packing import Piece
 from bytewall.detectors.proofs import channels as proof
 from bytewall.detectors.readings import CHUNK_BYTES, Reading, as_array
 from bytewall.errors import BytewallError
-from bytewall.threads import map_ahead
+from bytewall.threads import map_ahead, shared_pool
 
 PIECE_BYTES = CHUNK_BYTES
 _BATCH_BYTES = {"cpu": 3 << 20, "cuda": 64 << 20}
-_MOST_WORKERS = {"cpu": 16, "cuda": 3}
+_MOST_AT_ONCE = {"cpu": 32, "cuda": 4}  # batches
+_LARGEST_GROUP = 256
+
+Item = TypeVar("Item")
+_one_at_a_time = threading.Lock()
 
 
 @dataclass
@@ -26,8 +36,15 @@ class _File:
     """A reading, with the summaries of its pieces by number, since threads finish in any order."""
 
     reading: Reading
+    pieces: Iterator[Piece]
     pooled: dict[int, list[float]] = field(default_factory=dict)
     cells: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def read_first_piece(self) -> int:
+        """Returns its length."""
+        first = next(self.pieces)
+        self.pieces = chain(iter([first]), self.pieces)  # a spent iterator lets go of its list
+        return len(first.content)
 
 
 Batch = list[tuple[_File, Piece]]
@@ -36,34 +53,67 @@ Batch = list[tuple[_File, Piece]]
 def score_readings(
     net: Net, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
 ) -> Iterator[Reading]:
-    """`Scorer.read` for any net."""
-    batches = _batches(net, readings)
-    opening = list(islice(batches, 2))
-    small = len(opening) < 2
-
-    def pool(batch: Batch) -> Batch:
-        with kernels.portable(small and one_off):
-            return _pool(net, batch, certify_at)
-
-    threaded = not small and net.period is not None  # a user's module may not be safe to share
-    batches = chain(opening, batches)
-    for batch in _map_in_threads(pool, batches, net.device) if threaded else map(pool, batches):
+    """`Scorer.read` for any net. Any number of threads may call it at once."""
+    for batch in _scored_batches(net, readings, certify_at, one_off):
         for file, piece in batch:
             if piece.last:
                 reading = file.reading
                 if not (piece.first or reading.error):
                     _merge(net, file, certify_at)
-                if not (reading.error or np.isfinite(reading.score)):
+                if not (reading.error or math.isfinite(reading.score)):
                     reading.error = BytewallError("the model's score is not a finite number")
                 yield reading
 
 
-def _batches(net: Net, readings: Iterable[Reading]) -> Iterator[Batch]:
+def _scored_batches(
+    net: Net, readings: Iterable[Reading], certify_at: float | None, one_off: bool
+) -> Iterator[Batch]:
+    """One batch to a core scales better than every core on each batch. All callers share the threads."""
+    device, threads = net.device.type, torch.get_num_threads()
+    pool = shared_pool(threads, _keep_to_one_core) if threads > 1 and net.period else None
+    several, files = _has_several(_File(reading, _pieces(net, reading)) for reading in readings)
+    if pool and several:  # a lone file is read by its caller, who may be waiting on a slow client
+        files = _read_ahead(files, pool, threads, _BATCH_BYTES[device] // 2)
+    several, batches = _has_several(_batches(net, files, _BATCH_BYTES[device]))
+    tiny = one_off and not several
+
+    def score(batch: Batch) -> Batch:
+        # A user's module, which has no pieces, may not be safe to share.
+        with kernels.portable(tiny), nullcontext() if net.period else _one_at_a_time:
+            return _pool(net, batch, certify_at)
+
+    if tiny or not pool:
+        return map(score, batches)
+    return map_ahead(pool, score, batches, min(threads, _MOST_AT_ONCE[device]) + 1)
+
+
+def _has_several(items: Iterator[Item]) -> tuple[bool, Iterator[Item]]:
+    opening = list(islice(items, 2))
+    return len(opening) > 1, chain(iter(opening), items)
+
+
+def _read_ahead(files: Iterator[_File], pool: Executor, ahead: int, limit: int) -> Iterator[_File]:
+    """Read the files' first pieces in groups of about `limit` bytes, each in a thread."""
+    count = 1
+
+    def read(group: list[_File]) -> list[_File]:
+        nonlocal count
+        size = taken = 0
+        while taken < len(group) and size <= 2 * limit:  # past that, the rest are read as they are needed
+            size += group[taken].read_first_piece()
+            taken += 1
+        count = max(1, min(2 * taken, _LARGEST_GROUP, taken * limit // max(size, 1)))
+        return group
+
+    return chain.from_iterable(map_ahead(pool, read, iter(lambda: list(islice(files, count)), []), ahead))
+
+
+def _batches(net: Net, files: Iterable[_File], limit: int) -> Iterator[Batch]:
     batch: Batch = []
     size = 0
-    for file in map(_File, readings):
-        for piece in _pieces(net, file.reading):
-            if size + len(piece.content) > _BATCH_BYTES[net.device.type] and batch:
+    for file in files:
+        for piece in file.pieces:
+            if size + len(piece.content) > limit and batch:
                 yield batch
                 batch, size = [], 0
             batch.append((file, piece))
@@ -134,19 +184,10 @@ def _certify(net: Net, reading: Reading, cells: np.ndarray, cell_bytes: int, thr
         reading.certificate = net.certify(cells, cell_bytes, reading.length, threshold)
 
 
-def _map_in_threads(
-    work: Callable[[Batch], Batch], batches: Iterator[Batch], device: torch.device
-) -> Iterator[Batch]:
-    """One batch to a core scales better than every core on each batch, and overlaps with reading."""
-    threads = torch.get_num_threads()
-    workers = min(threads, _MOST_WORKERS[device.type])
+def _keep_to_one_core() -> None:
+    """For this thread only. `torch.set_num_threads` would also set it for every thread that starts later."""
+    torch.get_num_threads()  # torch sets a thread up on first use, and would undo the next line
+    _libraries().limit(limits=1, user_api="openmp")
 
-    def start_worker() -> None:
-        torch.get_num_threads()  # torch sets a thread up on first use, and would undo the next line
-        torch.set_num_threads(threads // workers)
 
-    try:
-        with ThreadPoolExecutor(workers, initializer=start_worker) as executor:
-            yield from map_ahead(executor, work, batches, workers + 1)
-    finally:
-        torch.set_num_threads(threads)
+_libraries = cache(ThreadpoolController)  # finding them takes longer than scoring a file

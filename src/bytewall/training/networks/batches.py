@@ -12,7 +12,7 @@ from bytewall.detectors.readings import as_array
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.threads import map_ahead
-from bytewall.training.networks.team import Team
+from bytewall.training.networks.processes import Processes
 from bytewall.training.settings import Settings
 
 # A batch of more bytes than this goes through the net in parts, whose gradients add up.
@@ -24,7 +24,7 @@ _Plan = dict[int, Sample]  # by their places in the batch
 
 @dataclass
 class Example:
-    place: int  # in the batch of the whole team
+    place: int  # in the batch of all the processes
     content: np.ndarray
     malicious: bool
     problem: Problem | None = None
@@ -47,7 +47,7 @@ def epoch_batches(
     settings: Settings,
     epoch: int,
     first_step: int,
-    team: Team,
+    processes: Processes,
     cut_off: int | None,
 ) -> Iterator[Batch]:
     """This process's share of each batch. The last batch is filled from the next shuffle."""
@@ -62,7 +62,7 @@ def epoch_batches(
     def plan(batch: np.ndarray) -> list[_Plan]:
         parts: list[_Plan] = []
         room = -1
-        for place in team.share(range(size)):
+        for place in processes.share(range(size)):
             sample = samples[batch[place]]
             if length(sample) > room:
                 parts.append({})

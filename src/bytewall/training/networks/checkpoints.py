@@ -16,7 +16,7 @@ from bytewall.detectors.protocol import Arrays
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.training.fit import EpochRecord
-from bytewall.training.networks.team import Team
+from bytewall.training.networks.processes import Processes
 from bytewall.training.resuming import split_record
 from bytewall.training.settings import Settings
 
@@ -25,7 +25,7 @@ _BEST = "best."
 
 
 @dataclass
-class Position:
+class Progress:
     step: int = 0
     bytes: int = 0
     seconds: float = 0.0
@@ -62,17 +62,21 @@ class Checkpoints:
         optimiser: torch.optim.Optimizer,
         splits: Splits,
         settings: Settings,
-        team: Team,
+        processes: Processes,
     ) -> None:
-        self.path, self.detector, self.optimiser, self.team = path, detector, optimiser, team
+        self.path, self.detector, self.optimiser, self.processes = path, detector, optimiser, processes
         self.epochs = settings.epochs or 0
         self.fingerprint = _fingerprint(detector, splits, settings) if path else ""
         self.split_record = split_record(splits) if path else {}
         self.saved_at = time.monotonic()
         self.best_weights: Arrays = {}
 
-    def save_if_due(self, position: Position, *, force: bool = False) -> None:
-        if not (self.path and self.team.leads and (force or time.monotonic() - self.saved_at > SAVE_SECONDS)):
+    def save_if_due(self, progress: Progress, *, force: bool = False) -> None:
+        if not (
+            self.path
+            and self.processes.is_first
+            and (force or time.monotonic() - self.saved_at > SAVE_SECONDS)
+        ):
             return
         state = self.optimiser.state_dict()["state"]
         moments = {
@@ -81,14 +85,14 @@ class Checkpoints:
             for name, tensor in own.items()
         }
         moments |= {_BEST + name: array for name, array in self.best_weights.items()}
-        notes = self.detector.training | {"checkpoint": {"fingerprint": self.fingerprint, **asdict(position)}}
+        notes = self.detector.training | {"checkpoint": {"fingerprint": self.fingerprint, **asdict(progress)}}
         model_file.save(replace(self.detector, training=notes), self.path, moments | self.split_record)
         self.saved_at = time.monotonic()
 
-    def resume(self) -> Position:
+    def resume(self) -> Progress:
         """Restore the detector and the optimiser from the checkpoint, if there is one."""
-        if not all(self.team.gather(bool(self.path and self.path.exists()))) or not self.path:
-            return Position()
+        if not all(self.processes.gather(bool(self.path and self.path.exists()))) or not self.path:
+            return Progress()
         net = self.detector.scorer.editable()
         if not model_file.stored_architecture(self.path):
             raise BytewallError(
@@ -104,7 +108,7 @@ class Checkpoints:
                     f"{self.path}: is from a run with other data or settings; "
                     "repeat that run's command to finish it, or delete this file to start again"
                 )
-            position = Position(**notes | {"history": [EpochRecord(**record) for record in notes["history"]]})
+            progress = Progress(**notes | {"history": [EpochRecord(**record) for record in notes["history"]]})
             state: dict[int, dict[str, torch.Tensor]] = {}
             self.best_weights = model_file.under(_BEST, moments)
             for key, array in moments.items():
@@ -119,5 +123,5 @@ class Checkpoints:
             raise BytewallError(f"{self.path}: is a damaged checkpoint; delete it to start again") from error
         net.with_weights(saved.scorer.arrays())
         self.detector.threshold, self.detector.training = saved.threshold, saved.training
-        log.info("resuming from %s at step %d", self.path, position.step)
-        return position
+        log.info("resuming from %s at step %d", self.path, progress.step)
+        return progress

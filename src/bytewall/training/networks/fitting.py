@@ -11,12 +11,16 @@ from bytewall.errors import BytewallError
 from bytewall.training.fit import Fit
 from bytewall.training.held_out import calibration_files
 from bytewall.training.networks.loop import Trainer
-from bytewall.training.networks.team import Team
+from bytewall.training.networks.processes import Processes
 from bytewall.training.settings import Settings
 
 
 def start_training(
-    detector: Detector, splits: Splits, settings: Settings, checkpoint: Path | None, team: Team | None = None
+    detector: Detector,
+    splits: Splits,
+    settings: Settings,
+    checkpoint: Path | None,
+    processes: Processes | None = None,
 ) -> Trainer:
     """The checkpoint goes by the splits as they are given; the threshold, by the files that may set it."""
     validation = calibration_files(detector, splits)
@@ -30,7 +34,7 @@ def start_training(
                 else ""
             )
         )
-    trainer = Trainer(detector, splits, settings, checkpoint, team)
+    trainer = Trainer(detector, splits, settings, checkpoint, processes)
     trainer.splits = replace(splits, validation=validation)
     detector.remember(splits.train, validation)
     return trainer
@@ -46,17 +50,17 @@ def fit(
         raise BytewallError("dense_dropout cannot reach inside your module; give it `nn.Dropout` layers")
     if settings.method == "adversarial" and not settings.attacks:
         raise BytewallError("adversarial training needs at least one attack")
-    trainer = start_training(detector, splits, settings, checkpoint, Team.join(net.device))
+    trainer = start_training(detector, splits, settings, checkpoint, Processes.join(net.device))
     splits = trainer.splits
     for _ in trainer.epochs():
         pass
-    position = trainer.position
+    progress = trainer.progress
     if trainer.checkpoints.best_weights:
         net.with_weights(trainer.checkpoints.best_weights)
     validation = trainer.validate(splits.validation)
     if not validation.malicious.any():
         raise BytewallError("no malicious validation file could be read, so the model cannot be checked")
-    kept = position.best_epoch or len(position.history)
+    kept = progress.best_epoch or len(progress.history)
     detector.training["epoch_kept"] = kept
     doubted = set(validation.set_aside)
     benign = [sample for sample in splits.validation if not (sample.malicious or sample in doubted)]
@@ -67,6 +71,6 @@ def fit(
         validation=dict(zip(validation.samples, validation.scores.tolist(), strict=True)),
         set_aside=validation.set_aside,
         lost=[*trainer.lost.values(), *validation.lost],
-        history=position.history,
+        history=progress.history,
         epoch_kept=kept,
     )

@@ -27,8 +27,8 @@ from bytewall.training.networks.batches import Batch, Example, epoch_batches
 from bytewall.training.networks.bound import bound_losses, losses
 from bytewall.training.networks.checkpoints import Checkpoints
 from bytewall.training.networks.noise import InputDropout, dense_dropout, shifted
+from bytewall.training.networks.processes import Processes
 from bytewall.training.networks.seeding import seed_filters
-from bytewall.training.networks.team import Team
 from bytewall.training.networks.validation import Validation
 from bytewall.training.settings import Settings
 
@@ -62,7 +62,10 @@ class _Loss(nn.Module):
 
 
 class Trainer:
-    """Trains `detector` in place. It saves to `checkpoint` as it goes, and resumes from there."""
+    """Trains `detector` in place. It saves to `checkpoint` as it goes, and resumes from there.
+
+    A checkpoint belongs to `splits`. If some of their files are to be left out, `used` holds the rest.
+    """
 
     def __init__(
         self,
@@ -70,38 +73,39 @@ class Trainer:
         splits: Splits,
         settings: Settings,
         checkpoint: Path | None = None,
-        team: Team | None = None,
+        processes: Processes | None = None,
+        used: Splits | None = None,
     ) -> None:
         self.net = net = detector.scorer.editable()
-        self.detector, self.splits, self.team = detector, splits, team or Team()
+        self.detector, self.splits, self.processes = detector, used or splits, processes or Processes()
         self.settings = settings = settings.completed(
             len(splits.train), net.learning_rate, net.dense_dropouts.get(settings.method, 0.0)
         )
-        if (settings.batch_size or 0) < self.team.size:
+        if (settings.batch_size or 0) < self.processes.count:
             raise BytewallError(
-                f"a batch of {settings.batch_size} cannot be shared by {self.team.size} processes"
+                f"a batch of {settings.batch_size} cannot be shared by {self.processes.count} processes"
             )
-        self.epoch_steps = settings.epoch_steps(len(splits.train))
+        self.epoch_steps = settings.epoch_steps(len(self.splits.train))
         self.optimiser = torch.optim.Adam(net.parameters(), lr=settings.learning_rate or 0, fused=True)
-        self.checkpoints = Checkpoints(checkpoint, detector, self.optimiser, splits, settings, self.team)
-        self.position = self.checkpoints.resume()
+        self.checkpoints = Checkpoints(checkpoint, detector, self.optimiser, splits, settings, self.processes)
+        self.progress = self.checkpoints.resume()
         self.lost: dict[str, Problem] = {}  # training files that could not be read
-        if isinstance(net, CertifiedNet) and not len(detector.seen) and not self.position.step:
+        if isinstance(net, CertifiedNet) and not len(detector.seen) and not self.progress.step:
             started = time.perf_counter()
-            seed_filters(net, splits.train, settings.seed)
-            self.position.seconds += time.perf_counter() - started
-        self.loss = self.team.synchronised(_Loss(net, settings))
+            seed_filters(net, self.splits.train, settings.seed)
+            self.progress.seconds += time.perf_counter() - started
+        self.loss = self.processes.synchronised(_Loss(net, settings))
         self.half_precision = net.mixed_precision and has_fast_bf16(net.device)
         detector.seen = np.union1d(detector.seen, identities([*splits.train, *splits.validation]))
 
     def epochs(self) -> Iterator[int]:
         """Train the epochs that are left, yielding each one's number with the detector calibrated."""
-        position, last = self.position, self.settings.epochs or 0
-        while len(position.history) < last:
-            self._train_epoch(len(position.history))
-            record = position.history[-1]
+        progress, last = self.progress, self.settings.epochs or 0
+        while len(progress.history) < last:
+            self._train_epoch(len(progress.history))
+            record = progress.history[-1]
             left = timedelta(
-                seconds=round(position.seconds / len(position.history) * (last - len(position.history)))
+                seconds=round(progress.seconds / len(progress.history) * (last - len(progress.history)))
             )
             log.info(
                 "epoch %d/%d: loss %.4f, validation TPR %.3f, %s left",
@@ -111,47 +115,49 @@ class Trainer:
                 record.tpr,
                 left,
             )
-            yield len(position.history)
+            yield len(progress.history)
 
     def _train_epoch(self, epoch: int) -> None:
-        position, detector = self.position, self.detector
-        first = position.step - epoch * self.epoch_steps
-        batches = epoch_batches(self.splits.train, self.settings, epoch, first, self.team, self.net.max_bytes)
-        started = time.perf_counter() - position.seconds
+        progress, detector = self.progress, self.detector
+        first = progress.step - epoch * self.epoch_steps
+        batches = epoch_batches(
+            self.splits.train, self.settings, epoch, first, self.processes, self.net.max_bytes
+        )
+        started = time.perf_counter() - progress.seconds
         with torch.random.fork_rng([self.net.device] if self.net.device.type == "cuda" else []):
             for batch in track(batches, f"epoch {epoch + 1}", self.epoch_steps - first):
-                if position.step % _RECALIBRATE_STEPS == 0 and augmented_count(self.settings):
+                if progress.step % _RECALIBRATE_STEPS == 0 and augmented_count(self.settings):
                     self.validate([s for s in self.splits.validation if not s.malicious][:_RECALIBRATE_FILES])
-                loss, size = np.sum(self.team.gather(self._step(batch)), 0)
-                position.step += 1
-                position.epoch_loss += float(loss) / self.epoch_steps
-                position.bytes += int(size)
-                position.seconds = time.perf_counter() - started
-                self.checkpoints.save_if_due(position)
-        self.lost = {path: each for lost in self.team.gather(self.lost) for path, each in lost.items()}
+                loss, size = np.sum(self.processes.gather(self._step(batch)), 0)
+                progress.step += 1
+                progress.epoch_loss += float(loss) / self.epoch_steps
+                progress.bytes += int(size)
+                progress.seconds = time.perf_counter() - started
+                self.checkpoints.save_if_due(progress)
+        self.lost = {path: each for lost in self.processes.gather(self.lost) for path, each in lost.items()}
         readable = (sample for sample in self.splits.train if sample.path not in self.lost)
         require_both_classes(readable, "what could be read of the training split")
         validation = self.validate(self.splits.validation)
-        position.seconds = time.perf_counter() - started
+        progress.seconds = time.perf_counter() - started
         scores, malicious = validation.scores, validation.malicious
         tpr = float(detection_rates(scores, malicious, detector.threshold).tpr)
-        position.finish_epoch(tpr, detector.threshold, auc(scores, malicious))
-        if not any((each.auc or 0) > auc(scores, malicious) + _AS_GOOD for each in position.history):
-            position.best_epoch = epoch + 1
+        progress.finish_epoch(tpr, detector.threshold, auc(scores, malicious))
+        if not any((each.auc or 0) > auc(scores, malicious) + _AS_GOOD for each in progress.history):
+            progress.best_epoch = epoch + 1
             self.checkpoints.best_weights = {name: array.copy() for name, array in self.net.arrays().items()}
-        detector.training |= asdict(self.settings) | {"epochs": epoch + 1} | position.totals()
-        self.checkpoints.save_if_due(position, force=True)
+        detector.training |= asdict(self.settings) | {"epochs": epoch + 1} | progress.totals()
+        self.checkpoints.save_if_due(progress, force=True)
 
     def _step(self, batch: Batch) -> tuple[float, int]:
         """Returns this process's share of the batch's mean loss, and the bytes that it read."""
-        _seed_torch(self.net.device, [self.settings.seed, self.position.step, self.team.rank])
+        _seed_torch(self.net.device, [self.settings.seed, self.progress.step, self.processes.rank])
         self.optimiser.zero_grad()
         loss, size = 0.0, 0
         for number in range(1, batch.part_count + 1):
             examples = next(batch.parts)
             self.lost |= {each.problem.path: each.problem for each in examples if each.problem}
             size += sum(len(example.content) for example in examples)
-            with self.team.accumulating(self.loss) if number < batch.part_count else nullcontext():
+            with self.processes.accumulating(self.loss) if number < batch.part_count else nullcontext():
                 loss += self._add_gradient(examples)
             del examples  # before the next part is waited for
         if not math.isfinite(loss):
@@ -163,7 +169,7 @@ class Trainer:
     def _add_gradient(self, examples: list[Example]) -> float:
         net, settings = self.net, self.settings
         rngs = [
-            np.random.default_rng([settings.seed, self.position.step, example.place, 1])
+            np.random.default_rng([settings.seed, self.progress.step, example.place, 1])
             for example in examples
         ]
         with torch.autocast(
@@ -179,14 +185,14 @@ class Trainer:
                         net, example.content, example.malicious, self.detector.threshold, settings, rng
                     )
             net.train()
-            loss = self.loss(examples, rngs, self.position.step) / settings.batch_size
-        (loss * self.team.size).backward()  # DDP averages the processes' gradients
+            loss = self.loss(examples, rngs, self.progress.step) / settings.batch_size
+        (loss * self.processes.count).backward()  # DDP averages the processes' gradients
         net.eval()
         return loss.item()
 
     def validate(self, samples: Sequence[Sample]) -> Validation:
         """Score these samples, and set the threshold from them."""
-        parts = self.team.gather(self.detector.score_samples(self.team.share(samples)))
+        parts = self.processes.gather(self.detector.score_samples(self.processes.share(samples)))
         validation = Validation.of(parts, self.settings.fpr)
         self.detector.threshold = validation.calibration.threshold
         return validation

@@ -4,17 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from bytewall.detectors.readings import Content
+from bytewall.indices import Indices as Indices
+from bytewall.indices import ranges as ranges
 
 BYTE_VALUES = 256
 PADDING = 256
 DROPPED = 257  # input dropout's token: its embedding is zero even where padding's is learned
 EMBEDDING_SIZE = 8
-
-Indices = NDArray[np.int64]
 
 
 @dataclass
@@ -81,12 +80,6 @@ class Packed:
 
     def index(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.rows.device)
-
-
-def ranges(starts: Indices, counts: Indices) -> Indices:
-    """`arange(start, start + count)` for each pair, concatenated."""
-    ends = np.cumsum(counts)
-    return np.repeat(starts - ends + counts, counts) + np.arange(ends[-1] if len(ends) else 0)
 
 
 def distinct(ascending: Indices) -> Indices:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.engine.packing import BYTE_VALUES
+if TYPE_CHECKING:  # an attack on rules loads no torch
+    from bytewall.detectors.networks.engine.editing import OpenFiles
 
 Generators = Sequence[np.random.Generator]
 # The last steps count as progress if they closed this share of what was left.
@@ -41,10 +42,10 @@ class Goal:
 
 @dataclass
 class Outcome:
-    files: OpenFiles
+    files: "OpenFiles"
     zero_gradient: np.ndarray | bool = False
     still_falling: np.ndarray | bool = False
 
 
 def random_bytes(rng: np.random.Generator, count: int) -> np.ndarray:
-    return rng.integers(BYTE_VALUES, size=count, dtype=np.uint8)
+    return rng.integers(256, size=count, dtype=np.uint8)

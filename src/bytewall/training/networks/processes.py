@@ -1,4 +1,4 @@
-"""The processes that train together under `torchrun`. Alone, a process is a team of one."""
+"""The processes that train together under `torchrun`. Without it, there is one."""
 
 import atexit
 import os
@@ -14,12 +14,12 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Team:
+class Processes:
     rank: int = 0
-    size: int = 1
+    count: int = 1
 
     @classmethod
-    def join(cls, device: torch.device) -> "Team":
+    def join(cls, device: torch.device) -> "Processes":
         if int(os.environ.get("WORLD_SIZE", 1)) < 2:
             return cls()
         if device.type == "cuda":
@@ -30,23 +30,23 @@ class Team:
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
-    def leads(self) -> bool:
+    def is_first(self) -> bool:
         return self.rank == 0
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
-        return items[self.rank :: self.size]
+        return items[self.rank :: self.count]
 
     def gather(self, own: Item) -> list[Item]:
         """Every process's value. It also makes them wait for each other."""
-        if self.size == 1:
+        if self.count == 1:
             return [own]
-        everyone: list[Any] = [None] * self.size
+        everyone: list[Any] = [None] * self.count
         distributed.all_gather_object(everyone, own)
         return everyone
 
     def synchronised(self, module: nn.Module) -> nn.Module:
-        return module if self.size == 1 else nn.parallel.DistributedDataParallel(module)
+        return module if self.count == 1 else nn.parallel.DistributedDataParallel(module)
 
     def accumulating(self, synchronised: Any) -> AbstractContextManager[None]:
         """Gradients stay in this process until a later backward pass, so others need not keep step."""
-        return nullcontext() if self.size == 1 else synchronised.no_sync()
+        return nullcontext() if self.count == 1 else synchronised.no_sync()
