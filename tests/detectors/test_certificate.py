@@ -1,6 +1,5 @@
 """The certificate's soundness: by exhaustive search on tiny models, and under random and optimised edits."""
 
-import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import combinations, product
@@ -76,7 +75,7 @@ def every_cover(count, blocks, reach):
 @given(st.integers(0, 999), st.integers(1, 3), st.integers(0, 4))
 def test_the_heaviest_cover_is_that_of_exhaustive_search(seed, blocks, reach):
     rng = np.random.default_rng(seed)
-    cells, weights = rng.integers(9, size=8), rng.random(8)
+    cells, weights = np.sort(rng.integers(9, size=8)), rng.random(8)
     best = max(
         weights[np.isin(cells, list(cover))].sum()
         for cover in set(map(frozenset, every_cover(9, blocks, reach)))
@@ -159,9 +158,9 @@ def test_no_rewrite_within_the_radius_flips_a_tiny_model(seed):
 
 
 def test_the_radius_of_evenly_spread_evidence_is_close_to_the_truth():
-    # Ten grams 2,000 bytes apart: six blocks must bridge four gaps, which is 8% of the file.
-    content = planted(100_000, dict.fromkeys(range(1000, 21000, 2000), GRAMS[0]))
-    assert 0.06 <= certify(matcher(), content, 1.0).radius < 0.08
+    # Ten grams 2,000 bytes apart: five blocks must bridge five gaps, which is 10% of the file.
+    content = planted(100_000, dict.fromkeys(range(3000, 23000, 2000), GRAMS[0]), make_pe(0, size=1024))
+    assert 0.085 <= certify(matcher(), content, 1.0).radius < 0.1
 
 
 def test_a_gram_that_needs_padding_or_the_mask_proves_nothing():
@@ -223,10 +222,10 @@ def test_scan_gives_one_certificate_on_every_path(tmp_path):
         planted(40_000, dict.fromkeys(range(2000, 39_000, 900), GRAMS[0]), make_pe(0, size=1024))
     )
     (verdict,) = bytewall.scan(Detector(matcher(), 1.0), tmp_path, certify=True)
-    assert (verdict.certified_radius, verdict.certified_edits) == (0.1, 10)
+    assert (verdict.certified_radius, verdict.certified_edits) == (0.1, 20)
     for portable in (False, True):
         with kernels.portable(portable):
-            assert certify(matcher(), (tmp_path / "file").read_bytes(), 1.0) == Certificate(0.1, 10)
+            assert certify(matcher(), (tmp_path / "file").read_bytes(), 1.0) == Certificate(0.1, 20)
 
 
 def test_evaluate_treats_an_evaded_certificate_as_its_own_error(tmp_path, monkeypatch):
@@ -261,7 +260,7 @@ def test_appending_raises_no_flag_only_where_it_is_proved_useless(tmp_path, gram
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            sys.modules[evaluate_samples.__module__], "run_attacks", lambda *_, **__: {"kreuk-0.01": stalled}
+            "bytewall.evaluation.threats.robustness.run_attacks", lambda *_, **__: {"kreuk-0.01": stalled}
         )
         flags = evaluate_samples(Detector(net, 1.0), samples, attacks="kreuk", iterations=2).flags
     assert ("zero-gradients" in {flag.name for flag in flags}) == (not is_proved)

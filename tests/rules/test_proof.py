@@ -93,7 +93,7 @@ def test_the_heaviest_windows_are_those_of_exhaustive_search(seed, span, count):
     covers = (
         np.any([(cells - at >= 0) & (cells - at <= span) for at in c], 0) for c in combinations(cells, count)
     )
-    assert heaviest_windows(cells, weights, span, count) == pytest.approx(
+    assert weights[heaviest_windows(cells, weights, span, count)].sum() == pytest.approx(
         max(weights[c].sum() for c in covers)
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 from bytewall.compiling import jit
 
 _GROUP = 32
+_TAKEN, _JOINED = 1, 2  # a point is covered; by the interval that covers the one before
 
 
 @jit
@@ -73,42 +74,68 @@ def _find_widest(ascending: np.ndarray, widest: np.ndarray) -> None:
 
 
 @jit
+def is_coverable(points: np.ndarray, reach: int, count: int, shared: bool) -> bool:
+    """Whether `count` intervals cover the points, with a length of `reach` each or, if `shared`, in all."""
+    ascending = np.sort(points)
+    if shared:
+        return np.sort(ascending[1:] - ascending[:-1])[: max(0, len(points) - count)].sum() <= reach
+    used, end = 0, ascending[0] - 1
+    for point in ascending:
+        if point > end:
+            used, end = used + 1, point + reach
+    return used <= count
+
+
+@jit
 def heaviest_cover(cells: np.ndarray, weights: np.ndarray, reach: int, blocks: int) -> np.ndarray:
-    """Which of these weighted points `blocks` intervals cover, at best, with lengths that sum to `reach`."""
-    order = np.argsort(cells)
+    """Which of these ascending points `blocks` intervals cover, at best, with lengths that sum to `reach`."""
     # After some points, by blocks and length used: the best weight, and the best that covers the last one.
-    best = np.zeros((len(cells) + 1, blocks + 1, reach + 1), np.float32)
-    ending = np.full_like(best, -np.inf)
-    gaps = np.zeros(len(cells), np.int64)
-    gaps[1:] = np.diff(cells[order])
+    best, ending = np.zeros((blocks + 1, reach + 1)), np.full((blocks + 1, reach + 1), -np.inf)
+    choices, longer = np.empty((len(cells), blocks + 1, reach + 1), np.uint8), np.empty(reach + 1)
     for point in range(len(cells)):
-        gap, weight = gaps[point], np.float32(weights[order[point]])
-        for used in range(1, blocks + 1):
-            fresh, extended = best[point, used - 1], ending[point, used]
-            covering, without, after = ending[point + 1, used], best[point, used], best[point + 1, used]
+        gap, weight = min(cells[point] - cells[max(0, point - 1)], reach + 1), weights[point]
+        for used in range(blocks, 0, -1):
+            fresh, covering, either, choice = best[used - 1], ending[used], best[used], choices[point, used]
+            longer[:gap] = -np.inf
+            shifted = longer[gap:]
+            for length in range(reach + 1 - gap):
+                shifted[length] = covering[length]
             for length in range(reach + 1):
-                longer = extended[length - gap] if length >= gap else np.float32(-np.inf)
-                covering[length] = weight + max(fresh[length], longer)
-                after[length] = max(without[length], covering[length])
+                covering[length] = total = weight + max(fresh[length], longer[length])
+                choice[length] = _TAKEN * (total > either[length]) + _JOINED * (
+                    longer[length] > fresh[length]
+                )
+                either[length] = max(either[length], total)
     covered = np.zeros(len(cells), np.bool_)
     used, length, inside = blocks, reach, False
     for point in range(len(cells) - 1, -1, -1):
-        if inside or ending[point + 1, used, length] > best[point, used, length]:
-            covered[order[point]], gap = True, gaps[point]
-            inside = length >= gap and ending[point, used, length - gap] > best[point, used - 1, length]
-            used, length = (used, length - gap) if inside else (used - 1, length)
+        if used and (inside or choices[point, used, length] & _TAKEN):
+            covered[point], inside = True, choices[point, used, length] >= _JOINED
+            used, length = (used, length - cells[point] + cells[point - 1]) if inside else (used - 1, length)
     return covered
 
 
 @jit
-def heaviest_windows(cells: np.ndarray, weights: np.ndarray, span: int, count: int) -> float:
-    """The most weight of these ascending points that `count` intervals hold, each of length `span`."""
-    running = np.zeros(len(cells) + 1)
-    running[1:] = np.cumsum(weights)
-    firsts = np.searchsorted(cells, cells - span)
+def heaviest_windows(cells: np.ndarray, weights: np.ndarray, span: int, count: int) -> np.ndarray:
+    """Which of these ascending points `count` intervals cover, at best, each of length `span`."""
+    held, firsts = np.zeros(len(cells)), np.zeros(len(cells), np.int64)
+    first, inside = 0, 0.0
+    for point in range(len(cells)):
+        inside += weights[point]
+        while cells[first] < cells[point] - span:
+            inside, first = inside - weights[first], first + 1
+        held[point], firsts[point] = inside, first
     best = np.zeros(len(cells) + 1)  # of the points before each, with the intervals so far
-    for _ in range(count):
+    ends_here = np.empty((count, len(cells)), np.bool_)
+    for used in range(count):
         fewer = best.copy()
-        for point, first in enumerate(firsts):
-            best[point + 1] = max(best[point], fewer[first] + running[point + 1] - running[first])
-    return best[-1]
+        for point in range(len(cells)):
+            total = fewer[firsts[point]] + held[point]
+            ends_here[used, point], best[point + 1] = total > best[point], max(total, best[point])
+    covered, point = np.zeros(len(cells), np.bool_), len(cells) - 1
+    while count and point >= 0:
+        if ends_here[count - 1, point]:
+            covered[firsts[point] : point + 1] = True
+            point, count = firsts[point], count - 1
+        point -= 1
+    return covered

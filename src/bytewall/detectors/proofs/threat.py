@@ -12,6 +12,23 @@ EDIT_COUNTS = (1, 2, 5, 10, 20, 50, 100)
 
 
 @dataclass(frozen=True)
+class Threat:
+    """Up to `places` stretches are replaced. `size` is the bytes of each or, if it is `shared`, of all."""
+
+    places: int
+    size: int
+    shared: bool = False
+
+    @classmethod
+    def blocks(cls, budget: float, length: int) -> "Threat":
+        return cls(BLOCKS, int(budget * length), shared=True)
+
+    @classmethod
+    def small_edits(cls, count: int) -> "Threat":
+        return cls(count, SMALL_EDIT_BYTES)
+
+
+@dataclass(frozen=True)
 class Certificate:
     """What the verdict "malicious" is proved to survive, besides any amount of appending.
 
