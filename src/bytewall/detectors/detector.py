@@ -1,5 +1,6 @@
 """A scorer with its threshold and its history."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,9 @@ from bytewall.corpus.sample import SKETCH_BYTES, Problem, Sample
 from bytewall.detectors.proofs.threat import Certificate
 from bytewall.detectors.protocol import Scorer
 from bytewall.detectors.readings import CHUNK_BYTES, Content, Reading
+from bytewall.errors import BytewallError
 from bytewall.progress import log
+from bytewall.storage import StrPath
 
 
 def identities(samples: Iterable[Sample]) -> np.ndarray:
@@ -25,6 +28,14 @@ class Footprints:
     identities: np.ndarray = field(default_factory=lambda: identities([]))
     sketches: np.ndarray = field(default_factory=lambda: np.zeros((0, SKETCH_BYTES), np.uint8))
     held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+
+
+@dataclass(frozen=True)
+class Background:
+    """For rules: 32-bit hashes of the commonest grams of benign training files, in order, and how common."""
+
+    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32))
+    weights: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
 
 
 @dataclass
@@ -57,10 +68,22 @@ class Detector:
     seen: np.ndarray = field(default_factory=lambda: identities([]))  # trained or calibrated on
     benign_summary: np.ndarray | None = None  # what a network's explanations stand against
     footprints: Footprints = field(default_factory=Footprints)  # a seen file without one counts as trained on
+    cleared: np.ndarray = field(default_factory=lambda: identities([]))  # its reported false positives
+    background: Background = field(default_factory=Background)
 
     @property
     def architecture(self) -> str:
         return self.scorer.architecture
+
+    def save(self, path: StrPath, *, overwrite: bool = False) -> None:
+        """Write it as a model file, with whatever `threshold` it has now."""
+        from bytewall.detectors import model_file
+        from bytewall.outputs.claims import claim_file
+
+        if not math.isfinite(self.threshold):
+            raise BytewallError(f"the threshold must be a finite number, not {self.threshold}")
+        with claim_file(path, overwrite=overwrite):
+            model_file.save(self, path)
 
     def score(self, contents: Iterable[Content]) -> np.ndarray:
         """The scores of files that are already in memory. Unlike `scan`, it takes any bytes."""
@@ -101,6 +124,11 @@ class Detector:
     def met(self, samples: Sequence[Sample]) -> np.ndarray:
         """Which of these very files it was trained or calibrated on."""
         return np.isin(identities(samples), self.seen)
+
+    def vouched_for(self, samples: Sequence[Sample]) -> np.ndarray:
+        """Which of these were reported as false positives. Their benign label is never distrusted."""
+        benign = np.array([not sample.malicious for sample in samples], bool)
+        return benign & np.isin(identities(samples), self.cleared)
 
     def unseen(self, samples: Sequence[Sample], among: Sequence[Sample] = ()) -> list[Sample]:
         """The new files: it was trained or calibrated neither on them nor on a near-copy.

@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from bytewall.corpus.sample import SKETCH_BYTES
-from bytewall.detectors.detector import Detector, Footprints
+from bytewall.detectors.detector import Background, Detector, Footprints
 from bytewall.detectors.protocol import Arrays, scorer_class
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath, write_atomically
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 FORMAT_VERSION = 2  # version 1 has no footprints
-_LEARNT, _EXTRA, _FOOTPRINTS = "net.", "extra.", "footprints."
+_LEARNT, _EXTRA, _FOOTPRINTS, _BACKGROUND = "net.", "extra.", "footprints.", "background."
 _DAMAGE = safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError
 
 
@@ -28,7 +28,8 @@ def save(detector: Detector, path: StrPath, extra: Arrays | None = None) -> None
     """`extra` holds what turns a model into a checkpoint."""
     arrays = {_LEARNT + name: array for name, array in detector.scorer.arrays().items()}
     arrays |= {_EXTRA + name: array for name, array in (extra or {}).items()}
-    arrays["seen"] = detector.seen
+    arrays |= {"seen": detector.seen, "cleared": detector.cleared}
+    arrays |= {_BACKGROUND + name: array for name, array in vars(detector.background).items()}
     arrays |= {_FOOTPRINTS + name: array for name, array in vars(detector.footprints).items()}
     if detector.benign_summary is not None:
         arrays["benign_summary"] = detector.benign_summary
@@ -36,7 +37,7 @@ def save(detector: Detector, path: StrPath, extra: Arrays | None = None) -> None
         "format_version": str(FORMAT_VERSION),
         "architecture": detector.architecture,
         "settings": json.dumps(detector.scorer.settings()),
-        "threshold": repr(detector.threshold),
+        "threshold": repr(float(detector.threshold)),
         "training": json.dumps(detector.training),
     }
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -105,13 +106,23 @@ def _rebuild(metadata: dict[str, str], arrays: Arrays, module: "nn.Module | None
     threshold, seen = float(metadata["threshold"]), arrays["seen"]
     if not (isinstance(settings, dict) and isinstance(training, dict)):
         raise ValueError("its metadata is malformed")
-    if seen.dtype != np.int64 or seen.ndim != 1:
+    cleared = arrays.get("cleared", np.zeros(0, np.int64))
+    if any(each.dtype != np.int64 or each.ndim != 1 for each in (seen, cleared)):
         raise ValueError("its list of training files is malformed")
     if not math.isfinite(threshold):
         raise ValueError("its threshold is not finite")
     kind = scorer_class(metadata["architecture"], stored=True)
     scorer = kind.restore(settings, under(_LEARNT, arrays), module)
-    return Detector(scorer, threshold, training, seen, arrays.get("benign_summary"), _footprints(arrays))
+    memories = arrays.get("benign_summary"), _footprints(arrays), cleared, _background(arrays)
+    return Detector(scorer, threshold, training, seen, *memories)
+
+
+def _background(arrays: Arrays) -> Background:
+    background = Background(**under(_BACKGROUND, arrays))
+    expected = (np.uint32, (background.keys.size,)), (np.uint8, (background.keys.size,))
+    if tuple((array.dtype, array.shape) for array in vars(background).values()) != expected:
+        raise ValueError("its record of benign grams is malformed")
+    return background
 
 
 def _footprints(arrays: Arrays) -> Footprints:

@@ -11,24 +11,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bytewall.corpus.labels.vocabulary import TEST
-from bytewall.corpus.loading import load_corpus
+from bytewall.corpus.loading import Corpus, load_corpus
 from bytewall.corpus.near_copies import clusters_by_class
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.corpus.splits import Splits, has_own_split, require_both_classes, split, split_file_by_file
 from bytewall.detectors import model_file
 from bytewall.detectors.calibration import Detection, auc, detection_rates
-from bytewall.detectors.detector import Detector
+from bytewall.detectors.detector import Detector, identities
 from bytewall.detectors.protocol import RULES, scorer_class
 from bytewall.errors import BytewallError
+from bytewall.evaluation.calibrating import load_benign
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.storage import StrPath
+from bytewall.training import updating
 from bytewall.training.fit import EpochRecord, Fit
 from bytewall.training.held_out import recall_held_out, with_fresh_validation
 from bytewall.training.resuming import splits_as_begun
 from bytewall.training.settings import Settings
+from bytewall.training.updating import Retired, Update
 
 if TYPE_CHECKING:
     from torch import nn
@@ -71,6 +74,8 @@ class Training:
     epoch_kept: int | None
     skipped: list[Problem]
     detector: Detector = field(repr=False)
+    splits: Splits = field(repr=False)
+    update: Update | None = None
 
 
 def train(
@@ -89,6 +94,8 @@ def train(
     batch_size: int | None = None,
     learning_rate: float | None = None,
     start_from: StrPath | Detector | None = None,
+    false_positives: StrPath | Sequence[StrPath] | None = None,
+    hold_out: float | None = None,
     scheduler: str | None = None,
     seed: int = 0,
     device: str | None = None,
@@ -98,6 +105,8 @@ def train(
     """Train a detector, or go on from `start_from`. `arch` is an architecture's name or your own module.
 
     The default is rules, or MalConv if a `method` of augmentation is named.
+    With new files, `start_from` makes an update: it learns all but the share `hold_out` of them. Benign files
+    that the model flags count as reported false positives, unless `false_positives` names those.
     Progress is saved to `<out>.checkpoint`: after a kill, the same call goes on from there.
     """
     options: dict[str, Any] = {
@@ -114,22 +123,40 @@ def train(
     }
     given = {name: value for name, value in options.items() if value is not None}
     Settings(**given, seed=seed)  # refuses bad values before anything is loaded
+    if start_from is None and (false_positives or hold_out is not None):
+        raise BytewallError(
+            "--false-positives and --hold-out are for an update; name a model with --start-from"
+        )
+    if not 0 <= (hold_out or 0) <= 0.5:
+        raise BytewallError(f"hold_out is a fraction from 0 to 0.5 (0.1 is 10%), not {hold_out}")
     path = None if out is None else Path(out)
     with claim_file(
         path if is_leading_process() else None,
         overwrite=overwrite,
-        inputs=[data, start_from, read_options],
+        inputs=[data, start_from, false_positives, read_options],
         working_suffixes=[_CHECKPOINT_SUFFIX],
     ) as claim:
         if arch is None and start_from is None:
             arch = _default_architecture(given.get("method"), path)
-        detector = _starting_point(arch, start_from, seed, device)
+        parent, detector = _starting_point(arch, start_from, seed, device)
         settings = _settings(detector, given, seed)
         corpus = load_corpus(data, options=read_options)
         claim.protect_corpus(corpus)
-        splits = _splits_for(detector, corpus.samples, seed, path)
-        result = train_on_splits(detector, splits, settings, path, scheduler)
-    return replace(result, skipped=[*corpus.skipped, *result.skipped])
+        reports = load_benign(false_positives, read_options) if false_positives else Corpus([])
+        claim.protect_corpus(reports)
+        samples = updating.with_reported(corpus.samples, reports.samples)
+        recall_held_out(detector, parent.training if parent else {}, samples)
+        detector.training["corpus_files"] = len(samples)
+        if parent and (false_positives or hold_out is not None or updating.brings_news(parent, samples)):
+            reported = reports.samples if false_positives else updating.flagged_benign(parent, samples)
+            detector.cleared = np.union1d(detector.cleared, identities(reported))
+            share = updating.HOLD_OUT if hold_out is None else hold_out
+            splits = _as_begun(updating.split_update(detector, samples, seed, share), seed, path)
+            result = train_on_splits(detector, splits, settings, path, scheduler, parent=parent)
+        else:
+            splits = _as_begun(with_fresh_validation(detector, split(samples, seed)), seed, path)
+            result = train_on_splits(detector, splits, settings, path, scheduler, updatable=True)
+    return replace(result, skipped=[*corpus.skipped, *reports.skipped, *result.skipped])
 
 
 def is_leading_process() -> bool:
@@ -137,11 +164,9 @@ def is_leading_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def _splits_for(detector: Detector, samples: list[Sample], seed: int, out: Path | None) -> Splits:
-    recall_held_out(detector, detector.training.get("started_from", {}), samples)
-    splits = with_fresh_validation(detector, split(samples, seed))
+def _as_begun(splits: Splits, seed: int, out: Path | None) -> Splits:
     if out and model_file.stored_architecture(_checkpoint_of(out)):
-        return splits_as_begun(_checkpoint_of(out), splits, split_file_by_file(samples, seed))
+        return splits_as_begun(_checkpoint_of(out), splits, split_file_by_file(splits.everything(), seed))
     return splits
 
 
@@ -168,19 +193,20 @@ def new_detector(arch: str, seed: int, device: str | None = None) -> Detector:
 
 def _starting_point(
     arch: Any, start_from: StrPath | Detector | None, seed: int, device: str | None
-) -> Detector:
+) -> tuple[Detector | None, Detector]:
+    """The parent, if there is one, and the detector to train."""
     module = None if isinstance(arch, str) else arch
     if start_from is None:
         if module is not None:
             from bytewall.detectors.networks.custom import CustomNet
 
-            return Detector(CustomNet(module).place(device))
-        return new_detector(arch.lower(), seed, device)
+            return None, Detector(CustomNet(module).place(device))
+        return None, new_detector(arch.lower(), seed, device)
     earlier = model_file.load(start_from, device=device, module=module)
     if isinstance(arch, str) and arch.lower() != earlier.architecture:
         raise BytewallError(f"the model to start from is a {earlier.architecture}, not a {arch}")
     history = {"started_from": earlier.training}
-    return replace(earlier, scorer=copy.deepcopy(earlier.scorer), training=history)
+    return earlier, replace(earlier, scorer=copy.deepcopy(earlier.scorer), training=history)
 
 
 def _settings(detector: Detector, given: dict[str, Any], seed: int) -> Settings:
@@ -201,16 +227,17 @@ def _settings(detector: Detector, given: dict[str, Any], seed: int) -> Settings:
     return Settings(**chosen, seed=seed)
 
 
-def trainable(splits: Splits) -> tuple[Splits, list[Problem]]:
+def trainable(splits: Splits, *, any_classes: bool = False) -> tuple[Splits, list[Problem]]:
     """The splits without the files that are too large to train on, which are named."""
     reason = f"over {LARGEST_TRAINING_FILE >> 20} MB, the limit for training"
     skipped = [Problem(sample.path, reason) for sample in splits.train if sample.size > LARGEST_TRAINING_FILE]
     for problem in skipped:
         log.warning("skipped %s", problem)
     kept = [sample for sample in splits.train if sample.size <= LARGEST_TRAINING_FILE]
-    require_both_classes([*kept, *splits.validation, *splits.test], "the data")
-    require_both_classes(kept, "the training split")
-    require_both_classes(splits.validation, "the validation split")
+    if not any_classes:
+        require_both_classes([*kept, *splits.validation, *splits.test], "the data")
+        require_both_classes(kept, "the training split")
+        require_both_classes(splits.validation, "the validation split")
     return replace(splits, train=kept), skipped
 
 
@@ -220,15 +247,28 @@ def train_on_splits(
     settings: Settings,
     out: Path | None = None,
     scheduler: str | None = None,
+    *,
+    parent: Detector | None = None,
+    updatable: bool = False,
 ) -> Training:
-    """Train `detector` in place, and write it to `out`."""
-    splits, skipped = trainable(splits)
+    """Train `detector` in place, and write it to `out`. With a `parent`, this is an update of that model.
+
+    Rules that are `updatable` take one more pass, to keep what an update needs of their benign files.
+    """
+    is_rules, leads = detector.architecture == RULES, is_leading_process()
+    if parent:
+        updating.require_enough(detector, splits)
+    splits, skipped = trainable(splits, any_classes=is_rules and parent is not None)
     settings = replace(settings, arch=detector.architecture)
-    leads = is_leading_process()
-    is_rules = detector.architecture == RULES
     checkpoint = _checkpoint_of(out) if out and (leads or not is_rules) else None
-    fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")
-    fit: Fit = fitting.fit(detector, splits, settings, checkpoint, scheduler)
+    retired: list[Retired] = []
+    if is_rules and (updatable or parent):
+        from bytewall.training.rules.updating import fit_updatable
+
+        fit, retired = fit_updatable(detector, splits, settings, checkpoint, scheduler)
+    else:
+        fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")
+        fit = fitting.fit(detector, splits, settings, checkpoint, scheduler)
     detector.training["calibrated_fpr"] = fit.calibration.fpr
     if out and checkpoint and leads:
         model_file.save(detector, out)
@@ -249,6 +289,7 @@ def train_on_splits(
         "test": len(scored.samples),
     }
     held_out = fit.validation | dict(zip(new.samples, new.scores.tolist(), strict=True))
+    unusable = _why_unusable(_distinct_rates(held_out, detector.threshold), fit.calibration.fpr)
     return Training(
         model=out,
         settings=fit.settings,
@@ -262,7 +303,7 @@ def train_on_splits(
         calibration_files=fit.calibration.files,
         threshold_set_by=fit.calibration.set_by,
         set_aside=[sample.path for sample in fit.set_aside],
-        unusable=_why_unusable(_distinct_rates(held_out, detector.threshold), fit.calibration.fpr),
+        unusable=None if parent and is_rules else unusable,  # an update takes nothing from rules unannounced
         train_bytes=detector.training["train_bytes"],
         train_seconds=detector.training["train_seconds"],
         files=files,
@@ -270,6 +311,8 @@ def train_on_splits(
         epoch_kept=fit.epoch_kept,
         skipped=[*skipped, *fit.lost, *scored.skipped],
         detector=detector,
+        splits=splits,
+        update=updating.summarise(parent, detector, splits, scored.samples, retired) if parent else None,
     )
 
 

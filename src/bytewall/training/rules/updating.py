@@ -1,0 +1,92 @@
+"""What an update does to rules besides adding some: it clears false positives, and notes benign files."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from bytewall.corpus.sample import Sample
+from bytewall.corpus.splits import Splits
+from bytewall.detectors.detector import Detector
+from bytewall.detectors.protocol import Arrays
+from bytewall.detectors.rules.matching import Matcher
+from bytewall.detectors.rules.ruleset import RuleSet
+from bytewall.errors import BytewallError
+from bytewall.training.fit import Fit
+from bytewall.training.rules import fitting
+from bytewall.training.rules.background import with_files
+from bytewall.training.rules.passes import Job, Passes
+from bytewall.training.rules.sampling import CHUNK_BYTES
+from bytewall.training.rules.standing import standing_threshold
+from bytewall.training.settings import Settings
+from bytewall.training.updating import Retired
+
+
+def fit_updatable(
+    detector: Detector, splits: Splits, settings: Settings, checkpoint: Path | None, scheduler: str | None
+) -> tuple[Fit, list[Retired]]:
+    """`fitting.fit`, after the false positives are cleared and before the benign files are noted."""
+    benign = [each for each in splits.train if not each.malicious]
+    unnoted = detector.untrained(benign) if len(detector.background.keys) else benign
+    reported = list(compress(benign, detector.vouched_for(benign)))
+    retired = _clear(detector, reported, scheduler) if reported else []
+    if len(benign) == len(splits.train):
+        fit = _fit_benign_alone(detector, splits, settings)
+    else:
+        fit = fitting.fit(detector, splits, settings, checkpoint, scheduler)
+    # A few false positives are no record of what benign programs hold.
+    if len(benign) < len(splits.train) or len(detector.background.keys):
+        trusted = {*unnoted, *reported}.difference(fit.set_aside)
+        detector.background = with_files(detector, [each for each in benign if each in trusted], scheduler)
+    return fit, retired
+
+
+def _clear(detector: Detector, samples: Sequence[Sample], scheduler: str | None) -> list[Retired]:
+    """Take these files' grams out of the rules that flag them."""
+    rules = detector.scorer
+    assert isinstance(rules, RuleSet)
+    shared, struck = (rules, detector.threshold), [np.zeros(0, np.int64)]
+    with Passes(samples, None, "", scheduler) as passes:
+        batches = passes.batches(np.arange(len(samples)))
+        struck += (result["places"] for _, result in passes.run("clearing", _at_fault, batches, shared))
+    is_struck = np.zeros(len(rules.grams), bool)
+    is_struck[np.concatenate(struck)] = True
+    kept, retired = [], []
+    for number, rule in enumerate(rules):
+        left = rule.grams[~is_struck[rules.members(number)]]
+        needed = rules.needed(number, detector.threshold) if len(left) < len(rule.grams) else None
+        if needed and len(left) < needed:
+            retired.append(Retired(rules.name(number), rule.family, rule.support))
+        elif len(left):
+            kept.append(replace(rule, grams=left))
+    detector.scorer = RuleSet.of(kept)
+    return retired
+
+
+def _at_fault(shared: tuple[RuleSet, float], job: Job) -> Arrays:
+    rules, threshold = shared
+    found = [np.zeros(0, np.int64)]
+    for _, places in job.each(lambda sample: Matcher(rules).find(sample.chunks(CHUNK_BYTES))[0]):
+        flagging = np.flatnonzero(rules.rule_scores(places).astype(np.float64) >= threshold)
+        found += (np.intersect1d(places, rules.members(number)) for number in flagging.tolist())
+    return {"places": np.concatenate(found)}
+
+
+def _fit_benign_alone(detector: Detector, splits: Splits, settings: Settings) -> Fit:
+    """With no malicious file there is no rule to learn. One that is still flagged was not vouched for."""
+    started, scored = time.perf_counter(), detector.score_samples(splits.train)
+    if not (calibration := standing_threshold(detector, [], np.zeros(0), settings.fpr)):
+        raise BytewallError(
+            "there is no malicious file to learn from; `bytewall calibrate` sets another rate"
+        )
+    detector.remember(splits.train, [])
+    totals = {
+        "train_bytes": sum(each.size for each in scored.samples),
+        "train_seconds": time.perf_counter() - started,
+    }
+    detector.training |= asdict(settings) | totals
+    set_aside = list(compress(scored.samples, scored.scores >= detector.threshold))
+    return Fit(settings, calibration, validation={}, set_aside=set_aside, lost=scored.skipped)
