@@ -175,7 +175,8 @@ def test_a_killed_run_goes_on_without_reading_again(labels, trained, tmp_path, m
         assert (done.returncode, out.exists()) == (-signal.SIGKILL, False)
     with pytest.raises(bytewall.BytewallError, match="from a run of rules"):
         bytewall.train(labels, out, arch="malconv")
-    monkeypatch.setattr(sampling, "_sample", None)
+    for module in "sketches", "candidates":
+        monkeypatch.setattr(f"bytewall.training.rules.{module}.sample_grams", None)
     resumed = bytewall.train(labels, out)
     assert same_rules(resumed.detector, trained.detector) and resumed.threshold == trained.threshold
 

@@ -76,6 +76,8 @@ def _grounds(verdict: "Verdict", certify: bool) -> str:
         )
     elif certify and verdict.verdict == "malicious":
         grounds += "; no certificate"
+    if verdict.certified_flips is not None:
+        grounds += f"; survives {verdict.certified_flips} flipped training labels"
     if verdict.bytes_read < (verdict.size or 0):
         grounds += f"; the model read only the first {verdict.bytes_read:,} of {verdict.size:,} bytes"
     return grounds

@@ -67,7 +67,29 @@ def train_command(
     ] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help=f"Files in a step.{_AUTOMATIC}")] = None,
     learning_rate: Annotated[float | None, Option(help=f"Adam's step size.{_AUTOMATIC}")] = None,
-    start_from: Annotated[Path | None, Option(metavar="MODEL", help="Go on from this model.")] = None,
+    tolerate_flips: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Add rules that up to N flipped training labels cannot remove; `scan --certify` says how "
+            "many each detection survives.",
+        ),
+    ] = None,
+    start_from: Annotated[
+        Path | None, Option(metavar="MODEL", help="Update or fine-tune this model, with its settings.")
+    ] = None,
+    false_positives: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH",
+            help="Clean files that an update must stop flagging; may be repeated.  "
+            "[default: every benign file of DATA that the model flags]",
+        ),
+    ] = None,
+    hold_out: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Share of the new files that an update is tested on.  [default: 0.1]"),
+    ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Learn rules on this Dask scheduler's workers.")
     ] = None,
@@ -96,7 +118,10 @@ def train_command(
         attacks=attacks,
         batch_size=batch_size,
         learning_rate=learning_rate,
+        tolerate_flips=tolerate_flips,
         start_from=start_from,
+        false_positives=false_positives,
+        hold_out=hold_out,
     )
     result = train(
         data, out, seed=seed, device=device, overwrite=overwrite, read_options=read_options, **options

@@ -35,6 +35,7 @@ class Verdict:
     certified_edits: int | None = None
     rule: str | None = None
     family: str | None = None
+    certified_flips: int | None = None
 
 
 class _Source:
@@ -136,6 +137,7 @@ def _verdict(source: _Source, reading: Reading, threshold: float) -> Verdict:
         size=source.header.size,
         certified_radius=proof.radius if proof else None,
         certified_edits=proof.scattered_edits if proof else None,
+        certified_flips=reading.certified_flips,
         rule=reading.rule if malicious else None,
         family=reading.family if malicious else None,
     )

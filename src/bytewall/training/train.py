@@ -30,7 +30,7 @@ from bytewall.training import updating
 from bytewall.training.fit import EpochRecord, Fit
 from bytewall.training.held_out import recall_held_out, with_fresh_validation
 from bytewall.training.resuming import splits_as_begun
-from bytewall.training.settings import Settings
+from bytewall.training.settings import RuleSettings, Settings
 from bytewall.training.updating import Retired, Update
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ _NAMES_SHOWN = 5
 _FEWEST_HELD_OUT = 4
 # A fine-tuned model keeps its parent's settings, but for these, which belong to one run.
 _NOT_INHERITED = ("arch", "epochs", "batch_size", "min_epoch_steps", "seed")
+_FOR_RULES = ("fpr", "method", "tolerate_flips")
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ def train(
     start_from: StrPath | Detector | None = None,
     false_positives: StrPath | Sequence[StrPath] | None = None,
     hold_out: float | None = None,
+    tolerate_flips: int | None = None,
     scheduler: str | None = None,
     seed: int = 0,
     device: str | None = None,
@@ -120,9 +122,10 @@ def train(
         "attacks": None if attacks is None else _attack_families(attacks),
         "batch_size": batch_size,
         "learning_rate": learning_rate,
+        "tolerate_flips": tolerate_flips,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    Settings(**given, seed=seed)  # refuses bad values before anything is loaded
+    RuleSettings(**given, seed=seed)  # refuses bad values before anything is loaded
     if start_from is None and (false_positives or hold_out is not None):
         raise BytewallError(
             "--false-positives and --hold-out are for an update; name a model with --start-from"
@@ -221,9 +224,12 @@ def _settings(detector: Detector, given: dict[str, Any], seed: int) -> Settings:
     if detector.architecture == RULES:
         if chosen["method"] != "plain":
             raise BytewallError(f"the method {chosen['method']} is for networks; rules need no augmentation")
-        if ignored := [name.replace("_", "-") for name in given if name not in ("fpr", "method")]:
+        if ignored := [name.replace("_", "-") for name in given if name not in _FOR_RULES]:
             log.warning("rules have no use for --%s; --arch chooses a network", ", --".join(ignored))
-        chosen = {"method": "plain", "fpr": chosen.get("fpr")}
+        flips = given.get("tolerate_flips", parent.get("tolerate_flips", 0))
+        return RuleSettings(fpr=chosen.get("fpr"), tolerate_flips=flips, seed=seed)
+    if "tolerate_flips" in given:
+        raise BytewallError("--tolerate-flips is for rules")
     return Settings(**chosen, seed=seed)
 
 
