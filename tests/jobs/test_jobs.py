@@ -89,6 +89,7 @@ def test_only_the_same_run_may_replace_its_outputs(tmp_path):
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with JobRunner(tmp_path, {}), pytest.raises(BytewallError, match="another run"):
         JobRunner(tmp_path, {})
+    assert [path.name for path in (tmp_path / "jobs").iterdir()] == ["run.json"]
 
 
 @pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 2, "scheduler": "tcp://127.0.0.1:1"}])

@@ -32,8 +32,8 @@ class RemoteCluster:
         if not self.client.nthreads():
             log.warning("%s has no workers yet; waiting for some", address)
 
-    def tend(self) -> None:
-        """Its owner replaces lost workers."""
+    def replace_dead_workers(self) -> None:
+        """That is left to its owner."""
 
 
 class LoopbackCluster:
@@ -67,8 +67,7 @@ class LoopbackCluster:
         self._processes.extend(map(self._start_worker, range(workers)))
         self.client = cleanup.enter_context(Client(cluster, set_as_default=False))
 
-    def tend(self) -> None:
-        """Replace the workers that have died."""
+    def replace_dead_workers(self) -> None:
         for number, process in enumerate(self._processes):
             if process.poll() is None:
                 continue

@@ -3,24 +3,26 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from bytewall.errors import BytewallError
+from bytewall.outputs.claims import Claim
+from bytewall.outputs.locks import locked
 from bytewall.progress import log
 from bytewall.results import to_plain
-from bytewall.storage import StrPath, claim_output, write_atomically
+from bytewall.storage import StrPath, write_atomically
 
 FORMAT_VERSION = 1
+_MANIFEST = "jobs/run.json"
 _START_AFRESH = "choose another folder, or pass --overwrite to start afresh"
 
 
 def stored_fingerprint(folder: StrPath) -> dict[str, Any]:
     """That of the run in `folder`. Empty if there is none, or it is damaged, which a `Ledger` reports."""
     try:
-        return dict(json.loads(Path(folder, "jobs", "run.json").read_bytes())["fingerprint"])
+        return dict(json.loads(Path(folder, _MANIFEST).read_bytes())["fingerprint"])
     except (OSError, ValueError, LookupError, TypeError):
         return {}
 
@@ -29,27 +31,22 @@ class Ledger:
     """`FOLDER/jobs/` holds `run.json` and a file per finished job. One process has it open at a time."""
 
     def __init__(
-        self, folder: StrPath, fingerprint: Mapping[str, Any], outputs: Sequence[str], overwrite: bool
+        self,
+        folder: StrPath,
+        fingerprint: Mapping[str, Any],
+        outputs: Sequence[str],
+        overwrite: bool,
+        cleanup: ExitStack,
     ) -> None:
-        self._folder = Path(folder)
+        self._folder, self._manifest = Path(folder), Path(folder, _MANIFEST)
         self._fingerprint = to_plain(fingerprint)
-        self._manifest = claim_output(self._folder / "jobs" / "run.json", overwrite=True)
-        self._lock = FileLock(self._manifest.with_name("run.lock"))
-        try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
-            raise BytewallError(f"{folder}: another run is using this folder") from None
-        try:
+        with ExitStack() as lock:
+            lock.enter_context(locked(self._manifest))
             if self._manifest.exists() and not overwrite:
                 self._check_same_run()
             else:
                 self._start_afresh(outputs, overwrite)
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._lock.release()
+            cleanup.push(lock.pop_all())
 
     def recall(self, keys: Sequence[str]) -> dict[str, Any]:
         """The results of those jobs that have finished."""
@@ -72,8 +69,7 @@ class Ledger:
         return self._manifest.with_name(f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.job.json")
 
     def _start_afresh(self, outputs: Sequence[str], overwrite: bool) -> None:
-        for name in outputs:
-            claim_output(self._folder / name, overwrite=overwrite)
+        Claim([], overwrite).check([self._folder / name for name in outputs])
         # Old records go first: a kill in between must not leave them under the new fingerprint.
         for record in self._manifest.parent.glob("*.job.json"):
             record.unlink()

@@ -64,9 +64,9 @@ class JobRunner:
         self._workers = workers or len(self._gpus) or (core_count() if device == "cpu" else 1)
         self._sent: list[tuple[Any, Future]] = []
         self._cleanup = ExitStack()
-        self._ledger = None if folder is None else Ledger(folder, fingerprint, outputs, overwrite)
-        if self._ledger:
-            self._cleanup.callback(self._ledger.close)
+        self._ledger = (
+            None if folder is None else Ledger(folder, fingerprint, outputs, overwrite, self._cleanup)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -117,11 +117,11 @@ class JobRunner:
             with ThreadPoolExecutor(self._workers) as threads:
                 yield from map_ahead(threads, partial(function, shared), jobs, 2 * self._workers)
             return
-        client, parcel = self._cluster.client, self._send(shared)
+        client, sent = self._cluster.client, self._send(shared)
         ahead = 2 * max(1, sum(client.nthreads().values()))
         running: deque[Future] = deque()
         for job in jobs:
-            running.append(client.submit(_run_job, parcel, cloudpickle.dumps((function, job)), pure=False))
+            running.append(client.submit(_run_job, sent, cloudpickle.dumps((function, job)), pure=False))
             if len(running) > ahead:
                 yield _result(running.popleft(), "a job")
         while running:
@@ -142,25 +142,23 @@ class JobRunner:
         # A task, unlike scattered data, stays with the scheduler and is redone if its worker dies.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            future = self._cluster.client.submit(_Parcel, cloudpickle.dumps(shared), pure=False)
+            future = self._cluster.client.submit(_SharedInput, cloudpickle.dumps(shared), pure=False)
         self._sent.append((shared, future))
         return future
 
     def _run_on_cluster(
         self, function: JobFunction, jobs: Mapping[str, Any], shared: Any
     ) -> Iterator[tuple[str, Any]]:
-        parcel, batch = self._send(shared), f"bytewall-{secrets.token_hex(16)}"
+        sent, batch = self._send(shared), f"bytewall-{secrets.token_hex(16)}"
         done: queue.SimpleQueue[Future] = queue.SimpleQueue()
         running = {}
         for number, (key, job) in enumerate(jobs.items()):
             call = cloudpickle.dumps((function, job))  # opaque, or Dask would look for tasks in the job
-            future = self._cluster.client.submit(
-                _run_job, parcel, call, key=(batch, number), priority=-number
-            )
+            future = self._cluster.client.submit(_run_job, sent, call, key=(batch, number), priority=-number)
             future.add_done_callback(done.put)
             running[future] = key
         while running:
-            self._cluster.tend()
+            self._cluster.replace_dead_workers()
             try:
                 future = done.get(timeout=0.5)
             except queue.Empty:
@@ -180,23 +178,23 @@ def _result(future: "Future", name: str) -> Any:
         raise BytewallError(f"{name}: lost touch with the scheduler; rerun to resume") from error
 
 
-class _Parcel:
-    """A shared input, which travels as bytes and is unpacked once on each worker."""
+class _SharedInput:
+    """It travels as bytes and is unpacked once on each worker."""
 
     def __init__(self, packed: bytes) -> None:
         self._packed = packed
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return _Parcel, (self._packed,)
+        return _SharedInput, (self._packed,)
 
     @cached_property
     def content(self) -> Any:
         return cloudpickle.loads(self._packed)
 
 
-def _run_job(parcel: _Parcel, call: bytes) -> Any:
+def _run_job(sent: _SharedInput, call: bytes) -> Any:
     function, job = cloudpickle.loads(call)
-    return function(parcel.content, job)
+    return function(sent.content, job)
 
 
 def _visible_gpus() -> list[str]:
