@@ -13,18 +13,18 @@ import pandas as pd
 from search_figures import charts
 from threadpoolctl import threadpool_limits
 
-from bytewall.evaluation.threats._attacks.catalogue import FAMILIES, attacks_named
 from bytewall.jobs.runner import JobRunner
+from bytewall.outputs.claims import claim_file
 from bytewall.report.drawing import draw
 from bytewall.report.page import STAND_IN
 from bytewall.results import Rate
-from bytewall.search.grid import AXES
+from bytewall.search.grid import PAPER_GRID
 from bytewall.search.outcomes import OUTCOMES, Measurement
 from bytewall.search.pool import Pool
 from bytewall.search.predictor import correlate
 from bytewall.search.results import PROXY_NAMES, Candidate
 from bytewall.search.scenarios import CONFIRMED_SHARE, MIN_TPR, SCENARIOS, Search, fit_on
-from bytewall.storage import claim_output, write_atomically
+from bytewall.storage import write_atomically
 
 OBJECTIVES = ("mean_robustness", "robustness")
 REPLAYED = ("subset", "admissible", "adaptive")
@@ -39,7 +39,10 @@ class RecordedPool(Pool):
     """A candidate is named by its row."""
 
     def __init__(self, rows):
-        super().__init__(Candidate(str(at), *(row[axis] for axis in AXES)) for at, row in enumerate(rows))
+        super().__init__(
+            Candidate.of(str(at), "malconv", {name: row[name] for name in PAPER_GRID})
+            for at, row in enumerate(rows)
+        )
         self._rows = dict(zip(self.candidates, rows, strict=True))
 
     def _inspect(self, candidates):
@@ -50,8 +53,8 @@ class RecordedPool(Pool):
 
 
 def measurement(row):
-    attacks = {attack.name: rate(row[attack.name]) for attack in attacks_named(FAMILIES)}
-    return Measurement(attacks, rate(row["robustness"]), rate(row["worst_case_robustness"]))
+    """The table's `count/total` cells are its measurements."""
+    return Measurement.of({name: rate(cell) for name, cell in row.items() if isinstance(cell, str)})
 
 
 def replay(rows, job):
@@ -62,9 +65,9 @@ def replay(rows, job):
     pool = search.pool
     truth = {model: measurement(row).outcomes() for model, row in zip(pool.candidates, rows, strict=True)}
 
-    predictors = {objective: search.predictor}
+    predictors = dict(search.predictors)
     if objective == OBJECTIVES[0] and scenario != "adaptive":
-        predictors |= {outcome: fit_on(pool, search.taught, outcome) for outcome in ("ipr", "disp")}
+        predictors |= {outcome: fit_on(pool, search.examples, outcome) for outcome in ("ipr", "disp")}
     fits = {}
     for outcome, predictor in predictors.items():
         predicted = {model.name: predictor.predict(own) for model, own in pool.proxies.items()}
@@ -77,7 +80,7 @@ def replay(rows, job):
         }
 
     def worth(model):
-        return truth[model][objective] if search.accurate([model]) else 0.0
+        return truth[model][objective] if search.admitted([model]) else 0.0
 
     ranked = np.array([worth(model) for model in search.ranked])
     top = math.ceil(CONFIRMED_SHARE * len(ranked))
@@ -126,7 +129,7 @@ def tables(study, draws):
     seconds = study.filter(like="cpu_seconds").agg(["mean", "sum"])
     return {
         "spread-of-the-admissible-models": spread,
-        "best-admissible-models": admissible.nlargest(5, OBJECTIVES[0])[[*AXES, "TPR", *OUTCOMES]],
+        "best-admissible-models": admissible.nlargest(5, OBJECTIVES[0])[[*PAPER_GRID, "TPR", *OUTCOMES]],
         "cost": seconds,
         "correlations": pd.DataFrame(correlations).T.sort_index(),
         "table-4": pd.DataFrame(found).T.sort_index(),
@@ -162,7 +165,8 @@ def main():
             drawing = draw(chart, stand_in=True)
             files |= {f"{chart.name}.pdf": drawing.pdf, f"{chart.name}.svg": drawing.svg}
         for name, content in files.items():
-            write_atomically(claim_output(options.out / name, overwrite=options.overwrite), content)
+            with claim_file(options.out / name, overwrite=options.overwrite):
+                write_atomically(options.out / name, content)
 
 
 if __name__ == "__main__":

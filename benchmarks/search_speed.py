@@ -13,17 +13,20 @@ import torch
 
 from bytewall.corpus.splits import split
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS
 from bytewall.jobs.runner import JobRunner
-from bytewall.search.grid import Grid
-from bytewall.search.live import GridPool
-from bytewall.search.proxies import PROXY_ITERATIONS, measure_proxies
-from bytewall.search.work import Bench
+from bytewall.search.architectures import Architecture
+from bytewall.search.grid import recipes
+from bytewall.search.job_pools import GridPool
+from bytewall.search.proxies import measure_proxies
+from bytewall.search.work import SharedInputs
 from bytewall.standin.trait import stand_in_samples
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
-WARM_UP = Grid((0.02,), (0.2, 0.4), (0.1,), (1,))
-TIMED = Grid((0.01, 0.03), (0.1, 0.3), (0.0, 0.05), (1, 2))
+ATTACK_OPTIONS = {"budgets": BUDGETS, "targets": 15, "iterations": 10, "seed": 0}
+WARM_UP = {"budget": [0.02], "dense_dropout": [0.2, 0.4], "input_dropout": [0.1], "epochs": [1]}
+TIMED = {"budget": [0.01, 0.03], "dense_dropout": [0.1, 0.3], "input_dropout": [0.0, 0.05], "epochs": [1, 2]}
 
 
 def seconds_of(function, *arguments, clock=time.perf_counter, **options):
@@ -44,14 +47,18 @@ def time_proxies(detector, samples):
 def time_workers(splits, workers):
     """Seconds to start and warm up, and then to train, inspect and attack 16 models."""
 
-    def exhaust(grid):
-        pool = GridPool(grid, Settings(arch="malconv", min_epoch_steps=50), runner, bench)
+    def exhaust(grid, folder):
+        folder.mkdir()
+        shared = SharedInputs(splits, ATTACK_OPTIONS, "cpu", folder)
+        pool = GridPool(recipes([grid], [Architecture("malconv")], {"min_epoch_steps": 50}), runner, shared)
         pool.inspect(pool.candidates)
         pool.attack(pool.candidates)
 
-    with tempfile.TemporaryDirectory() as folder, JobRunner(folder, {}, workers=workers) as runner:
-        bench = Bench(splits, 15, 10, PROXY_ITERATIONS, 0, "cpu", Path(folder))
-        warm_up, timed = seconds_of(exhaust, WARM_UP), seconds_of(exhaust, TIMED)
+    with tempfile.TemporaryDirectory() as folder, JobRunner(None, {}, workers=workers) as runner:
+        warm_up, timed = (
+            seconds_of(exhaust, WARM_UP, Path(folder, "warm")),
+            seconds_of(exhaust, TIMED, Path(folder, "timed")),
+        )
     print(f"{workers} worker(s): {timed:.1f} s, after {warm_up:.1f} s to start and warm up", flush=True)
     return timed
 

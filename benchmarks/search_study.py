@@ -6,28 +6,29 @@ that `search_replay.py` reads. It takes about an hour of one core, and resumes i
 
 import argparse
 import logging
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
 
 from bytewall.corpus.splits import Splits, split
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS
 from bytewall.jobs.runner import JobRunner
+from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
-from bytewall.search.grid import read_grid
-from bytewall.search.live import GridPool
-from bytewall.search.proxies import PROXY_ITERATIONS
-from bytewall.search.work import Bench
+from bytewall.search.architectures import Architecture, Architectures
+from bytewall.search.grid import read_grid, recipes
+from bytewall.search.job_pools import GridPool
+from bytewall.search.work import SharedInputs
 from bytewall.standin.trait import stand_in_samples
-from bytewall.storage import claim_output, write_atomically
-from bytewall.training.settings import Settings
+from bytewall.storage import write_atomically
 
+ATTACKS = ("kreuk", "pool-aware", "disp", "ipr", "few-byte")
 JOBS = ("train", "inspect", "attack")
 
 
 def row(pool, candidate):
     """Rates are kept as `count/total`."""
-    cells = asdict(candidate) | pool.proxies[candidate]
+    cells = candidate.settings | pool.proxies[candidate]
     for name, (count, total) in pool.records["attack", candidate]["counts"].items():
         cells[name] = f"{count}/{total}"
     return cells | {
@@ -47,26 +48,24 @@ def main():
     options = parser.parse_args()
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    table = claim_output(options.table, overwrite=False)
 
-    splits, grid = split(stand_in_samples(), seed=0), read_grid(options.grid)
-    settings = Settings(arch="malconv", min_epoch_steps=options.epoch_steps)
-    bench = Bench(
-        Splits(splits.train, splits.validation, []),
-        options.targets,
-        options.iterations,
-        PROXY_ITERATIONS,
-        0,
-        "cpu",
-        options.folder.absolute(),
+    splits, parts = split(stand_in_samples(), seed=0), read_grid(options.grid, Architectures())
+    grid = recipes(parts, [Architecture("malconv")], {"min_epoch_steps": options.epoch_steps})
+    attack_options = {"attacks": ATTACKS, "budgets": BUDGETS, "seed": 0}
+    attack_options |= {"targets": options.targets, "iterations": options.iterations}
+    shared = SharedInputs(
+        Splits(splits.train, splits.validation, []), attack_options, "cpu", options.folder.absolute()
     )
-    fingerprint = {"grid": grid, "settings": settings, "attacks": [options.targets, options.iterations]}
-    with JobRunner(options.folder, fingerprint, workers=options.workers) as runner:
-        pool = GridPool(grid, settings, runner, bench)
+    fingerprint = {"grid": parts, "epoch_steps": options.epoch_steps, **attack_options}
+    with (
+        claim_file(options.table, overwrite=False),
+        JobRunner(options.folder, fingerprint, workers=options.workers) as runner,
+    ):
+        pool = GridPool(grid, runner, shared)
         pool.inspect(pool.candidates)
         pool.attack(pool.candidates)
-    rows = pd.DataFrame(row(pool, candidate) for candidate in pool.candidates).drop(columns="name")
-    write_atomically(table, rows.to_csv(index=False, float_format="%.4g").encode())
+        rows = pd.DataFrame(row(pool, candidate) for candidate in pool.candidates)
+        write_atomically(options.table, rows.to_csv(index=False, float_format="%.4g").encode())
 
 
 if __name__ == "__main__":

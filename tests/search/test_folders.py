@@ -11,10 +11,12 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.errors import BytewallError
 from bytewall.jobs.ledger import stored_fingerprint
+from bytewall.search.architectures import Architectures
+from bytewall.search.earlier import Begun
 from bytewall.search.plans import FolderPlan
 from tests.imitations import make_pe, near_copy, write_corpus
 from tests.rules.families import write_families
-from tests.training.test_training import Own, weights
+from tests.training.test_training import weights
 
 RANKING = {"grid": None, "scenario": "admissible"}
 ONE_MODEL = {"budget": 0.03, "dense_dropout": 0.1, "input_dropout": 0, "epochs": 1}
@@ -27,7 +29,8 @@ def planned(small, folder, column, cell, copies=1):
             (folder / f"{number}-{copy}").write_bytes(near_copy(make_pe(1000 + number), copy))
             rows.append(f"{number}-{copy},{('benign', 'malicious')[number % 2]},{cell(number)}")
     (folder / "labels.csv").write_text("\n".join(rows))
-    splits = FolderPlan(small.out / "models", load_corpus(folder / "labels.csv").samples, 0).splits
+    samples = load_corpus(folder / "labels.csv").samples
+    splits = FolderPlan(small.out / "models", Architectures(), samples, 0, None, Begun({})).splits
     return [
         {int(Path(each.path).name.split("-")[0]) for each in part}
         for part in (splits.validation, splits.test)
@@ -55,7 +58,7 @@ def test_rules_are_ranked_on_the_split_that_they_were_trained_with(small, tmp_pa
         bytewall.train(labels, tmp_path / "models" / f"{name}.safetensors", fpr=fpr)
     result = small.run(tmp_path / "out", **RANKING, data=labels, models=tmp_path / "models", min_tpr=0.1)
     assert (result.architecture, result.models_attacked, result.test.tpr.total) == ("rules", 2, 3)
-    assert "there are only 2" in " ".join(result.notes) and "--min-tpr" not in " ".join(result.notes)
+    assert not result.predictors and not any("predictor" in note for note in result.notes)
     assert bytewall.write_report(result, tmp_path / "out").exists()
 
 
@@ -67,17 +70,12 @@ def test_a_certified_model_is_trained_as_train_does(small, tmp_path):
     assert found.pool_size == 1 and torch.allclose(weights(found.model), weights(trained.detector), atol=1e-4)
 
 
-def test_jobs_are_tied_to_the_list_of_attacks(small, tmp_path):
-    assert stored_fingerprint(small.out)["attacks"] == list(small.result.best.attacks)
-    manifest = shutil.copytree(small.out, tmp_path / "copy") / "jobs" / "run.json"
-    manifest.write_text(manifest.read_text().replace("few-byte", "other"))
-    with pytest.raises(BytewallError, match="differs in attacks"):
-        small.run(tmp_path / "copy")
-
-
-def test_a_module_is_refused_with_a_message(small, tmp_path):
-    with pytest.raises(BytewallError, match="your own module"):
-        small.run(tmp_path, arch=Own())
+def test_a_search_keeps_the_attacks_that_it_began_with(small, tmp_path):
+    small.run(tmp_path, grid=ONE_MODEL, attacks="kreuk")
+    (tmp_path / "search.json").unlink()
+    result = small.run(tmp_path, grid=ONE_MODEL)
+    assert stored_fingerprint(tmp_path)["attacks"] == ["kreuk"] and "began without" in result.notes[0]
+    assert "kreuk-0.01" in result.best.attacks and "ipr" not in {*result.best.attacks, *result.test.attacks}
 
 
 def test_a_failed_rerun_keeps_the_winner_until_it_is_replaced(small, tmp_path, monkeypatch):

@@ -11,6 +11,8 @@ from bytewall.search.predictor import Predictor, correlate, fit_predictor
 from bytewall.search.predictor_file import load_predictors, save_predictors
 from bytewall.search.results import PROXY_NAMES
 
+BUDGETS = [0.01, 0.03, 0.05]
+
 
 def planted(count, seed, noise=0.01):
     """The two proxies that matter are on scales a million apart."""
@@ -55,9 +57,18 @@ def test_models_with_missing_figures_are_left_out():
 
 def test_predictors_are_stored_as_json(tmp_path):
     predictors = {"ipr": fit_predictor(planted(8, 0))}
-    save_predictors(predictors | {"disp": Predictor({}, math.nan, 0)}, tmp_path / "p.json")
-    assert json.loads((tmp_path / "p.json").read_text())["format_version"] == 1
-    assert load_predictors(tmp_path / "p.json") == predictors
+    save_predictors(predictors | {"disp": Predictor({}, math.nan, 0)}, [0.02], tmp_path / "p.json")
+    assert json.loads((tmp_path / "p.json").read_text())["format_version"] == 2
+    assert load_predictors(tmp_path / "p.json", [0.02]) == predictors
+    with pytest.raises(BytewallError, match=r"only for --budgets 0\.02$"):
+        load_predictors(tmp_path / "p.json", BUDGETS)
+
+
+def test_a_predictor_of_version_1_holds_for_the_papers_budgets(tmp_path):
+    (tmp_path / "p.json").write_text(stored())
+    assert load_predictors(tmp_path / "p.json", BUDGETS) == {"ipr": Predictor({"TPR": 1.0}, 0.0, 5)}
+    with pytest.raises(BytewallError, match="only for --budgets"):
+        load_predictors(tmp_path / "p.json", [0.02])
 
 
 def stored(**changes):
@@ -70,7 +81,7 @@ def stored(**changes):
     [
         ("", "damaged"),
         ("[]", "damaged"),
-        ('{"format_version": 2}', "has format 2"),
+        ('{"format_version": 3}', "has format 3"),
         (stored(weights={"unheard_of": 1}), "damaged"),
         (stored(intercept="1"), "damaged"),
         (stored(intercept=math.inf), "damaged"),
@@ -79,4 +90,4 @@ def stored(**changes):
 def test_a_bad_predictor_file_is_refused(tmp_path, text, message):
     (tmp_path / "p.json").write_text(text)
     with pytest.raises(BytewallError, match=message):
-        load_predictors(tmp_path / "p.json")
+        load_predictors(tmp_path / "p.json", BUDGETS)

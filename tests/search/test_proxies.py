@@ -12,6 +12,7 @@ from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.search.predictor import Predictor
 from bytewall.search.predictor_file import save_predictors
 from bytewall.search.proxies import measure_proxies
+from tests.rules.families import write_families
 
 STATISTICS = "l2_norm linf_norm nord sord mean std smoothness"
 TABLE_3 = [f"{method}_{each}" for method in ("grad", "IG") for each in STATISTICS.split()]
@@ -29,7 +30,7 @@ def samples(small):
 
 
 def test_the_command_prints_table_3_from_unseen_files(small, cli, tmp_path):
-    save_predictors({"ipr": Predictor({"TPR": 0.5}, 0.125, 9)}, tmp_path / "p.json")
+    save_predictors({"ipr": Predictor({"TPR": 0.5}, 0.125, 9)}, [0.01, 0.03, 0.05], tmp_path / "p.json")
     arguments = "proxies", small.result.model, small.data, "--predictor", tmp_path / "p.json"
     printed, shown = json.loads(cli(*arguments, "--json").stdout), cli(*arguments).stdout
     assert len(TABLE_3) == 20
@@ -50,6 +51,30 @@ def test_the_cheap_attacks_agree_with_evaluate(detector, samples):
     assert cheap.kreukmean == pytest.approx(np.mean(rates))
     assert cheap.pool_aware == suite.attacks["pool-aware-0.01"].success_rate
     assert (cheap.TPR, cheap.thresh) == (suite.tpr, near.threshold)
+
+
+def test_other_budgets_reach_the_cheap_attacks(detector, samples):
+    scores = detector.score(each.read() for each in samples if each.malicious)
+    near = replace(detector, threshold=float(scores.min() - 0.25 * np.ptp(scores)))
+    cheap = measure_proxies(near, samples, budgets="0.05,0.005", iterations=3)
+    suite = evaluate_samples(
+        near, samples, attacks="kreuk", budgets=[0.005, 0.05], iterations=3, self_checks=False
+    )
+    low, high = (suite.attacks[f"kreuk-{budget}"].success_rate for budget in (0.005, 0.05))
+    assert (cheap.kreuk001, cheap.kreuk005) == (None, high) and low < high
+    assert cheap.kreukmean == pytest.approx((low + high) / 2) and cheap.certified == {}
+
+
+def test_rules_have_their_certified_share_and_no_gradient_proxies(tmp_path, cli):
+    labels = write_families(tmp_path / "data", range(6))
+    bytewall.train(labels, tmp_path / "rules")
+    arguments = "proxies", tmp_path / "rules", labels, "--budgets", "0.005,0.1"
+    printed = json.loads(cli(*arguments, "--json").stdout)
+    proved = bytewall.evaluate(tmp_path / "rules", labels, attacks="none", budgets=[0.005, 0.1]).certified
+    assert printed["certified"] == proved and list(proved) == ["0.005", "0.1"] and proved["0.005"] > 0
+    assert [name for name in TABLE_3 if printed[name] is not None] == ["thresh", "TPR"]
+    shown = cli(*arguments).stdout
+    assert "certified" in shown and "IG_nord" not in shown
 
 
 def test_the_statistics_of_one_file(detector, samples):

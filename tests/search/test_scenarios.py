@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from bytewall.errors import BytewallError
 from bytewall.results import Rate
+from bytewall.search.architectures import Architectures
 from bytewall.search.assessment import assess, cautions, standings
-from bytewall.search.grid import Grid, run_of
+from bytewall.search.grid import PAPER_GRID, read_grid, recipes
 from bytewall.search.outcomes import Measurement
 from bytewall.search.pool import Pool
 from bytewall.search.predictor import Predictor
@@ -26,7 +27,8 @@ class PlantedPool(Pool):
     """Heavy input dropout looks most robust, but detects too little. Kreuk's success misleads."""
 
     def __init__(self, grid=None, tpr=lambda model: 0.5 if model.input_dropout > 0.5 else 0.9):
-        super().__init__((grid or Grid()).candidates())
+        known = Architectures()
+        super().__init__(recipes(read_grid(grid, known), known.given("malconv"), {}))
         self.tpr = tpr
 
     def _inspect(self, candidates):
@@ -40,8 +42,51 @@ class PlantedPool(Pool):
         assert set(candidates) <= set(self.proxies)
         survivors = [round(10_000 * strength(each)) for each in candidates]
         return [
-            Measurement({"ipr": Rate(10_000 - n, 10_000)}, Rate(n, 10_000), Rate(0, 9)) for n in survivors
+            Measurement(
+                {"ipr": Rate(10_000 - n, 10_000)},
+                {
+                    "robustness": Rate(n, 10_000),
+                    "worst_case_robustness": Rate(0, 9),
+                    "worst_case_tpr": Rate(0, 9),
+                },
+            )
+            for n in survivors
         ]
+
+
+class MixedPool(PlantedPool):
+    """The paper's grid, in which nothing survives the worst case, and ten certified models.
+
+    The higher such a model's seed, the less it detects, and the more of that survives.
+    """
+
+    def __init__(self):
+        super().__init__([dict(PAPER_GRID), {"arch": "certified", "seed": range(10)}])
+        self.certified_budgets = ["0.01", "0.05"]
+
+    def _inspect(self, candidates):
+        found = []
+        for each in candidates:
+            if (seed := each.settings.get("seed")) is None:
+                found += super()._inspect([each])
+            else:
+                found.append({"TPR": 1 - seed / 10})
+                self.certified[each] = {"0.01": 1 - seed / 10, "0.05": Rate((10 - seed) * seed, 100)}
+        return found
+
+    def _attack(self, candidates):
+        return [
+            self._proved(each) if each.arch == "certified" else PlantedPool._attack(self, [each])[0]
+            for each in candidates
+        ]
+
+    def _proved(self, model):
+        seed = model.settings["seed"]
+        worst = {
+            "worst_case_robustness": Rate(seed + 1, 10),
+            "worst_case_tpr": Rate((10 - seed) * (seed + 1), 100),
+        }
+        return Measurement({"ipr": Rate(9 - seed, 10)}, worst | {"robustness": Rate(seed + 1, 10)})
 
 
 def run(scenario, pool=None, seed=0, objective="robustness", **options):
@@ -56,9 +101,9 @@ def run(scenario, pool=None, seed=0, objective="robustness", **options):
 )
 def test_the_papers_counts_and_the_best_admissible_model(scenario, fitted, attacked):
     search = run(scenario)
-    assert (len(search.taught), len(search.pool.measured)) == (fitted, attacked)
+    assert (len(search.examples), len(search.pool.measured)) == (fitted, attacked)
     assert search.pool.epochs_for(search.pool.proxies) == 375
-    assert search.finalists()[0].name == "budget0.03-dense0.0-input0.5-epochs3"
+    assert search.finalists()[0].name == "malconv-budget0.03-dense0.0-input0.5-epochs3"
 
 
 def test_adaptive_drops_the_inadmissible_and_the_worse_half():
@@ -67,20 +112,20 @@ def test_adaptive_drops_the_inadmissible_and_the_worse_half():
     assert [each.epochs for each in search.rounds] == [1, 2, 3]
     assert len(search.rounds[0].judged) == 98
     for earlier, later in zip(search.rounds, search.rounds[1:], strict=False):
-        judged = search.accurate(by_name[name] for name in earlier.judged)
+        judged = search.admitted(by_name[name] for name in earlier.judged)
         kept = [by_name[name] for name in earlier.kept]
         assert len(kept) == (len(judged) + 1) // 2
         assert min(map(strength, kept)) >= max(strength(each) for each in judged if each not in kept) - 1e-9
-        assert {run_of(by_name[name]) for name in later.judged} == set(map(run_of, kept))
+        assert {by_name[name].run for name in later.judged} == {each.run for each in kept}
     trained = search.pool.epochs_for(search.pool.proxies)
     assert trained == 81 + sum(len(each.judged) for each in search.rounds) < 250
-    assert search.finalists()[0].name == "budget0.03-dense0.0-input0.5-epochs3"
+    assert search.finalists()[0].name == "malconv-budget0.03-dense0.0-input0.5-epochs3"
 
 
 def test_a_given_predictor_saves_the_attacks_that_would_fit_one():
-    search = run("admissible", predictor=Predictor({"IG_nord": 0.5}, 0, 50))
-    assert (len(search.taught), len(search.pool.measured)) == (0, 30)
-    assert search.finalists()[0].name == "budget0.03-dense0.0-input0.5-epochs3"
+    search = run("admissible", predictors={"robustness": Predictor({"IG_nord": 0.5}, 0, 50)})
+    assert (len(search.examples), len(search.pool.measured)) == (0, 30)
+    assert search.finalists()[0].name == "malconv-budget0.03-dense0.0-input0.5-epochs3"
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
@@ -90,7 +135,7 @@ def test_no_admissible_model_is_explained(scenario):
 
 
 def test_two_admissible_models_are_both_attacked_and_it_says_why():
-    grid = Grid((0.0, 0.01, 0.03), (0.0,), (0.0,), (1, 2))
+    grid = {"budget": [0, 0.01, 0.03], "dense_dropout": 0, "input_dropout": 0, "epochs": [1, 2]}
     search = run("admissible", PlantedPool(grid, tpr=lambda model: float(model.budget == 0.01)))
     assert len(search.pool.measured) == 2
     assert "Too few admissible models" in cautions(search, assess(search, {}, supplied=False))[0]
@@ -113,12 +158,44 @@ def test_a_constant_objective_is_reported_and_not_correlated():
 
 
 def test_a_prediction_never_comes_from_a_fit_that_saw_the_model():
-    search = run("exhaustive", PlantedPool(Grid(input_dropout=(0.0,), dense_dropout=(0.0, 0.5))))
+    search = run("exhaustive", PlantedPool({"input_dropout": 0, "dense_dropout": [0, 0.5]}))
     model = search.pool.candidates[7]
     before = assess(search, {}, supplied=True)["ipr"].predicted
-    search.taught[model] = search.taught[model] | {"ipr": search.taught[model]["ipr"] + 0.1}
+    search.examples[model] = search.examples[model] | {"ipr": search.examples[model]["ipr"] + 0.1}
     after = assess(search, {}, supplied=True)["ipr"].predicted
     assert after[model] == before[model] and after != before
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_detector_that_finds_little_cannot_win(scenario):
+    winners = [
+        run(scenario, MixedPool(), objective=objective, min_tpr=0).finalists()[0].name
+        for objective in ("worst_case_tpr", "certified")
+    ]
+    assert winners == ["certified-seed5"] * 2
+
+
+def test_on_the_detected_files_alone_it_would():
+    pool = MixedPool()
+    pool.candidates = pool.candidates[-10:]
+    pool.inspect(pool.candidates)
+    pool.attack(pool.candidates)
+    search = Search(pool, "worst_case_robustness", np.random.default_rng(0), min_tpr=0)
+    assert search.finalists()[0].name == "certified-seed9"
+
+
+def test_proofs_need_no_predictor_and_each_architecture_is_attacked():
+    search = run("admissible", MixedPool(), objective="worst_case_tpr", min_tpr=0)
+    attacked = [each.arch for each in search.pool.measured]
+    assert {each.arch for each in search.examples} == {"malconv"}
+    assert (attacked.count("malconv"), attacked.count("certified")) == (75 + 30, 4)
+    search = run("admissible", MixedPool(), objective="certified", min_tpr=0)
+    assert len(search.pool.measured) == 1 and assess(search, {}, supplied=False) == {}
+
+
+def test_where_nothing_survives_the_worst_case_the_mean_over_all_files_decides():
+    search = run("admissible", objective="worst_case_tpr", min_tpr=0)
+    assert search.finalists()[0].name == "malconv-budget0.03-dense0.0-input0.5-epochs3"
 
 
 def some_of(values):
@@ -126,12 +203,14 @@ def some_of(values):
 
 
 @given(
-    st.builds(Grid, *map(some_of, vars(Grid()).values())), st.sampled_from(list(SCENARIOS)), st.integers(0, 9)
+    st.fixed_dictionaries({name: some_of(values) for name, values in PAPER_GRID.items()}),
+    st.sampled_from(list(SCENARIOS)),
+    st.integers(0, 9),
 )
 def test_any_grid_ends_with_its_best_attacked_model(grid, scenario, seed):
     search = run(scenario, PlantedPool(grid, tpr=lambda _: 1.0), seed)
     assert strength(search.finalists()[0]) == pytest.approx(
         max(map(strength, search.pool.measured)), abs=1e-4
     )
-    assert not search.taught.keys() & set(search.ranked)
-    assert len(search.taught) >= min(4, len(search.pool.candidates))
+    assert not search.examples.keys() & set(search.ranked)
+    assert len(search.examples) >= min(4, len(search.pool.candidates))

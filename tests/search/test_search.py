@@ -28,16 +28,18 @@ def copy(small, tmp_path):
 def test_it_ends_with_the_best_attacked_model_and_the_savings(small):
     result = small.result
     attacked = [each for each in result.standings if each.measured]
-    assert result.best.measured["mean_robustness"] == max(
-        each.measured["mean_robustness"] for each in attacked
-    )
+    figures = [
+        (each.measured["worst_case_tpr"], each.measured["mean_robustness"] * each.tpr) for each in attacked
+    ]
+    assert result.best == attacked[0] and figures[0] == max(figures)
     assert result.models_attacked == len(attacked) == 8 - result.attacks_saved < 8
     assert result.epochs_trained == len(list(small.out.glob("models/*"))) == 8 - result.epochs_saved < 8
     training = bytewall.load(result.model).training
-    assert all(
-        training[name] == value for name, value in vars(result.best.candidate).items() if name != "name"
+    assert (
+        len(result.best.candidate.settings) == 4
+        and result.best.candidate.settings.items() <= training.items()
     )
-    assert "ipr" in load_predictors(small.out / "predictor.json")
+    assert "ipr" in load_predictors(small.out / "predictor.json", result.budgets)
     assert not list(small.out.glob("checkpoints/*"))
 
 
@@ -83,6 +85,9 @@ def test_the_command_resumes_without_running_a_job(small, copy, cli):
         {"epoch_steps": 5},
         {"arch": "certified"},
         {"grid": {}},
+        {"budgets": [0.02]},
+        {"attacks": "kreuk"},
+        {"fpr": 0.1},
         {"scenario": "subset"},
     ],
 )
@@ -136,28 +141,34 @@ def test_supplied_success_rates_fit_the_predictor(small, tmp_path):
 def test_a_lower_min_tpr_reuses_the_work_after_too_few_admissible_models(small, tmp_path):
     blind = replace(bytewall.load(small.result.model), threshold=1e9)
     work.model_file.save(blind, tmp_path / "models" / "blind.safetensors")
-    options = RANKING | {"models": tmp_path / "models"}
+    options = RANKING | {"models": tmp_path / "models", "objective": "mean_robustness"}
     with pytest.raises(BytewallError, match="too few admissible models: none of 1"):
         small.run(tmp_path / "out", **options)
     assert small.run(tmp_path / "out", **options, min_tpr=0).best.tpr == 0
 
 
-def test_a_winner_that_flags_everything_is_called_out(small, tmp_path):
+def test_no_model_gains_by_its_threshold(small, tmp_path):
     detector, data = bytewall.load(small.result.model), write_corpus(tmp_path / "new", 20, 2048, seed=2)
     lowest = detector.score(path.read_bytes() for path in data.glob("malicious/*")).min()
-    for name, threshold in ("fair", float(lowest) - 0.001), ("jumpy", -1e9):
+    for name, threshold in ("fair", float(lowest) - 0.001), ("jumpy", -1e9), ("blind", 1e9):
         work.model_file.save(replace(detector, threshold=threshold), tmp_path / f"{name}.safetensors")
-    options = RANKING | {"models": tmp_path, "data": data, "targets": 10}
+    options = RANKING | {"models": tmp_path, "data": data}
     with pytest.raises(BytewallError, match="holds the models to rank"):
         small.run(tmp_path, **options)
     result = small.run(tmp_path / "out", **options)
-    assert result.best.candidate.name == "jumpy" and "flags more benign files" in result.notes[-1]
+    assert [each.fpr for each in result.standings] == [0, 0, 0] and result.notes[0].endswith(": jumpy.")
+    assert result.standings[-1].candidate.name == "blind"
+    assert bytewall.load(result.model).threshold == result.best.proxies["thresh"] > -1e3
+
+    result = small.run(tmp_path / "alike", **options, fpr=0.3)
+    assert len({(each.proxies["thresh"], each.fpr.count) for each in result.standings}) == 1
+    assert result.best.fpr.count == 2 and bytewall.load(result.model).training["calibrated_fpr"] == 3 / 11
 
 
 def test_a_worker_that_cannot_see_the_folder_says_so(tmp_path):
-    bench = work.Bench(split([], 0), 1, 1, 1, 0, "cpu", tmp_path / "on another machine")
+    shared = work.SharedInputs(split([], 0), {}, "cpu", tmp_path / "on another machine")
     with pytest.raises(BytewallError, match="shared storage"):
-        work.inspect(bench, tmp_path / "model.safetensors")
+        work.inspect(shared, ())
 
 
 @pytest.mark.parametrize(
@@ -166,6 +177,13 @@ def test_a_worker_that_cannot_see_the_folder_says_so(tmp_path):
         ({"scenario": "quick"}, "unknown scenario"),
         ({"objective": "speed"}, "unknown objective"),
         ({"arch": "resnet"}, "unknown architecture"),
+        ({"arch": "absent.py:Own"}, "no such file"),
+        ({"arch": "own.py"}, "name the module's class"),
+        ({"arch": 3}, "a name, a module, or a class"),
+        ({"arch": []}, "at least one architecture"),
+        ({"objective": "certified"}, "no model of this pool gives proofs"),
+        ({"attacks": "none"}, "measured by attacks"),
+        ({"fpr": 1}, "between 0 and 1"),
         ({"min_tpr": 80}, "fraction from 0 to 1"),
         ({"targets": 0}, "at least 1"),
         ({"grid": "absent.toml"}, "cannot be read"),

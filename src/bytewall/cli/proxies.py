@@ -14,6 +14,10 @@ from bytewall.corpus.options import ReadOptions
 PredictorPath = Annotated[
     Path | None, Option(metavar="FILE", help="The predictor.json of an earlier search.")
 ]
+Budgets = Annotated[
+    str | None,
+    Option(metavar="A,B", help="Shares of a file that an attack may change.  [default: 0.01,0.03,0.05]"),
+]
 
 
 @command("proxies")
@@ -22,6 +26,7 @@ def proxies_command(
     model: ModelPath,
     data: Data,
     *,
+    budgets: Budgets = None,
     targets: Targets = None,
     iterations: Annotated[
         int | None, Option(metavar="N", min=1, help="Most steps of the cheap attacks.  [default: 10]")
@@ -33,10 +38,10 @@ def proxies_command(
     read_options: ReadOptions,
 ) -> None:
     """Measure cheap signs of robustness, on files that the model has not seen."""
-    from bytewall.report.page import STAND_IN
+    from bytewall.report.page import STAND_IN, cell_text
     from bytewall.search.proxies import proxies
 
-    options = given(targets=targets, iterations=iterations, predictor=predictor)
+    options = given(budgets=budgets, targets=targets, iterations=iterations, predictor=predictor)
     result = proxies(model, data, seed=seed, device=device, read_options=read_options, **options)
     if json:
         print_json(result)
@@ -46,7 +51,13 @@ def proxies_command(
         print_table(
             ["outcome", "predicted"], [(name, _text(value)) for name, value in result.predicted.items()]
         )
-    print_line(f"From {result.targets} detected files, and the attributions of {result.explained}.")
+    if result.certified:
+        rows = [(budget, cell_text(rate)) for budget, rate in result.certified.items()]
+        print_table(["budget", "certified, of all malicious files"], rows)
+    if result.kreukmean is None:
+        print_line("Rules have no gradients, and so none of the other proxies.")
+    else:
+        print_line(f"From {result.targets} detected files, and the attributions of {result.explained}.")
     print_line("Proxies compare models with each other; `bytewall evaluate` measures robustness.")
     if result.stand_in:
         print_line(STAND_IN)

@@ -10,7 +10,7 @@ from bytewall.cli.app import command
 from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, Targets, given
 from bytewall.cli.output import print_json
 from bytewall.cli.pages import print_page, reporting
-from bytewall.cli.proxies import PredictorPath
+from bytewall.cli.proxies import Budgets, PredictorPath
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 
@@ -31,14 +31,19 @@ def search_command(
         str | None,
         Option(
             metavar="NAME",
-            help="mean_robustness, robustness (the paper's) or worst_case_robustness.  "
-            "[default: mean_robustness]",
+            help="Of all malicious files: worst_case_tpr or certified. Of the detected ones: robustness (the "
+            "paper's), mean_robustness or worst_case_robustness.  [default: worst_case_tpr]",
         ),
     ] = None,
     grid: Annotated[
         Path | None, Option(metavar="FILE", help="TOML lists of settings.  [default: the paper's 375 models]")
     ] = None,
-    arch: Annotated[str, Option(metavar="NAME", help="malconv, avastnet or certified.")] = "malconv",
+    arch: Annotated[
+        str,
+        Option(
+            metavar="A,B", help="rules, certified, malconv, avastnet, or your own module as FILE.py:NAME."
+        ),
+    ] = "malconv",
     epoch_steps: Annotated[
         int | None, Option(metavar="N", min=1, help="Fewest steps in an epoch.  [default: 200]")
     ] = None,
@@ -50,8 +55,21 @@ def search_command(
     ] = None,
     predictor: PredictorPath = None,
     min_tpr: Annotated[
-        float | None, Option(metavar="RATE", help="Lowest TPR of a model that may win.  [default: 0.8]")
+        float | None,
+        Option(
+            metavar="RATE",
+            help="Lowest TPR that may win.  [default: 0; 0.8 for an objective of detected files]",
+        ),
     ] = None,
+    fpr: Annotated[
+        float | None,
+        Option(metavar="RATE", help="The false-positive rate of every model.  [default: as in train]"),
+    ] = None,
+    attacks: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Which attacks to run. A wrong name lists them.  [default: all]"),
+    ] = None,
+    budgets: Budgets = None,
     targets: Targets = None,
     iterations: Annotated[
         int | None, Option(metavar="N", min=1, help="Most steps in an attack.  [default: 200]")
@@ -75,6 +93,9 @@ def search_command(
         objective=objective,
         epoch_steps=epoch_steps,
         min_tpr=min_tpr,
+        fpr=fpr,
+        attacks=attacks,
+        budgets=budgets,
         targets=targets,
         iterations=iterations,
     )

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import astuple, fields
 from functools import partial
 from typing import TYPE_CHECKING
 
 from bytewall.report.axes import as_percent, panels, rate_axis, shared_legend
 from bytewall.report.evaluation import evaluation_page
-from bytewall.report.page import Cell, Chart, Page, Table, skipped_table
-from bytewall.search.results import PROXY_NAMES, Candidate, SearchResult, Standing
+from bytewall.report.page import Cell, Chart, Page, Table, percent, skipped_table
+from bytewall.search.outcomes import CERTIFIED, WORST_CASE_TPR
+from bytewall.search.results import PROXY_NAMES, SearchResult, Standing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,12 +21,15 @@ _OUTCOMES = {
     "robustness": "robustness, the paper's",
     "worst_case_robustness": "worst-case robustness",
     "mean_robustness": "mean robustness",
+    WORST_CASE_TPR: "worst-case TPR",
 }
+_PANELS_IN_A_ROW = 3
+_NAMES = _OUTCOMES | {CERTIFIED: "certified share"}
 
 
 def search_page(result: SearchResult) -> Page:
     test = evaluation_page(result.test)
-    objective = _OUTCOMES[result.objective]
+    objective = _NAMES[result.objective]
     caption = f"Each model's {objective} against its detection rate and training time, on validation files."
     charts = [Chart("robustness-trade-offs", caption, partial(_draw_trade_offs, result))]
     if outcomes := [outcome for outcome in _OUTCOMES if _pairs(result, outcome)]:
@@ -53,17 +56,33 @@ def search_page(result: SearchResult) -> Page:
 
 
 def _standings(result: SearchResult) -> Table:
+    """Columns that no model has a figure for are left out."""
+    outcome = WORST_CASE_TPR if result.objective == CERTIFIED else result.objective
+    columns: dict[str, Callable[[Standing], float | None]] = {
+        "TPR": lambda each: each.tpr,
+        "FPR": lambda each: each.fpr,
+        f"certified at {percent(max(result.budgets, default=0))}": _certified,
+        "predicted": lambda each: each.predicted.get(outcome),
+        "measured" if outcome == result.objective else _NAMES[outcome]: lambda each: each.measured.get(
+            outcome
+        ),
+    }
+    columns = {
+        name: read
+        for name, read in columns.items()
+        if any(read(each) is not None for each in result.standings)
+    }
     rows: list[list[Cell]] = [
-        [
-            each.candidate.name,
-            each.role,
-            float(each.tpr),
-            *(_plain(values.get(result.objective)) for values in (each.predicted, each.measured)),
-        ]
+        [each.candidate.name, each.role, *(_plain(read(each)) for read in columns.values())]
         for each in result.standings
     ]
-    title = f"Models by {_OUTCOMES[result.objective]}, on validation files"
-    return Table("standings", title, ["model", "role", "TPR", "predicted", "measured"], rows)
+    title = f"Models by {_NAMES[result.objective]}, on validation files"
+    return Table("standings", title, ["model", "role", *columns], rows)
+
+
+def _certified(standing: Standing) -> float | None:
+    """At the largest budget."""
+    return next(reversed(standing.certified.values()), None)
 
 
 def _plain(rate: float | None) -> float | None:
@@ -85,16 +104,25 @@ def _rounds(result: SearchResult) -> Table:
 
 
 def _models(result: SearchResult) -> Table:
+    settings = list(dict.fromkeys(name for each in result.standings for name in each.candidate.settings))
+    budgets = list(dict.fromkeys(budget for each in result.standings for budget in each.certified))
     rows: list[list[Cell]] = [
         [
-            *astuple(each.candidate),
+            each.candidate.name,
+            *(_setting(each.candidate.settings.get(name)) for name in settings),
             each.train_seconds,
             *(_plain(each.proxies.get(name)) for name in PROXY_NAMES),
+            each.candidate.arch,
+            *(_plain(each.certified.get(budget)) for budget in budgets),
         ]
         for each in result.standings
     ]
-    header = [*(setting.name for setting in fields(Candidate)), "train_seconds", *PROXY_NAMES]
+    header = ["name", *settings, "train_seconds", *PROXY_NAMES, "arch", *(f"certified {b}" for b in budgets)]
     return Table("models", "Each model's settings and proxies", header, rows)
+
+
+def _setting(value: Cell | tuple[str, ...]) -> Cell:
+    return ",".join(value) if isinstance(value, tuple) else value
 
 
 def _draw_trade_offs(result: SearchResult, figure: "Figure") -> None:
@@ -107,23 +135,28 @@ def _draw_trade_offs(result: SearchResult, figure: "Figure") -> None:
     by_time.set(xlabel="training time (s)")
     by_tpr.locator_params("x", nbins=5)
     as_percent(by_tpr.xaxis)
-    rate_axis(by_tpr, _OUTCOMES[result.objective])
+    rate_axis(by_tpr, _NAMES[result.objective])
     shared_legend(figure)
 
 
 def _scatter(axes: "Axes", result: SearchResult, x: Callable[[Standing], float]) -> None:
     goal = result.objective
-    measured = [(x(each), each.measured[goal]) for each in result.standings if goal in each.measured]
+    measured = [(x(each), _known(each, goal)) for each in result.standings if _known(each, goal) is not None]
     predicted = [
         (x(each), each.predicted[goal])
         for each in result.standings
         if goal in each.predicted and goal not in each.measured
     ]
-    for points, label, face in (measured, "measured", "C0"), (predicted, "predicted only", "none"):
+    known = "proved" if goal == CERTIFIED else "measured"
+    for points, label, face in (measured, known, "C0"), (predicted, "predicted only", "none"):
         if points:
             axes.plot(*zip(*points, strict=True), "o", color="C0", markerfacecolor=face, label=label)
-    height = (result.best.predicted | result.best.measured).get(goal, math.nan)
+    height = _known(result.best, goal) or 0.0
     axes.plot(x(result.best), height, "*", color="C3", markersize=13, label="chosen")
+
+
+def _known(standing: Standing, objective: str) -> float | None:
+    return _certified(standing) if objective == CERTIFIED else standing.measured.get(objective)
 
 
 def _pairs(result: SearchResult, outcome: str) -> list[tuple[float, float]]:
@@ -133,7 +166,7 @@ def _pairs(result: SearchResult, outcome: str) -> list[tuple[float, float]]:
 
 def _draw_fit(result: SearchResult, outcomes: list[str], figure: "Figure") -> None:
     correlations = {each.outcome: each.r for each in result.predictors}
-    for axes, outcome in zip(panels(figure, len(outcomes), len(_OUTCOMES)), outcomes, strict=True):
+    for axes, outcome in zip(panels(figure, len(outcomes), _PANELS_IN_A_ROW), outcomes, strict=True):
         axes.axline((0, 0), slope=1, color="#999999", linewidth=0.8)
         axes.plot(*zip(*_pairs(result, outcome), strict=True), "o")
         if (r := correlations.get(outcome)) is not None:

@@ -1,14 +1,13 @@
 """How well the proxies predicted models that a fit did not see, and where each model stands."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from bytewall.search.grid import run_of
-from bytewall.search.outcomes import OUTCOMES
+from bytewall.search.outcomes import CERTIFIED, OF_ALL_FILES, OUTCOMES, predictors_for, with_worst_case_tpr
 from bytewall.search.predictor import FEWEST_MODELS, Predictor, correlate
 from bytewall.search.results import Candidate, PredictorSummary, Standing
-from bytewall.search.scenarios import Search, fit_on
+from bytewall.search.scenarios import MIN_TPR, Search, fit_on
 
 _FOLDS = 3
 
@@ -23,11 +22,12 @@ class Assessment:
 def assess(search: Search, stored: Mapping[str, Predictor], *, supplied: bool) -> dict[str, Assessment]:
     """By outcome. Figures that were `supplied` from other tools are not compared with Bytewall's own."""
     pool = search.pool
-    truth = search.taught if supplied else pool.outcomes(pool.measured)
+    truth = search.examples if supplied else pool.outcomes(search.predictable(pool.measured))
+    models = search.predictable(pool.proxies)
     assessments = {}
-    for outcome in stored or OUTCOMES:
-        predictor = stored.get(outcome) or fit_on(pool, search.taught, outcome)
-        predicted = {model: predictor.predict(own) for model, own in pool.proxies.items()}
+    for outcome in stored or (OUTCOMES if models else ()):
+        predictor = stored.get(outcome) or fit_on(pool, search.examples, outcome)
+        predicted = {model: predictor.predict(pool.proxies[model]) for model in models}
         if predictor.weights:
             predicted |= _out_of_fold(search, outcome)
         pairs = [(predicted[model], own[outcome]) for model, own in truth.items()]
@@ -41,12 +41,12 @@ def assess(search: Search, stored: Mapping[str, Predictor], *, supplied: bool) -
 
 def _out_of_fold(search: Search, outcome: str) -> dict[Candidate, float]:
     """Selection is repeated in each fold. A run's epochs are alike, so they are held out together."""
-    models, runs = list(search.taught), list(dict.fromkeys(map(run_of, search.taught)))
-    groups = [runs.index(run_of(each)) for each in models] if len(runs) >= _FOLDS else range(len(models))
+    models, runs = list(search.examples), list(dict.fromkeys(each.run for each in search.examples))
+    groups = [runs.index(each.run) for each in models] if len(runs) >= _FOLDS else range(len(models))
     predicted: dict[Candidate, float] = {}
     for fold in {group % _FOLDS for group in groups}:
         held = {model for model, group in zip(models, groups, strict=True) if group % _FOLDS == fold}
-        rest = {model: own for model, own in search.taught.items() if model not in held}
+        rest = {model: own for model, own in search.examples.items() if model not in held}
         predictor = fit_on(search.pool, rest, outcome)
         predicted |= {model: predictor.predict(search.pool.proxies[model]) for model in held}
     return predicted
@@ -64,11 +64,8 @@ def standings(search: Search, assessments: Mapping[str, Assessment]) -> list[Sta
             fpr=pool.fprs.get(model),
             train_seconds=pool.train_seconds.get(model),
             proxies=dict(pool.proxies[model]),
-            predicted={
-                outcome: each.predicted[model]
-                for outcome, each in assessments.items()
-                if each.predictor.weights
-            },
+            certified=pool.certified.get(model, {}),
+            predicted=_predictions(model, pool.proxies[model]["TPR"], assessments),
             measured=pool.measured[model].outcomes() if model in pool.measured else {},
             attacks=dict(pool.measured[model].attacks) if model in pool.measured else {},
         )
@@ -76,37 +73,77 @@ def standings(search: Search, assessments: Mapping[str, Assessment]) -> list[Sta
     ]
 
 
+def _predictions(model: Candidate, tpr: float, assessments: Mapping[str, Assessment]) -> dict[str, float]:
+    predicted = {
+        outcome: each.predicted[model]
+        for outcome, each in assessments.items()
+        if each.predictor.weights and model in each.predicted
+    }
+    return with_worst_case_tpr(predicted, tpr)
+
+
 def _role(search: Search, model: Candidate) -> str:
-    if not search.accurate([model]):
+    if not search.admitted([model]):
         return "inadmissible"
     if model in search.pool.measured:
-        return "confirmed" if model in search.ranked else "fitted"
+        return "fitted" if model in search.examples and model not in search.ranked else "confirmed"
     dropped = any(model.name in each.judged and model.name not in each.kept for each in search.rounds)
     return "dropped" if dropped else "ranked"
 
 
 def cautions(search: Search, assessments: Mapping[str, Assessment]) -> list[str]:
-    notes = []
-    finalists = search.pool.outcomes(search.finalists())
-    figures = [own[search.objective] for own in finalists.values()]
-    if (tied := figures.count(figures[0])) > max(1, len(figures) // 2):
-        notes.append(
-            f"{tied} of {len(figures)} attacked models tie on {search.objective}, so it hardly ranks them. "
-            "Ties go to the higher mean robustness, then the higher TPR."
+    notes = (
+        *_about_the_objective(search),
+        *_about_the_predictor(search, assessments),
+        *_about_the_winner(search),
+    )
+    return list(notes)
+
+
+def _about_the_objective(search: Search) -> Iterator[str]:
+    objective, of_all = search.objective, search.objective in OF_ALL_FILES
+    figures = [search.figures(each)[0] for each in search.finalists()]
+    if objective == CERTIFIED:
+        if not figures[0]:
+            yield "No model has a file certified at the largest budget. Try smaller --budgets."
+    elif (tied := figures.count(figures[0])) > max(1, len(figures) // 2):
+        yield (
+            f"{tied} of {len(figures)} attacked models tie on {objective}, so it hardly ranks them. "
+            + (
+                "Ties go to the higher certified share, then mean robustness times TPR."
+                if of_all
+                else "Ties go to the higher mean robustness, then the higher TPR."
+            )
         )
-    if (admissible := len(search.accurate(search.pool.proxies))) < FEWEST_MODELS:
-        notes.append(_too_few_models(admissible, len(search.pool.proxies), search.min_tpr))
-    elif search.ranked and not assessments[search.objective].predictor.weights:
-        notes.append(
-            f"No proxy predicted {search.objective}, so Kreuk's success chose the models to confirm."
+    if not of_all and len({each.arch for each in search.pool.candidates}) > 1:
+        yield (
+            f"{objective} counts only the files that a model detects, and not every attack applies to every "
+            "architecture. The objective worst_case_tpr compares architectures fairly."
         )
-    fprs, winner = search.pool.fprs, next(iter(finalists))
-    if fprs and fprs[winner].interval[0] > min(fprs[each].interval[1] for each in search.accurate(fprs)):
-        notes.append(
+
+
+def _about_the_predictor(search: Search, assessments: Mapping[str, Assessment]) -> Iterator[str]:
+    models = search.predictable(search.pool.proxies)
+    outcomes = [each for each in predictors_for(search.objective) if each in assessments]
+    if 0 < (admissible := len(search.admitted(models))) < FEWEST_MODELS:
+        yield _too_few_models(admissible, len(models), search.min_tpr)
+    elif search.predictable(search.ranked) and not any(
+        assessments[each].predictor.weights for each in outcomes
+    ):
+        yield f"No proxy predicted {search.objective}, so Kreuk's success chose the models to confirm."
+
+
+def _about_the_winner(search: Search) -> Iterator[str]:
+    fprs, winner = search.pool.fprs, search.finalists()[0]
+    if search.objective in OF_ALL_FILES and (tpr := search.pool.proxies[winner]["TPR"]) < MIN_TPR:
+        yield f"The winner detects only {tpr:.0%} of the malicious validation files. --min-tpr sets a floor."
+    if fprs and not fprs[winner].total:
+        yield "No benign file was left to choose with, so nothing stops a model that flags everything."
+    elif fprs and fprs[winner].interval[0] > min(fprs[each].interval[1] for each in search.admitted(fprs)):
+        yield (
             f"The winner flags more benign files than other models do ({fprs[winner].describe()}), and a low "
-            "threshold makes a model look robust. Calibrate the models on the same files."
+            "threshold makes a model look robust. --fpr gives every model the same rate."
         )
-    return notes
 
 
 def _too_few_models(admissible: int, models: int, min_tpr: float) -> str:

@@ -3,42 +3,42 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bytewall.errors import BytewallError
 from bytewall.outputs.reports import REPORT_NAME
 from bytewall.results import to_plain
-from bytewall.search.grid import Run, run_name
-from bytewall.search.results import Candidate, SearchResult
+from bytewall.search.results import SearchResult
 from bytewall.storage import write_atomically
 
-FORMAT_VERSION = 2  # version 1 has absolute paths, and does not name its run
+FORMAT_VERSION = 3  # 2 has no certified shares; 1 also has absolute paths, and does not name its run
 BEST, PREDICTOR, RESULT = "best.safetensors", "predictor.json", "search.json"
 RESULTS = (RESULT, BEST, PREDICTOR)
 OUTPUTS = (*RESULTS, REPORT_NAME)
 _FOLDERS_ABOVE = re.compile(r"(?<!\S)(?:[A-Za-z]:)?[/\\]\S*[/\\]")
 
 
-def model_path(folder: Path, candidate: Candidate) -> Path:
-    return folder / "models" / f"{candidate.name}.safetensors"
+def model_path(folder: Path, name: str) -> Path:
+    return folder / "models" / f"{name}.safetensors"
 
 
-def checkpoint_path(folder: Path, run: Run) -> Path:
-    return folder / "checkpoints" / f"{run_name(run)}.checkpoint"
+def checkpoint_path(folder: Path, name: str) -> Path:
+    """The models of one training run share it."""
+    run = re.sub(r"-epochs\d+$", "", name)
+    return folder / "checkpoints" / f"{run}.checkpoint"
 
 
-def remove_checkpoints(folder: Path) -> None:
-    for path in folder.glob("checkpoints/budget*-dense*-input*.checkpoint"):
+def remove_work(folder: Path, names: Iterable[str], *, with_models: bool) -> None:
+    """The checkpoints of the models so named, and nothing else that lies in the folder."""
+    ours: set[Path] = set()
+    for name in names:
+        model = model_path(folder, name)
+        ours |= {checkpoint_path(folder, name), Path(f"{model}.checkpoint"), *[model] * with_models}
+    # The names may come from a stored file, so they choose among the folder's files and lead nowhere else.
+    for path in ours.intersection([*folder.glob("models/*"), *folder.glob("checkpoints/*")]):
         path.unlink(missing_ok=True)
-
-
-def remove_earlier_work(folder: Path, *, with_models: bool) -> None:
-    """Only files that a search writes. Its results stay until they are replaced."""
-    for path in folder.glob("models/budget*-dense*-input*-epochs*.safetensors") if with_models else []:
-        path.unlink(missing_ok=True)
-    remove_checkpoints(folder)
 
 
 def holds_result(folder: Path, run: str | None, selection: Mapping[str, Any]) -> bool:

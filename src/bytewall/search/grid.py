@@ -1,51 +1,58 @@
-"""The settings that a search tries."""
+"""The settings that a search tries, and the models that they give."""
 
 import itertools
+import math
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_type_hints
 
+import numpy as np
+
+from bytewall.detectors.protocol import RULES
 from bytewall.errors import BytewallError
+from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+from bytewall.progress import log
+from bytewall.search.architectures import Architecture, Architectures
 from bytewall.search.results import Candidate
 from bytewall.storage import StrPath
-from bytewall.training.settings import Settings
+from bytewall.training.settings import RuleSettings, Settings
 
-# What decides a training run. Its epochs are stops along the way, and share its checkpoint.
-RUN_AXES = ("budget", "dense_dropout", "input_dropout")
-AXES = (*RUN_AXES, "epochs")
-Run = tuple[float, ...]
+Lists = dict[str, tuple[Any, ...]]  # by setting; every combination of their values is a model
+GridSource = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+PAPER_GRID: Lists = {
+    "budget": (0.0, 0.0025, 0.005, 0.01, 0.03),
+    "dense_dropout": (0.0, 0.1, 0.3, 0.5, 0.75),
+    "input_dropout": (0.0, 0.05, 0.25, 0.5, 0.75),
+    "epochs": (1, 2, 3),
+}
+MOST_MODELS = 100_000
+_TYPES = get_type_hints(RuleSettings)
+_NETWORK_SETTINGS = {each.name for each in fields(Settings)} - {"arch"}
+_RULE_SETTINGS = _TYPES.keys() - {"arch"} - _NETWORK_SETTINGS | {"fpr"}
+_ACCEPTED = {float: (Real, "numbers"), int: (Integral, "whole numbers"), bool: (bool, "true or false")}
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Every combination is one model. The defaults are the paper's 375."""
+class Recipe:
+    """How to train one model."""
 
-    budget: tuple[float, ...] = (0.0, 0.0025, 0.005, 0.01, 0.03)
-    dense_dropout: tuple[float, ...] = (0.0, 0.1, 0.3, 0.5, 0.75)
-    input_dropout: tuple[float, ...] = (0.0, 0.05, 0.25, 0.5, 0.75)
-    epochs: tuple[int, ...] = (1, 2, 3)
-
-    def candidates(self) -> list[Candidate]:
-        combinations = itertools.product(self.budget, self.dense_dropout, self.input_dropout, self.epochs)
-        return [Candidate(f"{run_name(own[:3])}-epochs{own[3]}", *own) for own in combinations]
+    architecture: Architecture
+    settings: Settings
 
 
-def run_of(candidate: Candidate) -> Run:
-    return tuple(getattr(candidate, axis) for axis in RUN_AXES)
-
-
-def run_name(run: Run) -> str:
-    return "budget{}-dense{}-input{}".format(*run)
-
-
-def read_grid(source: StrPath | Mapping[str, Any] | None) -> Grid:
-    """From a TOML file, or the same lists in a mapping. A list that is left out keeps the paper's values."""
+def read_grid(source: GridSource, architectures: Architectures) -> list[Lists]:
+    """A grid's parts: the `[[grid]]` tables of a TOML file, or a list of mappings. There may be just one."""
     if source is None or isinstance(source, Mapping):
-        return _checked(source or {})
+        return _parts(source or {}, architectures)
+    if isinstance(source, Sequence) and not isinstance(source, str):
+        return _parts({"grid": source}, architectures)
     try:
-        return _checked(tomllib.loads(Path(source).read_text(encoding="utf-8-sig")))
+        return _parts(tomllib.loads(Path(source).read_text(encoding="utf-8-sig")), architectures)
     except OSError as error:
         raise BytewallError(f"{source}: cannot be read: {error.strerror}") from error
     except ValueError as error:
@@ -54,17 +61,114 @@ def read_grid(source: StrPath | Mapping[str, Any] | None) -> Grid:
         raise BytewallError(f"{source}: {error}") from error
 
 
-def _checked(lists: Mapping[str, Any]) -> Grid:
-    if unknown := [name for name in lists if name not in AXES]:
-        raise BytewallError(f"a grid has no {unknown[0]!r}; its lists are {', '.join(AXES)}")
-    return Grid(**{name: _checked_axis(name, values) for name, values in lists.items()})
+def _parts(grid: Mapping[str, Any], architectures: Architectures) -> list[Lists]:
+    shared = _checked({name: values for name, values in grid.items() if name != "grid"}, architectures)
+    if "grid" not in grid:
+        return [PAPER_GRID | shared if shared.keys() <= PAPER_GRID.keys() else shared]
+    parts = grid["grid"]
+    if not (parts and isinstance(parts, Sequence) and all(isinstance(each, Mapping) for each in parts)):
+        raise BytewallError("each part of a grid is a [[grid]] table, or a dict in Python")
+    return [shared | _checked(each, architectures) for each in parts]
 
 
-def _checked_axis(name: str, given: Any) -> tuple[Any, ...]:
-    kind = int if name == "epochs" else float
-    values = given if isinstance(given, list | tuple) else [given]
-    if not values or any(isinstance(value, bool) or not isinstance(value, int | kind) for value in values):
-        raise BytewallError(f"{name} must list {'whole ' * (kind is int)}numbers, not {given!r}")
-    for value in values:
-        Settings(**{name: value})  # refuses what training would
-    return tuple(sorted({kind(value) for value in values}))
+def _checked(lists: Mapping[str, Any], architectures: Architectures) -> Lists:
+    checked: Lists = {}
+    for key, given in lists.items():
+        if (name := str(key).lower().replace("-", "_")) not in _TYPES:
+            raise BytewallError(f"a grid has no {key!r}; its lists are {', '.join(_TYPES)}")
+        values: list[Any] = list(given) if isinstance(given, list | tuple | range | np.ndarray) else [given]
+        if not values:
+            raise BytewallError(f"{name} must list at least one value")
+        if name == "arch":
+            checked[name] = tuple(map(architectures.find, values))
+        else:
+            checked[name] = tuple(sorted({_checked_value(name, each) for each in values}))
+    return checked
+
+
+def _checked_value(name: str, value: Any) -> Any:
+    if name == "attacks":
+        if not (isinstance(value, str | list | tuple) and all(isinstance(each, str) for each in value)):
+            raise BytewallError(
+                f"attacks must list mixes of attacks, as in ['kreuk,disp', 'ipr'], not {value!r}"
+            )
+        return tuple(dict.fromkeys(attack.family for attack in attacks_named(value)))
+    kind = get_args(_TYPES[name])[0] if isinstance(_TYPES[name], UnionType) else _TYPES[name]
+    accepted, described = _ACCEPTED.get(kind, (str, "names"))
+    if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
+        raise BytewallError(f"{name} must list {described}, not {value!r}")
+    value = value.lower() if isinstance(value, str) else kind(value)
+    (Settings if name in _NETWORK_SETTINGS else RuleSettings)(**{name: value})  # refuses what training would
+    return value
+
+
+def recipes(
+    parts: Sequence[Lists], default_architectures: Sequence[Architecture], defaults: Mapping[str, Any]
+) -> dict[Candidate, Recipe]:
+    """Each distinct model of the grid. `defaults` are settings for the lists that a part leaves out."""
+    models: dict[tuple[str, Settings], tuple[dict[str, Any], Recipe]] = {}
+    for architecture, combination in _combinations(parts, default_architectures):
+        recipe = recipe_for(architecture, _with_effect(architecture, {**defaults, **combination}))
+        chosen = _with_effect(architecture, combination)
+        models.setdefault((architecture.name, recipe.settings), (chosen, recipe))
+
+    used = {name for chosen, _ in models.values() for name in chosen} | {"arch"}
+    asked = {name for lists in parts for name, values in lists.items() if values is not PAPER_GRID.get(name)}
+    if idle := sorted(asked - used):
+        log.warning("no model of this grid has a use for %s", ", ".join(idle))
+
+    firsts = dict(reversed(models.keys()))
+    varied = {
+        (arch, name)
+        for arch, settings in models
+        for name, value in vars(settings).items()
+        if value != getattr(firsts[arch], name)
+    }
+    named = {}
+    for (arch, _), (chosen, recipe) in models.items():
+        # Epochs come last, so that the rest of a name is that of its training run.
+        shown = sorted((name for name in chosen if (arch, name) in varied), key=lambda name: name == "epochs")
+        name = "-".join([arch, *(_label(each, chosen[each]) for each in shown)])
+        named[Candidate.of(name, arch, chosen)] = recipe
+    return named
+
+
+def recipe_for(architecture: Architecture, values: Mapping[str, Any]) -> Recipe:
+    scorer = architecture.scorer
+    kind = RuleSettings if architecture.name == RULES else Settings
+    settings = kind(**{"method": scorer.default_method, **values}, arch=scorer.architecture)
+    if settings.method == "adversarial" and not settings.attacks:
+        raise BytewallError("adversarial training needs at least one attack")
+    return Recipe(architecture, settings)
+
+
+def _combinations(
+    parts: Sequence[Lists], default_architectures: Sequence[Architecture]
+) -> Iterator[tuple[Architecture, dict[str, Any]]]:
+    whole = [{"arch": tuple(default_architectures)} | lists for lists in parts]
+    if (size := sum(math.prod(map(len, lists.values())) for lists in whole)) > MOST_MODELS:
+        raise BytewallError(f"the grid has {size:,} combinations, and the limit is {MOST_MODELS:,}")
+    for lists in whole:
+        names = [name for name in _TYPES if name in lists]
+        for values in itertools.product(*(lists[name] for name in names)):
+            combination = dict(zip(names, values, strict=True))
+            yield combination.pop("arch"), combination
+
+
+def _with_effect(architecture: Architecture, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings that change nothing for this model, and so would only train it again."""
+    method = values.get("method", architecture.scorer.default_method)
+    idle = {
+        "budget": method == "plain",
+        "attacks": method != "adversarial",
+        "bound_budget": not architecture.scorer.certifies,
+        "dense_dropout": architecture.module is not None,
+    }
+    known = _RULE_SETTINGS if architecture.name == RULES else _NETWORK_SETTINGS
+    return {name: value for name, value in values.items() if name in known and not idle.get(name)}
+
+
+def _label(name: str, value: Any) -> str:
+    if isinstance(value, str | tuple):
+        return value if isinstance(value, str) else "+".join(value)
+    return f"{name.removesuffix('_dropout')}{value}"

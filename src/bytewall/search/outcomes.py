@@ -8,23 +8,51 @@ from statistics import fmean
 from bytewall.evaluation.threats._attacks.catalogue import PAPER_FAMILIES
 from bytewall.results import Rate
 
-OBJECTIVES = ("robustness", "worst_case_robustness", "mean_robustness")
-OUTCOMES = ("ipr", "disp", *OBJECTIVES)
-# The other two are zero for every model that one attack always beats, and then rank nothing.
-DEFAULT_OBJECTIVE = "mean_robustness"
+WORST_CASE_TPR, CERTIFIED = "worst_case_tpr", "certified"
+# Shares of all malicious files, so a detector that finds little scores little.
+OF_ALL_FILES = (WORST_CASE_TPR, CERTIFIED)
+# Shares of the detected files, which only mean something beside a high TPR.
+OF_DETECTED_FILES = ("robustness", "worst_case_robustness", "mean_robustness")
+OBJECTIVES = (*OF_ALL_FILES, *OF_DETECTED_FILES)
+OUTCOMES = ("ipr", "disp", *OF_DETECTED_FILES)  # those that have a predictor
+_COUNTED = ("robustness", "worst_case_robustness", WORST_CASE_TPR)
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """`attacks` holds each attack's success. The two robustness figures are `evaluate`'s."""
+    """`attacks` holds each attack's success, and `counted` the figures that `evaluate` counts over them."""
 
     attacks: Mapping[str, Rate]
-    robustness: Rate
-    worst_case_robustness: Rate
+    counted: Mapping[str, Rate]
+
+    @classmethod
+    def of(cls, rates: Mapping[str, Rate]) -> "Measurement":
+        counted = {name: rate for name, rate in rates.items() if name in _COUNTED}
+        return cls({name: rate for name, rate in rates.items() if name not in counted}, counted)
 
     def outcomes(self) -> dict[str, float]:
-        counted = {"robustness": self.robustness, "worst_case_robustness": self.worst_case_robustness}
-        return outcomes_of(self.attacks) | counted
+        return outcomes_of(self.attacks) | dict(self.counted)
+
+
+def predictors_for(objective: str) -> tuple[str, ...]:
+    """The outcomes whose predictors rank models for an objective. A later one breaks ties.
+
+    The worst case is zero for every model that one attack always beats, and the mean still ranks those.
+    """
+    if objective in OF_DETECTED_FILES:
+        return (objective,)
+    return ("worst_case_robustness", "mean_robustness") if objective == WORST_CASE_TPR else ()
+
+
+def of_all_files(robustness: float, tpr: float) -> float:
+    """A share of the detected files as a share of all. A prediction may have strayed below zero."""
+    return max(robustness, 0.0) * tpr if tpr else 0.0
+
+
+def with_worst_case_tpr(predicted: dict[str, float], tpr: float) -> dict[str, float]:
+    if "worst_case_robustness" not in predicted:
+        return predicted
+    return predicted | {WORST_CASE_TPR: min(tpr, of_all_files(predicted["worst_case_robustness"], tpr))}
 
 
 def outcomes_of(success: Mapping[str, float]) -> dict[str, float]:

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
 from bytewall.results import Rate
-from bytewall.search.grid import run_of
 from bytewall.search.outcomes import Measurement
 from bytewall.search.results import Candidate
 
@@ -18,6 +17,8 @@ class Pool(ABC):
         self.candidates = list(candidates)
         self.proxies: dict[Candidate, Values] = {}
         self.measured: dict[Candidate, Measurement] = {}
+        self.certified: dict[Candidate, dict[str, Rate]] = {}  # by budget; empty without a proof
+        self.certified_budgets: list[str] = []  # its keys, in rising order
         # For the report, where they are known.
         self.fprs: dict[Candidate, Rate] = {}
         self.train_seconds: dict[Candidate, float] = {}
@@ -38,7 +39,7 @@ class Pool(ABC):
     def epochs_for(self, candidates: Iterable[Candidate]) -> int:
         """The epochs that it takes to train these models."""
         by_epochs = sorted(candidates, key=lambda each: each.epochs or 0)
-        return sum({run_of(each): each.epochs or 0 for each in by_epochs}.values())
+        return sum({each.run: each.epochs or 0 for each in by_epochs}.values())
 
     @abstractmethod
     def _inspect(self, candidates: Sequence[Candidate]) -> Sequence[Values]: ...

@@ -30,12 +30,15 @@ class Predictor:
     fitted_on: int
 
     def predict(self, proxies: Mapping[str, float]) -> float:
-        return self.intercept + sum(weight * proxies[name] for name, weight in self.weights.items())
+        return self.intercept + sum(
+            weight * proxies.get(name, math.nan) for name, weight in self.weights.items()
+        )
 
 
 def fit_predictor(examples: Sequence[Example]) -> Predictor:
     """Models with a figure missing are left out. With nothing to learn, it predicts the mean."""
-    table = np.array([[outcome, *(own[name] for name in PROXY_NAMES)] for own, outcome in examples])
+    names = [name for name in PROXY_NAMES if all(name in own for own, _ in examples)]
+    table = np.array([[outcome, *(own[name] for name in names)] for own, outcome in examples])
     table = table[np.isfinite(table).all(1)] if examples else table
     if not len(table):
         return Predictor({}, math.nan, 0)
@@ -48,9 +51,7 @@ def fit_predictor(examples: Sequence[Example]) -> Predictor:
     standard = (table - means) / np.where(changing, spreads, 1)
     chosen, coefficients = _select_and_fit(standard, np.flatnonzero(changing)[1:].tolist())
     slopes = coefficients * spreads[0] / spreads[chosen]
-    weights = {
-        PROXY_NAMES[column - 1]: float(slope) for column, slope in zip(chosen, slopes, strict=True) if slope
-    }
+    weights = {names[column - 1]: float(slope) for column, slope in zip(chosen, slopes, strict=True) if slope}
     return Predictor(weights, float(means[0] - slopes @ means[chosen]), len(table))
 
 

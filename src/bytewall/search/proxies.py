@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +12,26 @@ from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.calibration import detection_rates, share
-from bytewall.detectors.detector import Detector
+from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load
 from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.protocol import RULES
 from bytewall.evaluation.evaluate import require_malicious
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
-from bytewall.evaluation.threats.robustness import choose_targets
+from bytewall.evaluation.threats.robustness import AttackPlan, choose_targets, measure_robustness
 from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.explain.orderings import n_ord, s_ord
-from bytewall.search.arguments import check_counts
+from bytewall.progress import log
+from bytewall.results import Rate
+from bytewall.search.arguments import check_counts, read_budgets
+from bytewall.search.outcomes import with_worst_case_tpr
 from bytewall.search.predictor_file import load_predictors
 from bytewall.search.results import PROXY_NAMES, Proxies
 from bytewall.storage import StrPath
 
 PROXY_ITERATIONS = 10
+_KREUKS = {0.01: "kreuk001", 0.03: "kreuk003", 0.05: "kreuk005"}
 # The attributions' statistics vary little between files, so a few of the targets serve.
 _EXPLAINED_SHARE, _FEWEST_EXPLAINED = 0.15, 6
 
@@ -35,6 +40,7 @@ def proxies(
     model: StrPath | Detector,
     data: Sources,
     *,
+    budgets: str | Iterable[float] = BUDGETS,
     targets: int = PAPER_TARGETS,
     iterations: int = PROXY_ITERATIONS,
     predictor: StrPath | None = None,
@@ -46,67 +52,87 @@ def proxies(
 
     `predictor` is the `predictor.json` of an earlier search, which turns them into predicted outcomes.
     """
-    predictors = {} if predictor is None else load_predictors(predictor)
+    budgets = read_budgets(budgets)
+    predictors = {} if predictor is None else load_predictors(predictor, budgets)
     detector = load(model, device=device)
+    if predictors and not has_gradients(detector.architecture):
+        log.warning("rules have no gradients, so the predictor is not used; their certified share is exact")
+        predictors = {}
     corpus = load_corpus(data, options=read_options)
+    new = detector.unseen(corpus.samples)
     result = measure_proxies(
-        detector, detector.unseen(corpus.samples), targets=targets, iterations=iterations, seed=seed
+        detector, new, budgets=budgets, targets=targets, iterations=iterations, seed=seed
     )
     predicted = {outcome: each.predict(result.by_name()) for outcome, each in predictors.items()}
+    predicted = with_worst_case_tpr(predicted, result.TPR)
     return replace(result, predicted=predicted, skipped=[*corpus.skipped, *result.skipped])
+
+
+def has_gradients(architecture: str | None) -> bool:
+    return architecture != RULES
 
 
 def measure_proxies(
     detector: Detector,
     samples: Sequence[Sample],
     *,
+    budgets: str | Iterable[float] = BUDGETS,
     targets: int = PAPER_TARGETS,
     iterations: int = PROXY_ITERATIONS,
     seed: int = 0,
 ) -> Proxies:
-    """`proxies` on exactly these samples. A model that detects none has only a threshold and a TPR."""
+    """`proxies` on exactly these samples. Those that need a detected file are NaN if there is none."""
     started = time.perf_counter()
     check_counts(targets=targets, iterations=iterations)
     require_malicious(samples)
 
-    scored = detector.score_samples(samples)
+    budgets = read_budgets(budgets)
+    scored = detector.score_samples(samples, certify=True)
     rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
-    few = min(targets, max(_FEWEST_EXPLAINED, math.ceil(_EXPLAINED_SHARE * targets)))
-    victims, explained = (
-        [scored.samples[index] for index in choose_targets(scored, detector.threshold, count, seed)]
-        for count in (targets, few)
-    )
-    values = dict.fromkeys(PROXY_NAMES, math.nan) | {"thresh": detector.threshold, "TPR": rates.tpr}
-    values |= _attribution_proxies(detector, explained) | _attack_proxies(detector, victims, iterations, seed)
+    values: dict[str, Any] = {"thresh": detector.threshold, "TPR": rates.tpr}
+    victims, explained = [], []
+    if has_gradients(detector.architecture):
+        few = min(targets, max(_FEWEST_EXPLAINED, math.ceil(_EXPLAINED_SHARE * targets)))
+        victims, explained = (
+            [scored.samples[index] for index in choose_targets(scored, detector.threshold, count, seed)]
+            for count in (targets, few)
+        )
+        values |= _attribution_proxies(detector, explained)
+        values |= _attack_proxies(detector, victims, budgets, iterations, seed)
     return Proxies(
         **values,
         fpr=rates.fpr,
+        budgets=budgets,
+        certified=_certified(detector, scored, budgets),
         targets=len(victims),
         explained=len(explained),
         iterations=iterations,
         seconds=time.perf_counter() - started,
-        predicted={},
         skipped=scored.skipped,
         stand_in=bool(detector.training.get("stand_in")),
     )
 
 
+def _certified(detector: Detector, scored: Scored, budgets: Sequence[float]) -> dict[str, Rate]:
+    if not detector.scorer.certifies:
+        return {}
+    no_attacks = AttackPlan("none", budgets, targets=1, self_checks=False)
+    return measure_robustness(detector, scored, no_attacks).certified
+
+
 def _attack_proxies(
-    detector: Detector, victims: Sequence[Sample], iterations: int, seed: int
+    detector: Detector, victims: Sequence[Sample], budgets: Sequence[float], iterations: int, seed: int
 ) -> dict[str, float]:
-    kreuks, (pool_aware,) = attacks_named("kreuk"), attacks_named("pool-aware", BUDGETS[:1])
-    trials = run_attacks(detector, victims, [*kreuks, pool_aware], iterations=iterations, seed=seed)
-    success = {
-        f"kreuk{round(100 * budget):03}": share(trials[attack.name].evaded)
-        for budget, attack in zip(BUDGETS, kreuks, strict=True)
-    }
-    mean = sum(success.values()) / len(success)
-    return {**success, "kreukmean": mean, "pool_aware": share(trials[pool_aware.name].evaded)}
+    attacks = [*attacks_named("kreuk", budgets), *attacks_named("pool-aware", budgets[:1])]
+    trials = run_attacks(detector, victims, attacks, iterations=iterations, seed=seed)
+    *kreuks, pool_aware = (share(trials[attack.name].evaded) for attack in attacks)
+    named = {_KREUKS[budget]: rate for budget, rate in zip(budgets, kreuks, strict=True) if budget in _KREUKS}
+    return {**named, "kreukmean": sum(kreuks) / len(kreuks), "pool_aware": pool_aware}
 
 
 def _attribution_proxies(detector: Detector, samples: Sequence[Sample]) -> dict[str, float]:
     """Each statistic is taken over a file's bytes, then averaged over the files."""
-    per_file: dict[str, list[float]] = defaultdict(list)
+    per_file: dict[str, list[float]] = {name: [] for name in PROXY_NAMES if name.startswith(("grad_", "IG_"))}
     for sample in samples:
         file = OpenFiles.open(detector.scorer.editable(), [sample.read()])
         for method, attributions in (("grad", file.gradients()), ("IG", file.integrated_gradients())):
@@ -115,7 +141,7 @@ def _attribution_proxies(detector: Detector, samples: Sequence[Sample]) -> dict[
             statistics["sord"] = s_ord(file, attributions, detector.threshold).item()
             for name, value in statistics.items():
                 per_file[f"{method}_{name}"].append(value)
-    return {name: float(np.mean(values)) for name, values in per_file.items()}
+    return {name: float(np.mean(values)) if values else math.nan for name, values in per_file.items()}
 
 
 def _statistics(attributions: np.ndarray) -> dict[str, float]:

@@ -1,51 +1,65 @@
 """What `proxies` and `search` return. Rates are fractions, and NaN where nothing could be counted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any, Self
 
 from bytewall.corpus.sample import Problem
 from bytewall.evaluation.results import Evaluation
 from bytewall.results import Rate
 
+Run = tuple[tuple[str, Any], ...]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class ProxyValues:
-    """Table 3 of Lucas et al. (2024) under its own names, and the pool-aware check's success at 1%."""
+    """Table 3 of Lucas et al. (2024) under its own names, and the pool-aware check at the lowest budget.
 
-    grad_l2_norm: float
-    grad_linf_norm: float
-    grad_nord: float
-    grad_sord: float
-    grad_mean: float
-    grad_std: float
-    grad_smoothness: float
-    IG_l2_norm: float
-    IG_linf_norm: float
-    IG_nord: float
-    IG_sord: float
-    IG_mean: float
-    IG_std: float
-    IG_smoothness: float
-    kreuk001: float
-    kreuk003: float
-    kreuk005: float
-    kreukmean: float
+    A proxy is None if it does not apply: rules have no gradients, and Kreuk runs only at the budgets given.
+    """
+
+    grad_l2_norm: float | None = None
+    grad_linf_norm: float | None = None
+    grad_nord: float | None = None
+    grad_sord: float | None = None
+    grad_mean: float | None = None
+    grad_std: float | None = None
+    grad_smoothness: float | None = None
+    IG_l2_norm: float | None = None
+    IG_linf_norm: float | None = None
+    IG_nord: float | None = None
+    IG_sord: float | None = None
+    IG_mean: float | None = None
+    IG_std: float | None = None
+    IG_smoothness: float | None = None
+    kreuk001: float | None = None
+    kreuk003: float | None = None
+    kreuk005: float | None = None
+    kreukmean: float | None = None
     thresh: float
     TPR: float
-    pool_aware: float
+    pool_aware: float | None = None
 
     def by_name(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in PROXY_NAMES}
+        """Those that apply."""
+        return {name: value for name in PROXY_NAMES if (value := getattr(self, name)) is not None}
 
 
 PROXY_NAMES = tuple(each.name for each in fields(ProxyValues))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Proxies(ProxyValues):
-    """The cheap attacks ran on `targets` detected files, and the attributions on `explained` of those."""
+    """The cheap attacks ran on `targets` detected files, and the attributions on `explained` of those.
+
+    `certified` is no estimate: by budget, it is the share of all malicious files that is proved to stay
+    detected. It is empty for an architecture without proofs.
+    """
 
     fpr: Rate
+    budgets: list[float]
+    certified: dict[str, Rate]
     targets: int
     explained: int
     iterations: int
@@ -57,22 +71,36 @@ class Proxies(ProxyValues):
 
 @dataclass(frozen=True, order=True)
 class Candidate:
-    """A model of the pool. One from a folder has only the settings that its file records."""
+    """A model of the pool. `settings` are those that the grid chose, or that its file records."""
 
     name: str
     budget: float | None = None
     dense_dropout: float | None = None
     input_dropout: float | None = None
     epochs: int | None = None
+    arch: str | None = None  # a user's module goes by its class's name
+    settings: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, name: str, arch: str | None, settings: Mapping[str, Any]) -> Self:
+        budget, dense, dropped, epochs = map(
+            settings.get, ("budget", "dense_dropout", "input_dropout", "epochs")
+        )
+        return cls(name, budget, dense, dropped, epochs, arch, dict(settings))
+
+    @property
+    def run(self) -> Run:
+        """What decides its training run. The run's models differ only in the epoch that they stop at."""
+        return ("arch", self.arch), *(each for each in self.settings.items() if each[0] != "epochs")
 
 
 @dataclass(frozen=True)
 class Standing:
     """One candidate on the validation files. `predicted` and `measured` are keyed by outcome.
 
-    The outcomes are `ipr` and `disp` (attack success), `robustness` (the paper's), `worst_case_robustness`
-    and `mean_robustness`. `predicted` always comes from a fit that did not see this model; `measured` and
-    `attacks` are empty unless it was attacked.
+    The outcomes are `worst_case_tpr`, `robustness` (the paper's), `worst_case_robustness`, `mean_robustness`,
+    and `ipr` and `disp` (attack success). `predicted` always comes from a fit that did not see this model;
+    `measured` and `attacks` are empty unless it was attacked. `certified` is as in `Proxies`.
     """
 
     candidate: Candidate
@@ -84,6 +112,7 @@ class Standing:
     measured: dict[str, float]
     attacks: dict[str, Rate]  # success of each attack
     fpr: Rate | None = None
+    certified: dict[str, Rate] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -132,3 +161,4 @@ class SearchResult:
     skipped: list[Problem]
     seconds: float
     stand_in: bool = False
+    budgets: list[float] = field(default_factory=list)

@@ -1,18 +1,31 @@
 """The ways to search a pool (Lucas et al. 2024, 5.2.2). Each attacks a few models to fit a predictor, ranks
 the others by their proxies, and confirms the top of that ranking with real attacks.
+
+A model with proofs may need no predictor: its certified share ranks it. Predictions and proofs do not
+compare across architectures, so each architecture sends its own best models on to the attacks, which do.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from bytewall.detectors.protocol import ARCHITECTURES, scorer_class
 from bytewall.errors import BytewallError
-from bytewall.search.grid import Run, run_of
-from bytewall.search.outcomes import best_first
+from bytewall.search.outcomes import (
+    CERTIFIED,
+    OF_DETECTED_FILES,
+    WORST_CASE_TPR,
+    best_first,
+    of_all_files,
+    predictors_for,
+)
 from bytewall.search.pool import Pool, Values
 from bytewall.search.predictor import FEWEST_MODELS, Predictor, fit_predictor
+from bytewall.search.proxies import has_gradients
 from bytewall.search.results import Candidate, Round
 
 MIN_TPR = 0.8
@@ -23,21 +36,21 @@ CONFIRMED_SHARE = 0.1
 
 @dataclass
 class Search:
-    """One pass over a pool. Given a `predictor`, it attacks nothing to fit one."""
+    """One pass over a pool. Given `predictors`, by outcome, it attacks nothing to fit them."""
 
     pool: Pool
     objective: str
     rng: np.random.Generator
     min_tpr: float = MIN_TPR
-    predictor: Predictor | None = None
-    taught: dict[Candidate, Values] = field(default_factory=dict)  # the outcomes behind the predictor
-    ranked: list[Candidate] = field(default_factory=list)  # the others, most promising first
+    predictors: dict[str, Predictor] = field(default_factory=dict)
+    examples: dict[Candidate, Values] = field(default_factory=dict)  # the outcomes behind the predictors
+    ranked: list[Candidate] = field(default_factory=list)  # the other models, most promising first
     rounds: list[Round] = field(default_factory=list)
 
     def exhaustive(self) -> None:
         self._inspect_all()
         self.pool.attack(self.pool.candidates)
-        self.taught = self.pool.outcomes(self.pool.candidates)
+        self.examples = self.pool.outcomes(self.predictable(self.pool.candidates))
 
     def subset(self) -> None:
         self._inspect_all()
@@ -46,57 +59,91 @@ class Search:
 
     def admissible(self) -> None:
         self._inspect_all()
-        models = self.accurate(self.pool.candidates)
-        size = max(FEWEST_MODELS, round(SAMPLE_SHARE * len(models)))
-        self._learn([models[index] for index in sorted(self.rng.permutation(len(models))[:size])])
+        models = self.admitted(self.pool.candidates)
+        some = self.predictable(models)
+        size = max(FEWEST_MODELS, round(SAMPLE_SHARE * len(some)))
+        self._learn([some[index] for index in sorted(self.rng.permutation(len(some))[:size])])
         self._confirm(self._untried(models))
 
     def adaptive(self) -> None:
-        self._learn([] if self.predictor else self._subset(self.accurate))
-        alive = {run_of(each) for each in self.pool.candidates} - {run_of(each) for each in self.pool.proxies}
-        stops = sorted({each.epochs or 0 for each in self.pool.candidates})
-        for epochs in stops:
-            if not (judged := [each for each in self._models_of(alive) if each.epochs == epochs]):
-                break
+        self._learn([] if self.predictors else self._subset(self.admitted))
+        waiting = [each for each in self.pool.candidates if each not in self.pool.proxies]
+        for epochs in sorted({each.epochs or 0 for each in waiting}):
+            if not (judged := [each for each in waiting if (each.epochs or 0) == epochs]):
+                continue
             self.pool.inspect(judged)
-            kept = self.rank(self.accurate(judged))
-            kept = kept if epochs == stops[-1] else kept[: math.ceil(len(kept) / 2)]
+            waiting = [each for each in waiting if (each.epochs or 0) > epochs]
+            unfinished = {each.run for each in waiting}
+            ranked = self.rank(self.admitted(judged))
+            rivals = _by_architecture(each for each in ranked if each.run in unfinished)
+            worse = {each for own in rivals for each in own[math.ceil(len(own) / 2) :]}
+            kept = [each for each in ranked if each not in worse]
             self.rounds.append(Round(epochs, [each.name for each in judged], [each.name for each in kept]))
-            alive = {run_of(each) for each in kept}
+            stopped = {each.run for each in judged} - {each.run for each in kept}
+            waiting = [each for each in waiting if each.run not in stopped]
         self._require_admissible()
-        self._confirm(self._untried(self.accurate(self.pool.proxies)))
+        self._confirm(self._untried(self.admitted(self.pool.proxies)))
 
-    def accurate(self, models: Iterable[Candidate]) -> list[Candidate]:
-        """The admissible ones. Only they can win: detecting little is an easy way to look robust."""
+    def fit(self, examples: Mapping[Candidate, Values]) -> None:
+        self.examples = {each: examples[each] for each in self.predictable(examples)}
+        outcomes = predictors_for(self.objective)
+        self.predictors = {outcome: fit_on(self.pool, self.examples, outcome) for outcome in outcomes}
+
+    def admitted(self, models: Iterable[Candidate]) -> list[Candidate]:
+        """The admissible ones. Only they can win."""
         return [each for each in models if self.pool.proxies[each]["TPR"] >= self.min_tpr]
 
-    def rank(self, models: Iterable[Candidate]) -> list[Candidate]:
-        """Where the predictor cannot tell models apart, Kreuk's success does."""
+    def predictable(self, models: Iterable[Candidate]) -> list[Candidate]:
+        """Those that a predictor ranks. Their proofs rank the others."""
+        if self.objective in OF_DETECTED_FILES:
+            return [each for each in models if has_gradients(each.arch)]
+        return [each for each in models if self.objective == WORST_CASE_TPR and not has_proofs(each.arch)]
 
+    def rank(self, models: Iterable[Candidate]) -> list[Candidate]:
         def key(model: Candidate) -> tuple[tuple[float, ...], str]:
-            own = self.pool.proxies[model]
-            promise = self.predictor.predict(own) if self.predictor else math.nan
-            return best_first(
-                [own["TPR"] >= self.min_tpr, promise, -own["kreukmean"], own["TPR"]]
-            ), model.name
+            tpr = self.pool.proxies[model]["TPR"]
+            promise = self._predicted(model) if self.predictable([model]) else self._proved(model)
+            return best_first([tpr >= self.min_tpr, *promise, tpr]), model.name
 
         return sorted(models, key=key)
 
     def finalists(self) -> list[Candidate]:
         """The admissible models that were attacked, best first."""
+        models = self.admitted(self.pool.measured)
+        return sorted(models, key=lambda model: (best_first(self.figures(model)), model.name))
 
-        def key(model: Candidate) -> tuple[tuple[float, ...], str]:
-            own, tpr = self.pool.measured[model].outcomes(), self.pool.proxies[model]["TPR"]
-            return best_first([own[self.objective], own["mean_robustness"], tpr]), model.name
+    def figures(self, model: Candidate) -> list[float]:
+        """An attacked model's objective, and then what breaks ties."""
+        own, tpr = self.pool.measured[model].outcomes(), self.pool.proxies[model]["TPR"]
+        if self.objective in OF_DETECTED_FILES:
+            return [own[self.objective], own["mean_robustness"], tpr]
+        worst, proved = [own[WORST_CASE_TPR]], self._proved(model)
+        first = proved + worst if self.objective == CERTIFIED else worst + proved
+        return [*first, of_all_files(own["mean_robustness"], tpr), tpr]
 
-        return sorted(self.accurate(self.pool.measured), key=key)
+    def _predicted(self, model: Candidate) -> list[float]:
+        """Where the predictors cannot tell models apart, Kreuk's success does."""
+        own = self.pool.proxies[model]
+        known = [self.predictors.get(outcome) for outcome in predictors_for(self.objective)]
+        shares = [each.predict(own) if each else math.nan for each in known]
+        shares.append(1 - own.get("kreukmean", math.nan))
+        return (
+            shares
+            if self.objective in OF_DETECTED_FILES
+            else [of_all_files(each, own["TPR"]) for each in shares]
+        )
+
+    def _proved(self, model: Candidate) -> list[float]:
+        """The certified shares, from the largest budget down. Without a proof they are zero."""
+        own = self.pool.certified.get(model, {})
+        return [own.get(budget, 0.0) for budget in reversed(self.pool.certified_budgets)]
 
     def _inspect_all(self) -> None:
         self.pool.inspect(self.pool.candidates)
         self._require_admissible()
 
     def _require_admissible(self) -> None:
-        if not self.accurate(self.pool.proxies):
+        if not self.admitted(self.pool.proxies):
             highest = max(own["TPR"] for own in self.pool.proxies.values())
             raise BytewallError(
                 f"too few admissible models: none of {len(self.pool.proxies)} reaches a TPR of "
@@ -106,32 +153,43 @@ class Search:
 
     def _subset(self, usable: Callable[[list[Candidate]], list[Candidate]]) -> list[Candidate]:
         """The usable models of a random sub-grid. Where they are too few to fit on, further runs join it."""
-        runs = sorted({run_of(each) for each in self.pool.candidates})
-        axes = [sorted(set(values)) for values in zip(*runs, strict=True)]
-        picks = [self.rng.choice(values, round(SUBSET_SHARE * len(values)), replace=False) for values in axes]
-        chosen = {run for run in runs if all(value in some for value, some in zip(run, picks, strict=True))}
+        runs = list(dict.fromkeys(each.run for each in self.predictable(self.pool.candidates)))
+        lists: dict[str, dict[Any, None]] = defaultdict(dict)
+        for name, value in (setting for run in runs for setting in run if setting[0] != "arch"):
+            lists[name][value] = None
+        left_out = set()
+        for name, values in lists.items():
+            picks = self.rng.choice(len(values), round(SUBSET_SHARE * len(values)), replace=False)
+            left_out |= {(name, value) for index, value in enumerate(values) if index not in picks}
+        chosen = {run for run in runs if left_out.isdisjoint(run)}
         spare = [runs[index] for index in self.rng.permutation(len(runs)) if runs[index] not in chosen]
         while True:
-            self.pool.inspect(models := self._models_of(chosen))
+            self.pool.inspect(models := [each for each in self.pool.candidates if each.run in chosen])
             if len(usable(models)) >= FEWEST_MODELS or not spare:
                 return usable(models)
             chosen.add(spare.pop())
-
-    def _models_of(self, runs: set[Run]) -> list[Candidate]:
-        return [each for each in self.pool.candidates if run_of(each) in runs]
 
     def _untried(self, models: Iterable[Candidate]) -> list[Candidate]:
         return [each for each in models if each not in self.pool.measured]
 
     def _learn(self, models: Sequence[Candidate]) -> None:
-        if self.predictor is None:
+        if not self.predictors:
             self.pool.attack(models)
-            self.taught = self.pool.outcomes(models)
-            self.predictor = fit_on(self.pool, self.taught, self.objective)
+            self.fit(self.pool.outcomes(models))
 
     def _confirm(self, models: Sequence[Candidate]) -> None:
         self.ranked = self.rank(models)
-        self.pool.attack(self.accurate(self.ranked[: math.ceil(CONFIRMED_SHARE * len(models))]))
+        if self.objective == CERTIFIED:  # it is exact, so attacks only break a tie for the lead
+            admitted = self.admitted(self.ranked)
+            tied = [each for each in admitted if self._proved(each) == self._proved(admitted[0])]
+            self.pool.attack(tied[:FEWEST_MODELS])
+            return
+        best = []
+        for own in _by_architecture(self.ranked):
+            # Models that are ranked by proofs have had no attacks spent on fitting a predictor.
+            fewest = 1 if self.predictable(own[:1]) else FEWEST_MODELS
+            best += own[: max(fewest, math.ceil(CONFIRMED_SHARE * len(own)))]
+        self.pool.attack(self.admitted(best))
 
 
 SCENARIOS: dict[str, Callable[[Search], None]] = {
@@ -139,5 +197,16 @@ SCENARIOS: dict[str, Callable[[Search], None]] = {
 }
 
 
-def fit_on(pool: Pool, taught: Mapping[Candidate, Values], outcome: str) -> Predictor:
-    return fit_predictor([(pool.proxies[model], own[outcome]) for model, own in taught.items()])
+def fit_on(pool: Pool, examples: Mapping[Candidate, Values], outcome: str) -> Predictor:
+    return fit_predictor([(pool.proxies[model], own[outcome]) for model, own in examples.items()])
+
+
+def has_proofs(architecture: str | None) -> bool:
+    return architecture in ARCHITECTURES and scorer_class(architecture).certifies
+
+
+def _by_architecture(models: Iterable[Candidate]) -> list[list[Candidate]]:
+    groups = defaultdict(list)
+    for model in models:
+        groups[model.arch].append(model)
+    return list(groups.values())

@@ -3,24 +3,23 @@
 import hashlib
 import json
 import math
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.detectors import model_file
 from bytewall.detectors.networks.devices import choose_device
-from bytewall.detectors.protocol import ARCHITECTURES, RULES
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
 from bytewall.evaluation.threats.robustness import ALL_ATTACKS
 from bytewall.evaluation.threats.suite import ITERATIONS
@@ -31,26 +30,31 @@ from bytewall.outputs.reports import report_files
 from bytewall.progress import log
 from bytewall.results import to_plain
 from bytewall.search import folder as files
-from bytewall.search.arguments import check_combination, check_counts, check_folders, check_min_tpr, choice
+from bytewall.search.architectures import Arch, Architectures
+from bytewall.search.arguments import (
+    check_combination,
+    check_counts,
+    check_folders,
+    check_min_tpr,
+    choice,
+    read_budgets,
+)
 from bytewall.search.assessment import assess, cautions, standings
-from bytewall.search.grid import read_grid
-from bytewall.search.outcomes import DEFAULT_OBJECTIVE, OBJECTIVES
+from bytewall.search.earlier import Begun
+from bytewall.search.grid import GridSource, read_grid
+from bytewall.search.job_pools import FilePool
+from bytewall.search.outcomes import CERTIFIED, OBJECTIVES, OF_ALL_FILES, WORST_CASE_TPR, predictors_for
 from bytewall.search.plans import FolderPlan, GridPlan, splits_digest
 from bytewall.search.predictor_file import load_predictors, save_predictors
-from bytewall.search.proxies import PROXY_ITERATIONS
 from bytewall.search.results import SearchResult
-from bytewall.search.scenarios import MIN_TPR, SCENARIOS, Search, fit_on
-from bytewall.search.supplied import read_success_rates
-from bytewall.search.work import Bench
+from bytewall.search.scenarios import MIN_TPR, SCENARIOS, Search, has_proofs
+from bytewall.search.success_rates import read_success_rates
+from bytewall.search.work import SharedInputs
 from bytewall.storage import StrPath
 from bytewall.training.settings import Settings
 
 EPOCH_STEPS = 200
-# What the jobs of a folder ran, if its fingerprint does not list them.
-_UNLISTED_ATTACKS = [
-    *(f"{family}-{budget}" for family in ("kreuk", "pool-aware", "disp") for budget in (0.01, 0.03, 0.05)),
-    *("ipr", "few-byte"),
-]
+_NAMES_SHOWN = 5
 
 
 def search(
@@ -58,14 +62,17 @@ def search(
     out: StrPath,
     *,
     scenario: str = "admissible",
-    objective: str = DEFAULT_OBJECTIVE,
-    grid: StrPath | Mapping[str, Any] | None = None,
-    arch: str = "malconv",
+    objective: str | None = None,
+    grid: GridSource = None,
+    arch: Arch | Sequence[Arch] = "malconv",
     epoch_steps: int = EPOCH_STEPS,
     models: StrPath | None = None,
     success_rates: StrPath | None = None,
     predictor: StrPath | None = None,
-    min_tpr: float = MIN_TPR,
+    min_tpr: float | None = None,
+    fpr: float | None = None,
+    attacks: str | Iterable[str] | None = None,
+    budgets: str | Iterable[float] = BUDGETS,
     targets: int = PAPER_TARGETS,
     iterations: int = ITERATIONS,
     workers: int | None = None,
@@ -77,52 +84,59 @@ def search(
 ) -> SearchResult:
     """Find the most robust model of a `grid`, or of the folder `models`, and save it in `out`.
 
-    An epoch has at least `epoch_steps` steps. An earlier search's `predictor`, or a table of `success_rates`
+    `arch` is one or more names and modules. The `objective` is by default the worst case over all malicious
+    files, at the same `fpr` for every model. An earlier search's `predictor`, or a table of `success_rates`
     from other tools, replaces the attacks that would fit one. After a kill, the same call goes on.
     """
     started, out = time.perf_counter(), Path(out).absolute()
+    begun = Begun({} if overwrite else stored_fingerprint(out))
     scenario = choice("scenario", scenario, SCENARIOS)
-    objective = choice("objective", objective, OBJECTIVES)
-    if isinstance(arch, nn.Module):
-        raise BytewallError(
-            "a search cannot train your own module, as its workers build each model by name; "
-            "use `train(arch=...)` for each setting, and compare them with `proxies` or `evaluate`"
-        )
-    arch = choice("architecture", arch, [name for name in ARCHITECTURES if name != RULES])
+    objective = _objective(objective, begun, has_success_rates=success_rates is not None)
+    if min_tpr is None:
+        min_tpr = 0.0 if objective in OF_ALL_FILES else MIN_TPR
     check_min_tpr(min_tpr)
     check_counts(targets=targets, iterations=iterations, epoch_steps=epoch_steps)
     check_combination(scenario, grid, models, success_rates, predictor)
     check_folders(out, models)
-    settings, axes = Settings(arch=arch, min_epoch_steps=epoch_steps, seed=seed), read_grid(grid)
-    stored = {} if predictor is None else load_predictors(predictor)
-    if predictor is not None and objective not in stored:
+    defaults: dict[str, Any] = {"min_epoch_steps": epoch_steps, "seed": seed, "fpr": fpr}
+    Settings(**defaults)  # refuses bad values before anything is loaded
+    architectures = Architectures()
+    given = architectures.given(arch)
+    parts, budgets = read_grid(grid, architectures), read_budgets(budgets)
+    attack_options: dict[str, Any] = {
+        "attacks": _attack_families(attacks, begun, objective),
+        "budgets": budgets,
+        "targets": targets,
+        "iterations": iterations,
+        "seed": seed,
+    }
+    stored = {} if predictor is None else load_predictors(predictor, budgets)
+    # Another tool's rates and some predictors do not give the worst case, and then the mean ranks alone.
+    needed = predictors_for(objective)[-1:]
+    if predictor is not None and any(outcome not in stored for outcome in needed):
         raise BytewallError(f"{predictor}: does not predict {objective}")
     # A scheduler's workers choose their own device, and a bare "cuda" is every local GPU.
     own_device = choose_device(None if scheduler else device)
     job_device = device if scheduler or ":" in (device or "") else own_device.type
 
     corpus = load_corpus(data, options=read_options)
-    begun = {} if overwrite else stored_fingerprint(out)
-    outdated = bool(begun) and "attacks" not in begun
     plan = (
-        GridPlan(axes, settings, corpus.samples, outdated)
+        GridPlan(parts, given, defaults, corpus.samples, begun)
         if models is None
-        else FolderPlan(models, corpus.samples, seed, outdated)
+        else FolderPlan(models, architectures, corpus.samples, seed, fpr, begun)
     )
+    if objective == CERTIFIED and not any(has_proofs(each.arch) for each in plan.candidates):
+        raise BytewallError("no model of this pool gives proofs; those of --arch rules,certified do")
     supplied = {}
     if success_rates is not None:
         encoding = (read_options or ReadOptions()).encoding
         supplied = read_success_rates(success_rates, plan.candidates, encoding)
-        if math.isnan(next(iter(supplied.values()))[objective]):
+        if any(math.isnan(next(iter(supplied.values()))[outcome]) for outcome in needed):
             raise BytewallError(f"{success_rates}: its attacks do not give {objective}; use mean_robustness")
 
-    bench = Bench(replace(plan.splits, test=[]), targets, iterations, PROXY_ITERATIONS, seed, job_device, out)
-    fingerprint = plan.fingerprint | {"data": splits_digest(plan.splits), "seed": seed}
-    fingerprint |= {"targets": targets, "iterations": iterations}
-    attacks = [attack.name for attack in attacks_named(ALL_ATTACKS)]
-    if not (outdated and attacks == _UNLISTED_ATTACKS):
-        fingerprint["attacks"] = attacks
-    run_digest = None if outdated else hashlib.sha256(json.dumps(to_plain(fingerprint)).encode()).hexdigest()
+    fingerprint = plan.fingerprint | {"data": splits_digest(plan.splits)}
+    fingerprint |= begun.fingerprint_of(attack_options, fpr, architectures.digests)
+    run_digest = None if begun.version == 1 else _digest(fingerprint)
     selection = {"scenario": scenario, "objective": objective, "min_tpr": min_tpr, "predictor": stored}
     selection = to_plain(selection | {"success_rates": {each.name: own for each, own in supplied.items()}})
     inputs = [data, grid, models, success_rates, predictor, read_options]
@@ -130,48 +144,46 @@ def search(
         # The runner refuses a folder that holds another search, or a stranger's files.
         claim = held.enter_context(claim_folder(out, files.RESULTS, overwrite=True, inputs=inputs))
         claim.protect_corpus(corpus)
+        overwritten = Begun(stored_fingerprint(out)).model_names if overwrite else []
         runner = JobRunner(
             out,
             fingerprint,
             workers=workers,
             scheduler=scheduler,
             device=job_device or "cpu",
-            outputs=[*files.OUTPUTS, *plan.outputs],
+            outputs=[*files.OUTPUTS, *(os.fspath(files.model_path(Path(), n)) for n in plan.trained_names)],
             overwrite=overwrite,
         )
         held.enter_context(runner)
         if overwrite:
-            files.remove_earlier_work(out, with_models=models is None)
+            files.remove_work(out, [*overwritten, *plan.trained_names], with_models=models is None)
         is_repeat = not overwrite and files.holds_result(out, run_digest, selection)
-        for note in plan.notes:
+        notes = [*plan.notes, *(begun.notes_on_attacks() if attacks is None else [])]
+        for note in notes:
             log.warning("%s", note)
-        pool = plan.open(runner, bench)
-        run = Search(pool, objective, np.random.default_rng(seed), min_tpr, stored.get(objective))
+
+        pool = plan.open(runner, SharedInputs(replace(plan.splits, test=[]), attack_options, job_device, out))
+        run = Search(pool, objective, np.random.default_rng(seed), min_tpr, dict(stored))
         if supplied:
             pool.inspect(supplied)
-            run.taught, run.predictor = dict(supplied), fit_on(pool, supplied, objective)
+            run.fit(supplied)
         SCENARIOS[scenario](run)
         assessments = assess(run, stored, supplied=bool(supplied))
         table = standings(run, assessments)
 
         log.info("testing the winner, %s", table[0].candidate.name)
-        winner = model_file.load(pool.paths[table[0].candidate], device=str(own_device))
+        winner = pool.models[table[0].candidate].open(str(own_device))
         winner.remember(plan.splits.train, plan.splits.validation)  # it was chosen on the latter
         new = winner.unseen(plan.splits.test, among=corpus.samples)
-        test = evaluate_samples(
-            winner,
-            new,
-            targets=targets,
-            iterations=iterations,
-            seed=seed,
-            left_out_as_seen=len(plan.splits.test) - len(new),
-        )
+        left_out = len(plan.splits.test) - len(new)
+        test = evaluate_samples(winner, new, left_out_as_seen=left_out, **attack_options)
         trained = pool.epochs_for(pool.proxies) if models is None else 0
         result = SearchResult(
             scenario=scenario,
             objective=objective,
             architecture=winner.architecture,
             min_tpr=min_tpr,
+            budgets=budgets,
             model=out / files.BEST,
             best=table[0],
             test=test,
@@ -185,16 +197,45 @@ def search(
             predictors=[each.summary for each in assessments.values()],
             rounds=run.rounds,
             standings=table,
-            notes=[*plan.notes, *cautions(run, assessments)],
+            notes=[*notes, *_notes_on_thresholds(pool, fpr), *cautions(run, assessments)],
             skipped=[*corpus.skipped, *plan.skipped],
             seconds=time.perf_counter() - started,
             stand_in=test.stand_in,
         )
         with claim.replacing(stale=[] if is_repeat else report_files(out)) as stage:
             model_file.save(winner, stage / files.BEST)
-            save_predictors(
-                {name: each.predictor for name, each in assessments.items()}, stage / files.PREDICTOR
-            )
+            predictors = {outcome: each.predictor for outcome, each in assessments.items()}
+            save_predictors(predictors, budgets, stage / files.PREDICTOR)
             files.save_result(stage, result, run_digest, selection, claim.inputs)
-        files.remove_checkpoints(out)
+        files.remove_work(out, plan.trained_names, with_models=False)
     return result
+
+
+def _objective(objective: str | None, begun: Begun, *, has_success_rates: bool) -> str:
+    if objective is None:
+        return WORST_CASE_TPR if begun.is_current and not has_success_rates else "mean_robustness"
+    objective = choice("objective", objective, OBJECTIVES)
+    if objective in OF_ALL_FILES and not begun.is_current:
+        raise begun.refuse(f"objective {objective}")
+    return objective
+
+
+def _attack_families(attacks: str | Iterable[str] | None, begun: Begun, objective: str) -> list[str]:
+    if attacks is None:
+        attacks = ALL_ATTACKS if begun.attacks is None else begun.attacks
+    families = list(dict.fromkeys(attack.family for attack in attacks_named(attacks)))
+    if not families and objective != CERTIFIED:
+        raise BytewallError(f"{objective} is measured by attacks; only the objective certified needs none")
+    return families
+
+
+def _digest(fingerprint: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(to_plain(fingerprint)).encode()).hexdigest()
+
+
+def _notes_on_thresholds(pool: FilePool, fpr: float | None) -> list[str]:
+    if not (names := [each.name for each, model in pool.models.items() if model.calibration]):
+        return []
+    shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+    why = f"set for an FPR of {fpr:g}" if fpr else "raised, as they flagged too many benign validation files"
+    return [f"So that the models compare fairly, these had their thresholds {why}: {shown}."]

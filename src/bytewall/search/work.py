@@ -1,4 +1,4 @@
-"""The three jobs of a search, as a worker runs them: train, inspect and attack. Each returns plain JSON."""
+"""The jobs of a search, as a worker runs them. Each returns plain JSON."""
 
 import functools
 import logging
@@ -12,14 +12,18 @@ from typing import Any
 
 from bytewall.corpus.splits import Splits
 from bytewall.detectors import model_file
+from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.attribution import benign_summary
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.progress import log
+from bytewall.results import Rate
+from bytewall.search.architectures import Architecture
+from bytewall.search.grid import Recipe
 from bytewall.search.proxies import measure_proxies
+from bytewall.search.thresholds import common_calibration
 from bytewall.training.networks.fitting import start_training
-from bytewall.training.settings import Settings
-from bytewall.training.train import new_detector
+from bytewall.training.train import train_on_splits
 
 Record = dict[str, Any]
 
@@ -28,29 +32,33 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Bench:
+class SharedInputs:
     """What every job is given. `splits` has no test files, so no job can look at them."""
 
     splits: Splits
-    targets: int
-    iterations: int
-    proxy_iterations: int
-    seed: int
+    attack_options: dict[str, Any]  # for `evaluate_samples`
     device: str | None
     folder: Path  # the search's own
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """Bring the run in `checkpoint` up to `settings.epochs`, and save it as `model`."""
+class SavedModel:
+    """`calibration` is the answer of a `calibrate` job. It replaces the threshold that the file holds."""
 
-    settings: Settings
-    checkpoint: Path
-    model: Path
+    path: Path
+    architecture: Architecture
+    calibration: Record | None = None
+
+    def open(self, device: str | None) -> Detector:
+        detector = self.architecture.load(self.path, device)
+        if self.calibration:
+            detector.threshold = self.calibration["threshold"]
+            detector.training["calibrated_fpr"] = self.calibration["fpr"]
+        return detector
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
+def _only_warnings() -> Iterator[None]:
     """The runner shows the progress of jobs; what goes on inside hundreds of them would bury it."""
     level = log.level
     log.setLevel(max(logging.WARNING, level))
@@ -60,56 +68,61 @@ def _hushed() -> Iterator[None]:
         log.setLevel(level)
 
 
-def _job(function: Callable[[Bench, Any], Record]) -> Callable[[Bench, Any], Record]:
+def _job(function: Callable[..., Record]) -> Callable[[SharedInputs, tuple[Any, ...]], Record]:
     @functools.wraps(function)
-    def run(bench: Bench, job: Any) -> Record:
-        if not bench.folder.is_dir():
+    def run(shared: SharedInputs, arguments: tuple[Any, ...]) -> Record:
+        if not shared.folder.is_dir():
             raise BytewallError(
-                f"{bench.folder}: a worker cannot see this folder; it must be on shared storage"
+                f"{shared.folder}: a worker cannot see this folder; it must be on shared storage"
             )
-        with _ONE_AT_A_TIME, _hushed():
+        with _ONE_AT_A_TIME, _only_warnings():
             started = time.process_time()
-            return function(bench, job) | {"cpu_seconds": time.process_time() - started}
+            return function(shared, *arguments) | {"cpu_seconds": time.process_time() - started}
 
     return run
 
 
 @_job
-def train(bench: Bench, lesson: Lesson) -> Record:
-    detector = new_detector(lesson.settings.arch, bench.seed, bench.device)
-    for _ in start_training(detector, bench.splits, lesson.settings, lesson.checkpoint).epochs():
+def train(shared: SharedInputs, recipe: Recipe, out: Path, checkpoint: Path) -> Record:
+    """With a number of epochs, bring the run in `checkpoint` up to it. Without, do as `train` does."""
+    settings, splits = recipe.settings, shared.splits
+    detector = recipe.architecture.untrained(settings.seed, shared.device)
+    if settings.epochs is None:
+        return {"train_seconds": train_on_splits(detector, splits, settings, out).train_seconds}
+    for _ in start_training(detector, splits, settings, checkpoint).epochs():
         pass
-    benign = [sample for sample in bench.splits.validation if not sample.malicious]
+    benign = [sample for sample in splits.validation if not sample.malicious]
     detector.benign_summary = benign_summary(detector.scorer.editable(), benign)
-    model_file.save(detector, lesson.model)
+    model_file.save(detector, out)
     return {"train_seconds": detector.training["train_seconds"]}
 
 
 @_job
-def inspect(bench: Bench, model: Path) -> Record:
-    result = measure_proxies(
-        model_file.load(model, device=bench.device),
-        bench.splits.validation,
-        targets=bench.targets,
-        iterations=bench.proxy_iterations,
-        seed=bench.seed,
-    )
-    return {"proxies": result.by_name(), "fpr": [result.fpr.count, result.fpr.total]}
+def calibrate(shared: SharedInputs, model: SavedModel, fpr: float | None, may_lower: bool) -> Record:
+    found = common_calibration(model.open(shared.device), shared.splits.validation, fpr, may_lower=may_lower)
+    return {"calibration": found and {"threshold": found.threshold, "fpr": found.fpr}}
 
 
 @_job
-def attack(bench: Bench, model: Path) -> Record:
+def inspect(shared: SharedInputs, model: SavedModel) -> Record:
+    options = {name: shared.attack_options[name] for name in ("budgets", "targets", "seed")}
+    result = measure_proxies(model.open(shared.device), shared.splits.validation, **options)
+    return {"proxies": result.by_name(), **_counts(fpr=result.fpr), "certified": _counts(**result.certified)}
+
+
+@_job
+def attack(shared: SharedInputs, model: SavedModel) -> Record:
     result = evaluate_samples(
-        model_file.load(model, device=bench.device),
-        bench.splits.validation,
-        targets=bench.targets,
-        iterations=bench.iterations,
-        seed=bench.seed,
-        self_checks=False,
+        model.open(shared.device), shared.splits.validation, self_checks=False, **shared.attack_options
     )
-    rates = {name: each.success_rate for name, each in result.attacks.items()}
-    rates |= {"robustness": result.robustness, "worst_case_robustness": result.worst_case_robustness}
-    return {
-        "counts": {name: [rate.count, rate.total] for name, rate in rates.items()},
-        "targets": result.targets,
-    }
+    counts = _counts(
+        **{name: each.success_rate for name, each in result.attacks.items()},
+        robustness=result.robustness,
+        worst_case_robustness=result.worst_case_robustness,
+        worst_case_tpr=result.worst_case_tpr,
+    )
+    return {"counts": counts, "targets": result.targets}
+
+
+def _counts(**rates: Rate) -> dict[str, list[int]]:
+    return {name: [rate.count, rate.total] for name, rate in rates.items()}
