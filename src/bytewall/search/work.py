@@ -88,7 +88,9 @@ def train(shared: SharedInputs, recipe: Recipe, out: Path, checkpoint: Path) -> 
     settings, splits = recipe.settings, shared.splits
     detector = recipe.architecture.untrained(settings.seed, shared.device)
     if settings.epochs is None:
-        return {"train_seconds": train_on_splits(detector, splits, settings, out).train_seconds}
+        return {
+            "train_seconds": train_on_splits(detector, splits, settings, out, updatable=True).train_seconds
+        }
     for _ in start_training(detector, splits, settings, checkpoint).epochs():
         pass
     benign = [sample for sample in splits.validation if not sample.malicious]
