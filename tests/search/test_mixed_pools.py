@@ -61,6 +61,15 @@ def test_a_higher_fpr_in_the_grid_is_brought_down_to_the_others(small, tmp_path)
     assert result.notes[0].endswith(": malconv-fpr0.9.")
 
 
+def test_rules_that_flag_everything_get_a_threshold_like_trains(labels, tmp_path):
+    rules = bytewall.train(labels).detector
+    trained, rules.threshold = rules.threshold, 0.0
+    rules.save(tmp_path / "models" / "jumpy.safetensors")
+    options = {"models": tmp_path / "models", "objective": "certified", "attacks": "none"}
+    result = bytewall.search(labels, tmp_path / "out", **options, **QUICK)
+    assert result.test.threshold == trained and result.test.fpr == 0
+
+
 def test_each_model_starts_from_the_users_weights_and_leaves_them_alone(small, tmp_path):
     module, options = Own(), {"scenario": "admissible", "attacks": "kreuk"}
     grid = {"learning_rate": [1e-9, 0.02], "epochs": [1, 2], "method": "plain"}

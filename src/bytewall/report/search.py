@@ -35,6 +35,7 @@ def search_page(result: SearchResult) -> Page:
     if outcomes := [outcome for outcome in _OUTCOMES if _pairs(result, outcome)]:
         caption = "Predicted against measured. Each prediction comes from a fit that did not see that model."
         charts.append(Chart("predicted-against-measured", caption, partial(_draw_fit, result, outcomes)))
+    is_used = any(each.proxies for each in result.predictors)  # a small pool fits no predictor
     return Page(
         title=f"The most robust of {result.pool_size} detectors",
         answer=[
@@ -46,9 +47,13 @@ def search_page(result: SearchResult) -> Page:
             f"{result.attacks_saved:,} fewer.",
         ],
         cautions=[*result.notes, *test.cautions],
-        tables=[_standings(result), _predictors(result), *test.tables],
+        tables=[_standings(result), *[_predictors(result)] * is_used, *test.tables],
         charts=[*charts, *test.charts],
-        details=[_rounds(result), skipped_table((each.path, each.reason) for each in result.skipped)],
+        details=[
+            *[_predictors(result)] * (not is_used),
+            _rounds(result),
+            skipped_table((each.path, each.reason) for each in result.skipped),
+        ],
         csv_only=[_models(result)],
         notes=test.notes,
         stand_in=result.stand_in,

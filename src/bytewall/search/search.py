@@ -236,6 +236,6 @@ def _digest(fingerprint: Mapping[str, Any]) -> str:
 def _notes_on_thresholds(pool: FilePool, fpr: float | None) -> list[str]:
     if not (names := [each.name for each, model in pool.models.items() if model.calibration]):
         return []
-    shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+    shown = ", ".join(names[:_NAMES_SHOWN]) + (" and others" if len(names) > _NAMES_SHOWN else "")
     why = f"set for an FPR of {fpr:g}" if fpr else "raised, as they flagged too many benign validation files"
     return [f"So that the models compare fairly, these had their thresholds {why}: {shown}."]

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.calibration import TARGET_FPR, Calibration, detection_rates
+from bytewall.detectors.calibration import TARGET_FPR, Calibration, calibrate, detection_rates
 from bytewall.detectors.detector import Detector
+from bytewall.detectors.protocol import RULES
 from bytewall.training.networks.validation import Validation
+from bytewall.training.rules.fitting import NATURAL_THRESHOLDS
 
 # On a small corpus, `train` cannot resolve its target, and lets a few benign files pass.
 _FEW_FILES, _MOST_BY_DEFAULT = 5, 0.01
@@ -23,5 +25,10 @@ def common_calibration(
     limit = fpr or min(_MOST_BY_DEFAULT, max(TARGET_FPR, _FEW_FILES / (flagged.total + 1)))
     if not may_lower and flagged.interval[0] <= limit:
         return None
-    calibration = Validation.of([scored], fpr).calibration
+    if detector.architecture == RULES:  # as in training, a few benign files cannot lower it to almost nothing
+        benign = scored.only(each for each in scored.samples if not each.malicious)
+        paths = [each.path for each in benign.samples]
+        calibration = calibrate(benign.scores, paths, fpr, natural=NATURAL_THRESHOLDS)
+    else:
+        calibration = Validation.of([scored], fpr).calibration
     return calibration if may_lower or calibration.threshold > detector.threshold else None
