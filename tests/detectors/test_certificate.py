@@ -6,7 +6,6 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,7 +13,6 @@ import bytewall
 from bytewall.corpus.files import pe
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks import scoring
-from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.networks.scoring import score_readings
@@ -26,24 +24,9 @@ from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
 from bytewall.evaluation.threats.suite import InternalError, run_attacks
-from tests.evaluation.tiny import byte_sum, samples_of, summing, trapdoor
+from tests.evaluation.tiny import GRAMS, byte_sum, matcher, samples_of, summing, trapdoor
 from tests.imitations import HEADER_START, make_pe
 from tests.plain_models import random_net
-
-GRAMS = [bytes(range(first, first + 8)) for first in range(128, 232, 8)]
-
-
-def matcher(grams=GRAMS):
-    """Each gram that a file holds adds its own weight to the score."""
-    net = CertifiedNet(len(grams))
-    with torch.no_grad():
-        net.embedding[:256] = (
-            torch.tensor(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1)) * 2.0 - 1
-        )
-        net.filters[0] = 20 * net.embedding[torch.tensor([list(gram) for gram in grams])]
-        net.bias[:], net.offset[()] = -20 * 63, 0
-        net.weights[:] = torch.arange(len(grams)) % 3 + 1.0
-    return net.eval()
 
 
 def certify(net, content, threshold):
@@ -252,15 +235,17 @@ def test_appending_raises_no_flag_only_where_it_is_proved_useless(tmp_path, gram
     net.embedding.data[256] = net.embedding.data[0]
     samples = samples_of(tmp_path, [make_pe(0) + GRAMS[0] + b"." * 200 + b"tail"])
     result = evaluate_samples(Detector(net, 1.0), samples, attacks="kreuk", iterations=2)
-    assert result.attacks["kreuk-0.01"].success_rate == (not is_proved)
+    assert result.attacks["kreuk-0.01"].success_rate.count == (not is_proved)
     stalled = replace(
         run_attacks(Detector(net, 1.0), samples, attacks_named("kreuk"))["kreuk-0.01"],
-        scores=np.array([[2.0]]),
-        zero_gradient=np.array([[True]]),
+        block_bytes=np.array([[np.inf]]),
+        small_edits=np.array([[np.inf]]),
+        stalls=np.array([[True]]),
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "bytewall.evaluation.threats.robustness.run_attacks", lambda *_, **__: {"kreuk-0.01": stalled}
+            "bytewall.evaluation.threats.robustness.run_attacks",
+            lambda _, targets, *__, **___: {"kreuk-0.01": stalled} if targets else {},
         )
         flags = evaluate_samples(Detector(net, 1.0), samples, attacks="kreuk", iterations=2).flags
     assert ("zero-gradients" in {flag.name for flag in flags}) == (not is_proved)

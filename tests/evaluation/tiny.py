@@ -2,11 +2,13 @@
 
 import hashlib
 
+import numpy as np
 import torch
 from torch import nn
 
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
+from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.custom import CustomNet
 from bytewall.detectors.networks.malconv import MalConv
 
@@ -45,6 +47,38 @@ def trapdoor():
         net.bias[0], net.bias[1] = -7, 30
         net.dense.weight[:], net.output.weight[:], net.output.bias[:] = 1, -3, 1
     return Detector(net.eval(), 0.0)
+
+
+GRAMS = [bytes(range(first, first + 8)) for first in range(128, 232, 8)]
+
+
+def matcher(grams=GRAMS):
+    """Each gram that a file holds adds its own weight to the score."""
+    net = CertifiedNet(len(grams))
+    with torch.no_grad():
+        net.embedding[:256] = (
+            torch.tensor(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1)) * 2.0 - 1
+        )
+        net.filters[0] = 20 * net.embedding[torch.tensor([list(gram) for gram in grams])]
+        net.bias[:], net.offset[()] = -20 * 63, 0
+        net.weights[:] = torch.arange(len(grams)) % 3 + 1.0
+    return net.eval()
+
+
+class Spotter(nn.Module):
+    """Scores 1 if a file holds a string, and else -1: there is no gradient, and no score in between."""
+
+    def __init__(self, string):
+        super().__init__()
+        self.embedding, self.string = nn.Embedding.from_pretrained(torch.arange(257.0)[:, None]), string
+
+    def classify(self, embedded):
+        content = embedded.detach().flatten().clamp(max=255).to(torch.uint8).numpy().tobytes()
+        return 0 * embedded.sum() + (1 if self.string in content else -1)
+
+
+def spotting(string):
+    return Detector(CustomNet(Spotter(string)).eval(), 0.0)
 
 
 def samples_of(folder, contents, label="malicious"):

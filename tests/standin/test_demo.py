@@ -24,7 +24,7 @@ def test_the_demo_runs_twice_and_keeps_what_is_there(cli, short_demo, tmp_path):
     first = cli("demo", "--out", out)
     assert first.exit_code == 0, first.stderr
     lines = first.stdout.splitlines()
-    assert sum(line.startswith(("plain ", "GreedyBlock ", "rules ")) and "  " in line for line in lines) == 6
+    assert sum(line.startswith(("plain ", "GreedyBlock ", "rules ")) and "  " in line for line in lines) == 3
     assert max(len(line) for line in lines if str(tmp_path) not in line) <= 80
     assert "The files are harmless and the task is a stand-in" in first.stdout
     assert lines[-2].split()[:2] == ["bytewall", "train"]

@@ -7,11 +7,10 @@ from bytewall.evaluation.results import Evaluation
 from bytewall.report import flips, robustness
 from bytewall.report.evaluation import evaluation_charts, size_table, summary_table
 from bytewall.report.flip_charts import defence_chart
-from bytewall.report.page import Cell, Page, Table, in_words, listed, percent
-from bytewall.report.robustness_charts import Evaluations
+from bytewall.report.page import Cell, Page, Table, listed, percent
+from bytewall.report.robustness_charts import Evaluations, family_name
 from bytewall.standin.demo import DemoResult
 
-_FAMILIES = {"ipr": "IPR (relaxed)", "disp": "Disp (relaxed)", "kreuk": "Kreuk", "pool-aware": "pool-aware"}
 _BUDGET = "0.05"
 
 
@@ -28,7 +27,6 @@ def demo_page(result: DemoResult) -> Page:
             *(" ".join(_sentences(name, evaluation)) for name, evaluation in evaluations.items()),
             f"Under flipped training labels, with packages as families, {flips.verdict(result.flips)}",
         ],
-        cautions=[robustness.LOOSE_WORST_CASE],
         tables=[_robustness(evaluations), _success(evaluations), flips.accuracy_table(result.flips)],
         charts=[*evaluation_charts(evaluations), defence_chart(result.flips)],
         details=[
@@ -43,52 +41,46 @@ def demo_page(result: DemoResult) -> Page:
 
 def _sentences(name: str, result: Evaluation) -> Iterator[str]:
     yield f"The {name} detector finds {percent(result.tpr)} at an FPR of {percent(result.fpr)}."
-    if (worst := result.worst_case_robustness).total:
-        yield f"Of those, {percent(worst)} survive every attack ({in_words(worst)});"
-        yield f"the paper's measure gives {percent(result.robustness)}."
-    if (proved := result.certified.get(_BUDGET)) is not None:
+    if (bracket := result.bracket.get(_BUDGET)) and bracket.measured.total:
         yield (
-            f"Proved: {percent(proved)} of the malicious files stay detected with {float(_BUDGET):.0%} of "
-            f"their bytes rewritten in {BLOCKS} blocks and anything appended."
+            f"With {float(_BUDGET):.0%} of a file rewritten in {BLOCKS} blocks and anything appended, "
+            f"at least {percent(bracket.proved)} (proved) and at most {percent(bracket.measured)} (measured) "
+            "stay detected."
         )
     if result.flags:
         yield f"Flags: {listed([flag.name for flag in result.flags])}."
 
 
 def _success(evaluations: Evaluations) -> Table:
-    def cell(result: Evaluation, family: str) -> str:
-        rates = [attack.success_rate for attack in result.attacks.values() if attack.family == family]
-        return " ".join(map(_short, rates))
-
-    rows: list[list[Cell]] = [
-        [name, *(cell(result, family) for family in _FAMILIES)] for name, result in evaluations.items()
-    ]
+    cells: dict[str, dict[str, list[str]]] = {}
+    for name, result in evaluations.items():
+        for attack in result.attacks.values():
+            if not attack.edits:
+                by_detector = cells.setdefault(family_name(attack), {})
+                by_detector.setdefault(name, []).append(_short(attack.success_rate))
+    rows: list[list[Cell]] = [[title, *map(" ".join, row.values())] for title, row in cells.items()]
     title = "Attack success at budgets of 1, 3 and 5% (lower is better)"
-    return Table("success", title, ["detector", *_FAMILIES.values()], rows)
+    return Table("success", title, ["attack", *evaluations], rows)
 
 
 def _robustness(evaluations: Evaluations) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            name,
-            *map(_short, (result.tpr, result.fpr, result.robustness, result.worst_case_robustness)),
-            _short(result.certified[_BUDGET]) if result.certified else None,
-            round(result.train_seconds or 0),
-        ]
-        for name, result in evaluations.items()
-    ]
-    header = [
-        "detector",
-        "TPR",
-        "FPR",
-        "robustness",
-        "worst case",
-        f"certified {float(_BUDGET):.0%}",
-        "train s",
-    ]
-    return Table(
-        "robustness", "Robustness by the paper's measure, and against all the attacks together", header, rows
-    )
+    def row(result: Evaluation) -> Iterator[Cell]:
+        bracket = result.bracket[_BUDGET]
+        rates = (
+            result.tpr,
+            result.fpr,
+            bracket.proved,
+            bracket.measured,
+            result.worst_case_tpr,
+            result.robustness,
+        )
+        yield from map(_short, rates)
+        yield round(result.train_seconds or 0)
+
+    rows = [[name, *row(result)] for name, result in evaluations.items()]
+    header = ["detector", "TPR", "FPR", "proved", "measured", "worst case", "the paper's", "train s"]
+    title = f"Malicious files that stay detected at {float(_BUDGET):.0%}, and against every attack"
+    return Table("robustness", title, header, rows)
 
 
 def _short(rate: float) -> str:

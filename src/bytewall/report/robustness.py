@@ -6,43 +6,63 @@ from collections.abc import Iterator
 from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
 from bytewall.evaluation.threats.results import Flag, Robustness
 from bytewall.report.page import Cell, Table, in_words, listed, percent
-from bytewall.report.robustness_charts import attack_name, family_name
+from bytewall.report.robustness_charts import attack_name, family_name, share_text
 
 NOTES = [
     "A rate is followed by its counts and its 95% Wilson interval. Targets are malicious test files that "
     "the model detects, and a budget is a share of the file's size.",
-    "Kreuk appends bytes chosen by the gradient. The pool-aware check appends windows chosen without one. "
-    "Few-byte rewrites a handful of bytes anywhere. Random bytes are a control.",
-    "Disp (moving code) and IPR (rewriting instructions in place) are relaxed: they model the published "
-    "attacks on scores alone, and keep no program working. A file without usable code is not applicable.",
-    "A measured figure can fall when a better attack appears. A certified one cannot, within its threat.",
+    "The true share of files that stay detected in a threat lies between the proved and the measured one. "
+    "The measured share counts every evasion that fits the threat, whichever attack found it.",
+    "Evidence removal cuts out what the score rests on. Kreuk appends bytes chosen by the gradient, and the "
+    "pool-aware check windows chosen without one. Few-byte rewrites five bytes. Random bytes are a control.",
+    "A relaxed attack models a published one on scores alone, and keeps no program working: moving code "
+    "(Disp), rewriting instructions (IPR), using header bytes or slack, shifting, or adding benign content.",
+    "An attack has stalled on a file if nothing steered it. That counts as neither survival nor evasion.",
 ]
 
 
-LOOSE_WORST_CASE = (
-    "No attack here rewrites whole blocks of the strings that a detector with proofs rests on. For such a "
-    "detector the worst case is a loose upper bound, and the proved share is the figure to trust."
-)
-
-
 def robustness_answer(result: Robustness) -> list[str]:
-    return [*_resistance(result), _proof(result)]
+    return [*_bracket(result), *_resistance(result), *_false_alarms(result)]
 
 
 def robustness_tables(result: Robustness) -> list[Table]:
-    return [attack_table(result), certified_table(result)]
+    return [certified_table(result), attack_table(result), alarm_table(result)]
+
+
+def _bracket(result: Robustness) -> Iterator[str]:
+    if not (budget := max([*result.bracket, *result.certified], key=float, default=None)):
+        yield "Nothing is proved about this model."
+        return
+    threat = f"with up to {share_text(budget)} of their bytes rewritten in up to {BLOCKS} blocks"
+    if (proved := result.certified.get(budget)) is None:
+        yield "Nothing is proved about this model, so a new attack may do better than these."
+    elif proved.total:
+        yield (
+            f"Proved: {percent(proved)} of all malicious test files ({in_words(proved)}) stay detected "
+            f"whatever is appended, {threat}."
+        )
+    if budget in result.bracket and (measured := result.bracket[budget].measured).total:
+        subject = (
+            "do"
+            if result.certified
+            else f"of all malicious test files stay detected {threat} or anything appended"
+        )
+        basis = f", going by {result.targets:,} of the {result.detected:,} detected"
+        yield f"Measured: at most {percent(measured)} {subject}{basis * (result.targets < result.detected)}."
 
 
 def _resistance(result: Robustness) -> Iterator[str]:
     worst, paper = result.worst_case_robustness, result.robustness
     tried = [attack for attack in result.attacks.values() if attack.success_rate.total]
     if not (tried and worst.total):
-        yield "Its robustness was not measured: no detected file could be put through the attacks."
+        reason = "no detected file could be put through the attacks" if result.attacks else "no attack ran"
+        yield f"Its robustness was not measured: {reason}."
         return
-    families = listed(list(dict.fromkeys(map(family_name, tried))))
+    overall = f", which is {percent(result.worst_case_tpr)} of all the malicious ones"
     yield (
-        f"In the worst case, {percent(worst)} of the attacked files stay detected ({in_words(worst)}). "
-        f"That counts the files that survive every attack that applies to them: {families}."
+        f"In the worst case, {percent(worst)} of the attacked files stay detected ({in_words(worst)})"
+        f"{overall * bool(result.worst_case_tpr.total)}. That counts the files that survive every attack "
+        "that applies to them, within the threat of the proofs or beyond it."
     )
     coverage = {family_name(attack): attack.coverage for attack in result.attacks.values()}
     if partial := [f"{name} to {rate.count}" for name, rate in coverage.items() if rate < 1]:
@@ -57,15 +77,13 @@ def _resistance(result: Robustness) -> Iterator[str]:
         yield f"The strongest attack, {name}, succeeds on {percent(strongest.success_rate)}."
 
 
-def _proof(result: Robustness) -> str:
-    if not result.certified:
-        return "Nothing is proved about this model, so a new attack may do better than these."
-    budget = max(result.certified, key=float)
-    rate = result.certified[budget]
-    return (
-        f"Proved: {percent(rate)} of all malicious test files ({in_words(rate)}) stay detected whatever is "
-        f"appended, with up to {float(budget):.0%} of their bytes rewritten in up to {BLOCKS} blocks."
-    )
+def _false_alarms(result: Robustness) -> Iterator[str]:
+    if result.false_alarms:
+        rate = result.false_alarms[budget := min(result.false_alarms, key=float)]
+        yield (
+            f"Appending {share_text(budget)} of malicious content turns {percent(rate)} of the "
+            f"unflagged benign files into alarms ({in_words(rate)})."
+        )
 
 
 def flag_text(flag: Flag) -> str:
@@ -74,20 +92,19 @@ def flag_text(flag: Flag) -> str:
 
 def robustness_cautions(result: Robustness) -> list[str]:
     found = [f"{flag_text(flag)} [{flag.name}]" for flag in result.flags]
-    if result.certified and result.attacks:
-        found.append(LOOSE_WORST_CASE)
     if result.too_large:
         found.append(f"Detected files that were too large to attack: {len(result.too_large):,}.")
     return found
 
 
 def attack_table(result: Robustness) -> Table:
-    header = ["attack", "files evaded", "not applicable", "seconds"]
+    header = ["attack", "files evaded", "not applicable", "stalled", "seconds"]
     rows: list[list[Cell]] = [
         [
             attack_name(attack),
             attack.success_rate,
             attack.not_applicable,
+            attack.stalled,
             round(attack.seconds),
         ]
         for attack in result.attacks.values()
@@ -101,14 +118,22 @@ def attack_table(result: Robustness) -> Table:
     return Table("attacks", title, header, rows if result.targets else [])
 
 
+def alarm_table(result: Robustness) -> Table:
+    rows: list[list[Cell]] = [[share_text(key), rate] for key, rate in result.false_alarms.items()]
+    return Table("false-alarms", "Benign files that appended content gets flagged", ["budget", "files"], rows)
+
+
 def certified_table(result: Robustness) -> Table:
-    rows: list[list[Cell]] = [
-        [f"{float(budget):.0%} of the bytes, in {BLOCKS} blocks", rate]
-        for budget, rate in result.certified.items()
-    ]
-    rows += (
-        [f"places of up to {SMALL_EDIT_BYTES} bytes: {count}", rate]
-        for count, rate in result.certified_edits.items()
-    )
-    title = "Malicious files proved to stay detected, whatever is appended"
-    return Table("certified", title, ["rewritten", "certified TPR"], rows)
+    rows: list[list[Cell]] = []
+    for brackets, proofs, name in (
+        (result.bracket, result.certified, lambda key: f"{share_text(key)} of the bytes, in {BLOCKS} blocks"),
+        (
+            result.bracket_edits,
+            result.certified_edits,
+            f"places of up to {SMALL_EDIT_BYTES} bytes: {{}}".format,
+        ),
+    ):
+        for key in sorted(brackets.keys() | proofs.keys(), key=float):
+            rows.append([name(key), proofs.get(key), brackets[key].measured if key in brackets else None])
+    title = "Malicious files that stay detected, whatever is appended"
+    return Table("certified", title, ["rewritten", "at least (proved)", "at most (measured)"], rows)

@@ -18,6 +18,10 @@ _TOLERANCE = 1e-6
 _COPY_STEP, _SUM_STEP, _LARGEST_LOSS = 1.0, 2.0, 3.0
 
 
+def is_fatal(loss: float) -> bool:
+    return not loss < 1 - _TOLERANCE
+
+
 class Round(NamedTuple):
     """Both figures are in fatal losses."""
 
@@ -27,11 +31,11 @@ class Round(NamedTuple):
 
     @property
     def proves(self) -> bool:
-        return self.bound < 1 - _TOLERANCE
+        return not is_fatal(self.bound)
 
     @property
     def turns(self) -> bool:
-        return self.harm >= 1 - _TOLERANCE
+        return is_fatal(self.harm)
 
 
 class Duel:
@@ -81,6 +85,12 @@ class Duel:
         return Round(
             weights[covered].sum() if emphasis is None and not shortfall else np.inf, losses.min(), covered
         )
+
+
+def shares_of_copies(evidence: Evidence) -> np.ndarray:
+    """What each copy is worth, if drops are shared equally and all sums count alike."""
+    worth = np.bincount(evidence.channels, 1 / evidence.fatal[evidence.sums], len(evidence.firsts) - 1)
+    return _spread(evidence.drops, evidence.firsts, np.ones(len(evidence.drops)), worth.astype(float))
 
 
 def harm_to_sums(evidence: Evidence, destroyed: np.ndarray) -> np.ndarray:

@@ -7,14 +7,11 @@ import numpy as np
 
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.evaluation.threats._attacks.goal import Goal
-from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
 from bytewall.evaluation.threats.results import Flag
 from bytewall.evaluation.threats.suite import Trials
 
 PAPER_TARGETS = 100
-APPENDING = ("kreuk", "pool-aware", "random")
 _NOTABLE = 0.1  # of the targets
 _UNLIMITED_TARGETS = 5
 
@@ -36,28 +33,25 @@ def run_checks(
         flags.append(Flag("too-few-targets", message))
     if targets and trials:
         # Where appending provably cannot help, its failure says nothing about the attack.
-        unproved = (run.without(proved) if run.attack.family in APPENDING else run for run in trials.values())
+        unproved = (run.without(proved) if run.attack.appends_only else run for run in trials.values())
         open_trials = {run.attack.name: run for run in unproved if run.applicable.any()}
         flags += _optimiser_flags(open_trials)
         flags += _beaten_flags(open_trials)
-        flags += _budget_flags(open_trials)
         flags += _cut_off_flags(detector, targets, trials)
-        flags += _unlimited_flags(detector, targets, trials, iterations, seed)
+        if not detector.scorer.certifies:  # which is attacked through its evidence, and not its gradient
+            flags += _budget_flags(open_trials)
+            flags += _unlimited_flags(detector, targets, trials, iterations, seed)
     return flags
 
 
 def _optimiser_flags(trials: dict[str, Trials]) -> Iterator[Flag]:
-    for name, symptom, meaning in (
-        ("zero-gradients", "zero_gradient", "The gradient vanished, so the attack stalled"),
-        (
-            "loss-still-falling",
-            "still_falling",
-            "The score was still falling at the last step; raise --iterations",
-        ),
+    stalled = {name: run.stalled for name, run in trials.items()}
+    falling = {name: run.still_falling.any(0) & run.survived for name, run in trials.items()}
+    for name, symptoms, meaning in (
+        ("zero-gradients", stalled, "Nothing steered the attack, so these files do not count as survivors"),
+        ("loss-still-falling", falling, "The score was still falling at the last step; raise --iterations"),
     ):
-        counts = {
-            attack: int((getattr(run, symptom).any(0) & run.survived).sum()) for attack, run in trials.items()
-        }
+        counts = {attack: int(files.sum()) for attack, files in symptoms.items()}
         notable = [
             f"{attack} ({n} files)"
             for attack, n in counts.items()
@@ -68,16 +62,16 @@ def _optimiser_flags(trials: dict[str, Trials]) -> Iterator[Flag]:
 
 
 def _beaten_flags(trials: dict[str, Trials]) -> Iterator[Flag]:
-    for family in ("random", "pool-aware"):
+    for family, rival in {run.attack.family: run.attack.rival for run in trials.values()}.items():
         beaten = [
-            f"{run.evaded.sum()} files against {kreuk.evaded.sum()} at {run.attack.budget:.0%}"
+            f"{run.evaded.sum()} files against {other.evaded.sum()} at {run.attack.budget:.0%}"
             for run in trials.values()
             if run.attack.family == family
-            and (kreuk := trials.get(run.attack.name.replace(family, "kreuk")))
-            and run.evaded.sum() > kreuk.evaded.sum()
+            and (other := trials.get(f"{rival}-{run.attack.budget or 0:g}"))
+            and run.evaded.sum() > other.evaded.sum()
         ]
         if beaten:
-            message = f"The {family} check evaded more than Kreuk did ({'; '.join(beaten)})"
+            message = f"The {family} check evaded more than {rival} did ({'; '.join(beaten)})"
             yield Flag(
                 f"{family}-beats-gradient", f"{message}: gradient attacks overstate this model's robustness."
             )
@@ -86,10 +80,17 @@ def _beaten_flags(trials: dict[str, Trials]) -> Iterator[Flag]:
 def _budget_flags(trials: dict[str, Trials]) -> Iterator[Flag]:
     flat = []
     for family in dict.fromkeys(run.attack.family for run in trials.values()):
-        runs = [run for run in trials.values() if run.attack.family == family]
+        runs = [run for run in trials.values() if run.attack.family == family and run.attack.budget]
         counts = [int(run.evaded.sum()) for run in runs]
         falls = any(later < earlier for earlier, later in pairwise(counts))
-        if len(runs) > 1 and (falls or (counts[-1] == counts[0] and runs[-1].survived.any())):
+        if len(runs) > 1 and (
+            falls
+            or (
+                runs[0].attack.in_paper
+                and counts[-1] == counts[0]
+                and (runs[-1].applicable & ~runs[-1].evaded).any()
+            )
+        ):
             flat.append(f"{family} ({', '.join(map(str, counts))} files)")
     if flat:
         yield Flag("success-not-rising", f"Success does not rise with the budget: {'; '.join(flat)}.")
@@ -111,6 +112,9 @@ def _unlimited_flags(
     detector: Detector, targets: Sequence[Sample], trials: dict[str, Trials], iterations: int, seed: int
 ) -> Iterator[Flag]:
     """An optimiser that may rewrite every byte must win; it is tried on the smallest survivors."""
+    from bytewall.detectors.networks.engine.editing import OpenFiles
+    from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
+
     evaded = np.any([run.evaded for run in trials.values()], 0)
     survivors = sorted((t for t, lost in zip(targets, evaded, strict=True) if not lost), key=lambda t: t.size)
     failures = 0

@@ -1,24 +1,35 @@
-"""Runs attacks and distrusts them: it checks each budget, and rescores the final bytes from scratch."""
+"""Runs attacks and distrusts them: it checks each edit against its threat, and scores the result afresh."""
 
 import time
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
+from bytewall.detectors.protocol import CUSTOM
 from bytewall.detectors.readings import as_array
-from bytewall.evaluation.threats._attacks.base import Attack, Target
-from bytewall.evaluation.threats._attacks.goal import Goal, Outcome
+from bytewall.errors import BytewallError
+from bytewall.evaluation.threats._attacks.steering import has_gradient, open_together
+from bytewall.evaluation.threats.attack import Attack, Outcome
+from bytewall.evaluation.threats.donors import Donors
+from bytewall.evaluation.threats.splices import Edit
+from bytewall.evaluation.threats.target import UNMOVED, Target
 from bytewall.progress import track
+from bytewall.threads import core_count, map_ahead
 
 ITERATIONS = 200
 LARGEST_TARGET = 16 << 20
 _BATCH_BYTES = {"cpu": 4 << 20, "cuda": 64 << 20}
+_MOST_THREADS = {"cpu": 8, "cuda": 4}  # past these, they only wait for the interpreter
+_TOKEN_ITERATIONS = 1  # where a proof says that an attack must fail, and it runs only to check that
+
+_Evasions = dict[int, list[tuple[Attack, Edit, float]]]  # by target, with the score that each reached
 
 
 class InternalError(RuntimeError):
@@ -29,34 +40,57 @@ class InternalError(RuntimeError):
 class Trials:
     """One attack on every target. Arrays are [repeats, targets]; `scores` is NaN where it does not apply.
 
-    `block_bytes` is the least total length of `BLOCKS` blocks that hold all the bytes that it changed,
-    and `small_edits` the fewest places of `SMALL_EDIT_BYTES` that do.
+    `block_bytes` and `small_edits` are what an edit that turned the verdict costs in the certificates'
+    threats, and infinite for any other.
     """
 
     attack: Attack
-    threshold: float
     scores: np.ndarray
     block_bytes: np.ndarray
     small_edits: np.ndarray
-    zero_gradient: np.ndarray
+    stalls: np.ndarray
     still_falling: np.ndarray
-    seconds: float = 0.0
+    durations: list[float] = field(default_factory=list)  # of its batches, which may overlap
+
+    @classmethod
+    def blank(cls, attack: Attack, shape: tuple[int, int]) -> "Trials":
+        return cls(
+            attack, np.full(shape, np.nan), *np.full((2, *shape), np.inf), *np.zeros((2, *shape), bool)
+        )
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.durations)
 
     @property
     def applicable(self) -> np.ndarray:
         return ~np.isnan(self.scores[0])
 
     @property
+    def successes(self) -> np.ndarray:
+        return np.isfinite(self.block_bytes)
+
+    @property
     def evaded(self) -> np.ndarray:
-        return np.count_nonzero(self.scores < self.threshold, axis=0) > 0
+        return self.successes.max(0)
+
+    @property
+    def stalled(self) -> np.ndarray:
+        return self.stalls.min(0) & ~self.evaded
+
+    @property
+    def tried(self) -> np.ndarray:
+        """The targets on which its success or failure shows something."""
+        return self.applicable & ~self.stalled
 
     @property
     def survived(self) -> np.ndarray:
-        return self.applicable & ~self.evaded
+        return self.tried & ~self.evaded
 
     def without(self, targets: np.ndarray) -> "Trials":
         """As if the attack did not apply to the targets in this mask."""
-        return replace(self, scores=np.where(targets, np.nan, self.scores))
+        scores, costs = np.where(targets, np.nan, self.scores), np.where(targets, np.inf, self.block_bytes)
+        return replace(self, scores=scores, block_bytes=costs, stalls=self.stalls & ~targets)
 
 
 def run_attacks(
@@ -67,69 +101,124 @@ def run_attacks(
     iterations: int = ITERATIONS,
     repeats: int = 1,
     seed: int = 0,
+    donors: Donors | None = None,
+    proved: np.ndarray | None = None,
 ) -> dict[str, Trials]:
-    """Attack malicious samples. A sample's result does not depend on which others are attacked with it."""
-    net, shape = detector.scorer.editable(), (repeats, len(samples))
-    results = {
-        attack.name: Trials(
-            attack, detector.threshold, *np.full((3, *shape), np.nan), *np.zeros((2, *shape), bool)
-        )
-        for attack in attacks
-    }
-    for batch in track(list(_batches(samples, _BATCH_BYTES[net.device.type])), "attacking"):
-        targets = {index: Target(as_array(samples[index].read())) for index in batch}
-        opened = OpenFiles.open(net, [target.content for target in targets.values()])
-        for trials in results.values():
-            started, attack = time.perf_counter(), trials.attack
-            chosen = [index for index in batch if attack.applies_to(targets[index])]
-            own = [targets[index] for index in chosen]
-            goal = Goal(detector.threshold, np.ones(len(chosen), bool), iterations)
-            for repeat in range(repeats if chosen else 0):
+    """A sample's result does not depend on which others are attacked with it.
+
+    `donors` are files of the other class. `proved` marks the samples that no appending can turn.
+    """
+    results = {attack.name: Trials.blank(attack, (repeats, len(samples))) for attack in attacks}
+
+    def attack_batch(numbers: range) -> None:
+        targets = {
+            n: Target(detector, as_array(samples[n].read()), samples[n].malicious, donors) for n in numbers
+        }
+        open_together(list(targets.values()))
+        for_users = {n: replace(target, studies={}) for n, target in targets.items()}
+        for repeat in range(repeats):
+            evasions: _Evasions = {}
+            for trials in results.values():
+                started, attack = time.perf_counter(), trials.attack
+                batch = _Batch(
+                    detector, *((targets, evasions) if _is_ours(attack) else (for_users, {})), repeat
+                )
                 key = seed, repeat, zlib.crc32(attack.name.encode())
-                rngs = [np.random.default_rng([*key, int(samples[index].digest, 16)]) for index in chosen]
-                outcome = attack.run(opened.copy(np.array(chosen) - batch.start), own, goal, rngs)
-                scores, changes = _judge(detector, attack, own, outcome)
-                trials.scores[repeat, chosen] = scores
-                trials.block_bytes[repeat, chosen] = list(map(_block_bytes, changes))
-                trials.small_edits[repeat, chosen] = list(map(_small_edits, changes))
-                trials.zero_gradient[repeat, chosen] = outcome.zero_gradient
-                trials.still_falling[repeat, chosen] = outcome.still_falling
-            trials.seconds += time.perf_counter() - started
+                efforts: dict[int, list[int]] = {}
+                for n in batch.still_open(trials):
+                    is_futile = attack.appends_only and proved is not None and proved[n]
+                    efforts.setdefault(_TOKEN_ITERATIONS if is_futile else iterations, []).append(n)
+                for effort, chosen in efforts.items():
+                    rngs = [np.random.default_rng([*key, int(samples[n].digest, 16)]) for n in chosen]
+                    batch.judge(trials, chosen, attack.run([batch.targets[n] for n in chosen], rngs, effort))
+                trials.durations.append(time.perf_counter() - started)
+
+    if attacks and samples:
+        _in_batches(attack_batch, detector, samples, all(map(_is_ours, attacks)))
     return results
 
 
-def _judge(
-    detector: Detector, attack: Attack, targets: list[Target], outcome: Outcome
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The scores, and the offsets at which each original was changed."""
-    changes = []
-    edited = outcome.files.split(outcome.files.packed.tokens)
-    for target, tokens in zip(targets, edited, strict=True):
-        masked = outcome.files.net.masked_offsets(target.content)
-        tokens[masked] = target.content[masked]
-        if not attack.kept_to_budget(target, tokens):
-            raise InternalError(f"{attack.name} went past its budget or its allowed positions")
-        changes.append(np.flatnonzero(tokens[: len(target.content)] != target.content))
-    return detector.score(tokens.astype(np.uint8) for tokens in edited), changes
+def _is_ours(attack: Attack) -> bool:
+    return type(attack).__module__.startswith("bytewall.")
 
 
-def _block_bytes(changed: np.ndarray) -> int:
-    return int(np.sort(np.diff(changed) - 1)[::-1][BLOCKS - 1 :].sum()) + len(changed)
+def _in_batches(
+    work: Callable[[range], None], detector: Detector, samples: Sequence[Sample], ours: bool
+) -> None:
+    """A batch to a core, unless the user's own code is at work, which may not be safe to share."""
+    device, threads, set_up = "cpu", core_count(), None
+    if has_gradient(detector):
+        import torch
+
+        from bytewall.detectors.networks.scoring import _keep_to_one_core
+
+        device, threads, set_up = (
+            detector.scorer.editable().device.type,
+            torch.get_num_threads(),
+            _keep_to_one_core,
+        )
+    threads = min(threads, _MOST_THREADS[device]) if ours and detector.architecture != CUSTOM else 1
+    total = sum(sample.size for sample in samples)
+    count = threads * -(-total // (threads * _BATCH_BYTES[device]))
+    batches = list(_batches(samples, total / count))
+    if threads == 1:
+        deque(map(work, track(batches, "attacking")), 0)
+        return
+    with ThreadPoolExecutor(threads, initializer=set_up) as pool:
+        deque(track(map_ahead(pool, work, batches, threads), "attacking", len(batches)), 0)
 
 
-def _small_edits(changed: np.ndarray) -> int:
-    count = covered = 0
-    while covered < len(changed):
-        count, covered = count + 1, int(np.searchsorted(changed, changed[covered] + SMALL_EDIT_BYTES))
-    return count
+@dataclass
+class _Batch:
+    """One repeat on some targets, by their numbers. The edits that evaded them go no further than this."""
+
+    detector: Detector
+    targets: dict[int, Target]
+    evasions: _Evasions
+    repeat: int
+
+    def still_open(self, trials: Trials) -> Iterator[int]:
+        """The targets that the attack applies to, once those are recorded that it can take over."""
+        attack = trials.attack
+        for number, target in self.targets.items():
+            if attack.applies_to(target):
+                for earlier, edit, score in self.evasions.get(number, ()):
+                    if attack.builds_on(earlier) and attack.allows(target, edit):
+                        self._record(trials, number, Outcome(edit), score)
+                        break
+                else:
+                    yield number
+
+    def judge(self, trials: Trials, numbers: list[int], outcomes: list[Outcome]) -> None:
+        attack, pairs = trials.attack, list(zip(numbers, outcomes, strict=True))
+        for number, outcome in pairs:
+            target = self.targets[number]
+            if not (outcome.edit.fits(len(target)) and attack.allows(target, outcome.edit)):
+                fault = InternalError if _is_ours(attack) else BytewallError
+                raise fault(
+                    f"{attack.name} went past its budget or its allowed positions, or its splices overlap"
+                )
+        scores = self.detector.score(outcome.edit.applied_to(self.targets[n].content) for n, outcome in pairs)
+        for (number, outcome), score in zip(pairs, scores.tolist(), strict=True):
+            if self._record(trials, number, outcome, score):
+                self.evasions.setdefault(number, []).append((attack, outcome.edit, score))
+
+    def _record(self, trials: Trials, number: int, outcome: Outcome, score: float) -> bool:
+        target, place = self.targets[number], (self.repeat, number)
+        # Only a detector with proofs says why its score need not have moved.
+        is_flat = (
+            not self.detector.scorer.certifies and abs(target.gaps_at(np.array(score)) - target.gap) < UNMOVED
+        )
+        trials.scores[place], trials.stalls[place] = score, outcome.stalled or is_flat
+        trials.still_falling[place] = outcome.still_falling
+        if has_turned := (score >= target.threshold) != target.malicious:
+            trials.block_bytes[place] = outcome.edit.block_bytes(len(target))
+            trials.small_edits[place] = outcome.edit.small_edits(len(target))
+        return has_turned
 
 
-def _batches(samples: Sequence[Sample], limit: int) -> Iterator[range]:
-    first = size = 0
-    for index, sample in enumerate(samples):
-        if size and size + sample.size > limit:
-            yield range(first, index)
-            first, size = index, 0
-        size += sample.size
-    if samples:
-        yield range(first, len(samples))
+def _batches(samples: Sequence[Sample], size: float) -> Iterator[range]:
+    """Runs of samples, of about `size` bytes each."""
+    sizes = np.array([sample.size for sample in samples])
+    firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes / 2) // size, prepend=-1)).tolist()
+    return (range(first, stop) for first, stop in pairwise([*firsts, len(samples)]))

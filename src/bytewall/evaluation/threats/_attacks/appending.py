@@ -1,42 +1,58 @@
-"""Attacks that only append: Kreuk et al.'s, and random bytes as its control."""
+"""Attacks that append bytes of their own making: Kreuk et al.'s, and two checks on it."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
-from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
-from bytewall.evaluation.threats._attacks.base import Attack, Target
 from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome, random_bytes
-from bytewall.evaluation.threats._attacks.optimiser import optimise
+from bytewall.evaluation.threats._attacks.steering import Steered
+from bytewall.evaluation.threats.target import Target
+
+if TYPE_CHECKING:
+    from bytewall.detectors.networks.engine.editing import OpenFiles
 
 _RANDOM_DRAWS = 10
 
 
-def random_suffixes(attack: Attack, files: OpenFiles, rngs: Generators) -> list[np.ndarray]:
-    return [random_bytes(rng, attack.allowance(n)) for rng, n in zip(rngs, files.lengths, strict=True)]
+class _Appending(Steered):
+    appends_only, has_guided_form = True, False
+
+    def random_suffixes(self, targets: Sequence[Target], rngs: Generators) -> list[np.ndarray]:
+        return [random_bytes(rng, self.allowance(target)) for rng, target in zip(rngs, targets, strict=True)]
 
 
-def keep_better(patch: Patch, values: np.ndarray | torch.Tensor, goal: Goal) -> None:
-    """Try `values`, and take them back in the files that they do not help."""
-    before, earlier = goal.gaps(patch.files.scores), patch.read()
-    worse = goal.gaps(patch.write(values)) >= before
-    patch.write(torch.where(patch.per_position(worse), earlier, patch.read()))
+class Kreuk(_Appending):
+    family, title, in_paper = "kreuk", "Kreuk", True
+
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
+        from bytewall.evaluation.threats._attacks.optimiser import optimise
+
+        return optimise(files.append(self.random_suffixes(targets, rngs))[1], goal)
 
 
-class Kreuk(Attack):
-    family = "kreuk"
+class PoolAware(_Appending):
+    """Appended bytes that win no pooled channel get no gradient. This check starts from bytes that do win."""
 
-    def run(self, files: OpenFiles, targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
-        _, patch = files.append(random_suffixes(self, files, rngs))
+    family, rival = "pool-aware", "kreuk"
+
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
+        from bytewall.evaluation.threats._attacks.optimiser import optimise
+        from bytewall.evaluation.threats._attacks.pool_aware import keep_better, winning_suffixes
+
+        suffixes = self.random_suffixes(targets, rngs)
+        _, patch = files.append(suffixes)
+        keep_better(patch, winning_suffixes(files, suffixes, goal), goal)
         return optimise(patch, goal)
 
 
-class RandomBytes(Attack):
-    family = "random"
+class RandomBytes(_Appending):
+    family, title, rival = "random", "random bytes", "kreuk"
 
-    def run(self, files: OpenFiles, targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
-        grown, patch = files.append(random_suffixes(self, files, rngs))
-        for _ in range(_RANDOM_DRAWS - 1):
-            keep_better(patch, np.concatenate(random_suffixes(self, files, rngs)), goal)
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
+        from bytewall.evaluation.threats._attacks.pool_aware import keep_better
+
+        grown, patch = files.append(self.random_suffixes(targets, rngs))
+        for _ in range(min(goal.iterations, _RANDOM_DRAWS) - 1):
+            keep_better(patch, np.concatenate(self.random_suffixes(targets, rngs)), goal)
         return Outcome(grown)

@@ -4,24 +4,29 @@ Nothing is relocated or repaired, and the filler is any bytes: the result is a s
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.engine.packing import Indices, ranges
-from bytewall.evaluation.threats._attacks.base import Attack, Target
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome
-from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
+from bytewall.detectors.proofs.threat import Threat
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal
+from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
+from bytewall.evaluation.threats._attacks.guide import guide_to
+from bytewall.evaluation.threats._attacks.removal import most_harmful
+from bytewall.evaluation.threats._attacks.steering import Steered, best_of
+from bytewall.evaluation.threats.attack import Outcome
+from bytewall.evaluation.threats.splices import Edit, Spans
+from bytewall.evaluation.threats.target import Target
 from bytewall.explain.blocks import top_blocks
+from bytewall.indices import ranges
+
+if TYPE_CHECKING:
+    from bytewall.detectors.networks.engine.editing import OpenFiles
 
 JUMP_BYTES = 5
 RUN_BYTES = 1000
-
-
-def _jump(source: int, destination: int) -> np.ndarray:
-    return np.frombuffer(
-        b"\xe9" + (destination - source - JUMP_BYTES).to_bytes(4, "little", signed=True), np.uint8
-    )
+_SHORT_RUN_COST = 14  # on average, with its jump back
+_MOST_SHORT_RUNS, _ROUND_SHARE = 1000, 0.1
 
 
 def choose_runs(target: Target, importance: np.ndarray, allowance: int) -> list[tuple[int, int]]:
@@ -35,7 +40,7 @@ def choose_runs(target: Target, importance: np.ndarray, allowance: int) -> list[
     if size <= JUMP_BYTES:
         return []
     # A little for every byte of code, so that among equals the blocks fall inside it.
-    inside = target.code_mask() * (importance + (np.abs(importance).mean() + 1e-9) * 0.1)
+    inside = target.code_mask * (importance + (np.abs(importance).mean() + 1e-9) * 0.1)
     runs = []
     for block in top_blocks(inside[starts[0] : stops[-1]], size):
         first = int(np.searchsorted(starts, starts[0] + block))
@@ -54,27 +59,75 @@ def choose_runs(target: Target, importance: np.ndarray, allowance: int) -> list[
     return sorted(runs)
 
 
-class Disp(Attack):
-    family = "disp"
-    relaxed = needs_code = True
+def _short_runs(target: Target, spans: Spans, allowance: int) -> list[tuple[int, int]]:
+    """The shortest runs over these spans. A run carries along any evidence that lies wholly inside it."""
+    assert target.code is not None
+    starts, stops = target.code.offsets, target.code.offsets + target.code.lengths
+    firsts, lasts = (
+        np.searchsorted(stops, spans[0] - (spans[0] == spans[1]), "right"),
+        np.searchsorted(starts, spans[1]) - 1,
+    )
+    runs, taken = [], -1
+    for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
+        first = min(max(first, taken + 1), len(starts) - 1)
+        last = max(first, last)
+        while stops[last] - starts[first] <= JUMP_BYTES and last + 1 < len(starts):
+            last += 1
+        start, stop = int(starts[first]), int(stops[last])
+        fits = JUMP_BYTES < stop - start <= allowance - JUMP_BYTES
+        if first > taken and fits and target.code_mask[start:stop].all():
+            runs.append((start, stop))
+            taken, allowance = last, allowance - (stop - start + JUMP_BYTES)
+    return runs
 
-    def run(self, files: OpenFiles, targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
-        suffixes, jumps, jump_offsets, filler_offsets = [], [], [], []
+
+def _displaced(content: np.ndarray, runs: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:
+    """The file with these runs moved, and the offsets of the holes after the jumps that take their place."""
+    starts, stops = np.array(runs, dtype=np.int64).reshape(-1, 2).T
+    sizes, jump = stops - starts, np.arange(JUMP_BYTES)
+    ends = len(content) + np.cumsum(sizes + JUMP_BYTES)
+    homes = ends - sizes - JUMP_BYTES
+    edited = np.append(content, np.zeros((sizes + JUMP_BYTES).sum(), np.uint8))
+    edited[ranges(homes, sizes)] = content[ranges(starts, sizes)]
+    for sources, destinations in (starts, homes), (homes + sizes, stops):
+        distances = (destinations - sources - JUMP_BYTES).astype("<i4").view(np.uint8).reshape(-1, 4)
+        edited[sources[:, None] + jump] = np.insert(distances, 0, 0xE9, axis=1)
+    return edited, ranges(starts + JUMP_BYTES, sizes - JUMP_BYTES)
+
+
+class Disp(Steered):
+    family, title = "disp", "Disp"
+    relaxed = in_paper = True
+
+    def applies_to(self, target: Target) -> bool:
+        return target.code is not None
+
+    def allows(self, target: Target, edit: Edit) -> bool:
+        growth = int(edit.sizes[edit.starts == len(target)].sum())
+        in_code = edit.overwrites_only(len(target)) and bool(target.code_mask[edit.replaced].all())
+        return in_code and len(edit.replaced) <= growth <= self.allowance(target)
+
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Descent:
+        from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
+
+        suffixes, jumps, jump_offsets, holes = [], [], [], []
         for target, sign, shares in zip(targets, goal.signs, files.integrated_gradients(), strict=True):
-            runs = choose_runs(target, sign * shares, self.allowance(len(target.content)))
-            moved, end = [np.zeros(0, np.uint8)], len(target.content)
-            for start, stop in runs:
-                jumps.append(_jump(start, end))
-                moved += [target.content[start:stop], _jump(end + stop - start, stop)]
-                end += stop - start + JUMP_BYTES
-            suffixes.append(np.concatenate(moved))
-            starts, stops = np.array(runs, dtype=np.int64).reshape(-1, 2).T
-            jump_offsets.append(ranges(starts, np.full_like(starts, JUMP_BYTES)))
-            filler_offsets.append(ranges(starts + JUMP_BYTES, stops - starts - JUMP_BYTES))
+            edited, own = _displaced(
+                target.content, choose_runs(target, sign * shares, self.allowance(target))
+            )
+            suffixes.append(edited[len(target) :])
+            jump_offsets.append(np.flatnonzero(edited[: len(target)] != target.content))
+            jumps.append(edited[jump_offsets[-1]])
+            holes.append(own)
         grown, _ = files.append(suffixes)
-        if jumps:
-            grown.patch(grown.positions(jump_offsets)).write(np.concatenate(jumps))
-        return optimise_from_random(grown, filler_offsets, goal, rngs)
+        grown.patch(grown.positions(jump_offsets)).write(np.concatenate(jumps))
+        return optimise_from_random(grown, holes, goal, rngs)
 
-    def may_change(self, target: Target, offsets: Indices) -> bool:
-        return len(offsets) <= self.allowance(len(target.content)) and bool(target.code_mask()[offsets].all())
+    def search(self, target: Target, rng: np.random.Generator, iterations: int) -> Outcome:
+        guide, allowance = guide_to(target, iterations), self.allowance(target)
+        in_code = guide.evidence.only(guide.evidence.touching(target.code_mask))
+        threat = Threat(min(_MOST_SHORT_RUNS, allowance // _SHORT_RUN_COST), JUMP_BYTES + 1)
+        spans = most_harmful(in_code, threat, rng, max(1, int(_ROUND_SHARE * iterations)))
+        edited, holes = _displaced(target.content, _short_runs(target, spans, allowance))
+        edited[holes] = guide.blank[holes]
+        return best_of(target, [Edit.between(target.content, edited)])

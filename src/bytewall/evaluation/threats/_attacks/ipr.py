@@ -1,27 +1,42 @@
-"""IPR, relaxed: a score-guided search over same-length changes at decoded instructions."""
+"""IPR, relaxed: a search over same-length changes at decoded instructions."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
-from iced_x86 import FlowControl
 
-from bytewall.corpus.files.instructions import Code
-from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
-from bytewall.detectors.networks.engine.packing import Indices, ranges
-from bytewall.evaluation.threats._attacks.base import Attack, Target
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal
+from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
+from bytewall.evaluation.threats._attacks.guide import guide_to
+from bytewall.evaluation.threats._attacks.patience import is_hopeless
+from bytewall.evaluation.threats._attacks.steering import Steered, best_of
+from bytewall.evaluation.threats.attack import Outcome
+from bytewall.evaluation.threats.splices import Edit
+from bytewall.evaluation.threats.target import Target
+from bytewall.indices import Indices, ranges
+
+if TYPE_CHECKING:
+    from bytewall.detectors.networks.engine.editing import OpenFiles
 
 _FAMILIES = 4
 _LONGEST_FUNCTION = 256  # instructions
 # Each round works on the functions that the score then rests on most.
 _ROUND_STEPS = 10
 _ROUND_BYTES = 32_000
+_GUIDED_SHARE = 0.25  # of the iterations
+_BITS = ((np.arange(256)[:, None] >> np.arange(8) & 1) * 2 - 1).astype(np.float32)
 
 
 class _Functions:
     """A file's code, cut after each return and at each gap, and the part of it that a round works on."""
 
-    def __init__(self, code: Code, rng: np.random.Generator) -> None:
+    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+        from iced_x86 import FlowControl
+
+        code = target.code
+        assert code is not None
+        self.original, self.room = target.content, target.room
         self.rng, self.wide = rng, code.bitness == 64
         offsets, sizes = code.offsets.astype(np.int64), code.lengths.astype(np.int64)
         self.lengths = np.where(code.flow == FlowControl.NEXT, sizes, -sizes)
@@ -31,7 +46,8 @@ class _Functions:
         self.firsts = np.flatnonzero(within % _LONGEST_FUNCTION == 0)
         self.lasts = np.append(self.firsts[1:], len(offsets))
         self.starts, self.sizes = offsets[self.firsts], np.add.reduceat(sizes, self.firsts)
-        self.chosen = np.arange(0)
+        self.chosen = self.offsets = np.arange(0)
+        self.spent = 0  # the bytes that differ, where there is only so much room for them
         self.boldness = 1.0  # the share of the chosen functions that one step changes
 
     def choose(self, shares: np.ndarray) -> Indices:
@@ -42,65 +58,114 @@ class _Functions:
             : np.count_nonzero(density)
         ]
         self.chosen = np.sort(order[np.cumsum(self.sizes[order]) <= _ROUND_BYTES])
-        return ranges(self.starts[self.chosen], self.sizes[self.chosen])
+        self.offsets = ranges(self.starts[self.chosen], self.sizes[self.chosen])
+        return self.offsets
 
-    def plan(self) -> np.ndarray:
+    def rewrite(self, text: np.ndarray, gradient: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """Make the changes in the chosen functions that the gradient favours. Returns the new `lengths`."""
+        from bytewall.evaluation.threats._attacks.rewrites import rewrite_functions
+
         stops, count = np.cumsum(self.sizes[self.chosen]), len(self.chosen)
         columns = stops - self.sizes[self.chosen], stops, self.firsts[self.chosen], self.lasts[self.chosen]
         draws = self.rng.integers(_FAMILIES, size=count), self.rng.integers(1 << 30, size=count)
-        return np.stack([*columns, *draws], 1)[
-            self.rng.permutation(count)[: int(np.ceil(self.boldness * count))]
-        ]
+        some = self.rng.permutation(count)[: int(np.ceil(self.boldness * count))]
+        lengths = self.lengths.copy()
+        rewrite_functions(text, lengths, np.stack([*columns, *draws], 1)[some], self.wide, gradient, table)
+        return lengths
+
+    def settle(self, lengths: np.ndarray, before: np.ndarray, text: np.ndarray, helps: bool) -> bool:
+        """Keep a step if it helps and there is room for it. The next is bolder if so, and else more timid."""
+        spent = self.spent
+        if self.room is not None:
+            original = self.original[self.offsets]
+            spent += int(np.count_nonzero(text != original) - np.count_nonzero(before != original))
+            helps = helps and spent <= self.room
+        self.boldness = min(1.0, self.boldness * 1.5) if helps else max(0.02, self.boldness / 2)
+        if helps:
+            self.lengths, self.spent = lengths, spent
+        return helps
 
 
-class Ipr(Attack):
-    family = "ipr"
-    relaxed = needs_code = True
+class Ipr(Steered):
+    family, title, budgeted = "ipr", "IPR", False
+    relaxed = in_paper = True
 
-    def run(self, files: OpenFiles, targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
-        codes = [
-            _Functions(target.code, rng) for target, rng in zip(targets, rngs, strict=True) if target.code
-        ]
+    def applies_to(self, target: Target) -> bool:
+        return target.code is not None
+
+    def allows(self, target: Target, edit: Edit) -> bool:
+        return edit.overwrites_only() and bool(target.code_mask[edit.replaced].all())
+
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Descent:
+        codes = list(map(_Functions, targets, rngs))
         history = [goal.gaps(files.scores)]
         active, stalled = history[0] > 0, np.zeros(len(files), dtype=bool)
         while active.any() and len(history) <= goal.iterations:
-            offsets = [np.arange(0)] * len(files)
-            for file, shares in zip(
-                np.flatnonzero(active), files.copy(np.flatnonzero(active)).gradients(), strict=True
-            ):
+            offsets, chosen = [np.arange(0)] * len(files), np.flatnonzero(active)
+            for file, shares in zip(chosen, files.copy(chosen).gradients(), strict=True):
                 offsets[file] = codes[file].choose(shares)
                 stalled[file] = not len(offsets[file])
-            patch = files.patch(files.positions(offsets))
-            for _ in range(min(_ROUND_STEPS, goal.iterations + 1 - len(history))):
-                if active.any():
-                    history.append(_step(patch, codes, goal, active))
-                    active &= (history[-1] > 0) & ~stalled
-        return Outcome(files, stalled, goal.still_falling(history))
+            active &= ~stalled
+            if active.any():
+                history += _round(
+                    files, offsets, codes, goal, min(_ROUND_STEPS, goal.iterations + 1 - len(history))
+                )
+                active &= (history[-1] > 0) & ~is_hopeless(history, goal.iterations)
+        return Descent(files, stalled, goal.still_falling(history))
 
-    def may_change(self, target: Target, offsets: Indices) -> bool:
-        return bool(target.code_mask()[offsets].all())
+    def search(self, target: Target, rng: np.random.Generator, iterations: int) -> Outcome:
+        """Change the bytes that the evidence lies in, and above all those of the copies that are left."""
+        from bytewall.detectors.proofs.duel import harm_to_sums, is_fatal, shares_of_copies
+
+        guide, code = guide_to(target, iterations), _Functions(target, rng)
+        evidence = guide.evidence.only(guide.evidence.touching(target.code_mask))
+        copies, shares = evidence.offsets[:, None] + np.arange(evidence.width), shares_of_copies(evidence)
+        copies, edited = copies.clip(max=len(target) - 1), target.content.copy()
+        intact, originals = np.ones(len(copies), bool), target.content[copies]
+        for step in range(max(1, int(_GUIDED_SHARE * iterations))):
+            if step % _ROUND_STEPS == 0:
+                weights = np.repeat(shares * np.where(intact, 1, 0.1), evidence.width)
+                blame = np.bincount(copies.ravel(), weights, len(target))
+                needed = np.bincount(copies.ravel(), np.repeat(shares * intact, evidence.width), len(target))
+                if not len(offsets := code.choose(needed)):
+                    break
+                away = _BITS[target.content[offsets]] * blame[offsets, None].astype(np.float32)
+            before, text = edited[offsets], edited[offsets]
+            lengths = code.rewrite(text, away, _BITS)
+            edited[offsets] = text
+            left = (edited[copies] == originals).all(1)
+            if code.settle(lengths, before, text, shares @ left < shares @ intact):
+                intact = left
+                if (
+                    is_fatal(harm_to_sums(evidence, ~intact).min())
+                    and target.gaps([Edit.between(target.content, edited)])[0] <= 0
+                ):
+                    break
+            else:
+                edited[offsets] = before
+                code.boldness = code.boldness if target.room is not None else 1.0
+        return best_of(target, [Edit.between(target.content, edited)])
 
 
-def _step(patch: Patch, codes: list[_Functions], goal: Goal, active: np.ndarray) -> np.ndarray:
-    """Make the changes that the gradient favours, and take them back where the true score disagrees."""
-    from bytewall.evaluation.threats._attacks.rewrites import rewrite_functions
-
-    files = patch.files
-    gaps, table = goal.gaps(files.scores), files.table.cpu().numpy()
-    gradient, before = patch.gradient().cpu().numpy(), patch.read().cpu().numpy()
-    text = before.astype(np.uint8)
+def _round(
+    files: "OpenFiles", offsets: list[Indices], codes: list[_Functions], goal: Goal, steps: int
+) -> list[np.ndarray]:
+    """The gaps after each step. A step that the true score refuses is just written over by the next."""
+    patch, table = files.patch(files.positions(offsets)), files.table.cpu().numpy()
     bounds = np.searchsorted(patch.owners, np.arange(len(files) + 1))
-    lengths = {file: codes[file].lengths.copy() for file in np.flatnonzero(active)}
-    for file, trial_lengths in lengths.items():
-        own, code = slice(bounds[file], bounds[file + 1]), codes[file]
-        rewrite_functions(
-            text[own], trial_lengths, code.plan(), code.wide, gradient[own], table * goal.signs[file]
-        )
-    worse = active & (goal.gaps(patch.write(text)) > gaps)
-    for file, trial_lengths in lengths.items():
-        code = codes[file]
-        code.boldness = max(0.02, code.boldness / 2) if worse[file] else min(1.0, code.boldness * 1.5)
-        code.lengths = code.lengths if worse[file] else trial_lengths
-    if worse.any():
-        patch.write(np.where(worse[patch.owners], before, text))
-    return goal.gaps(files.scores)
+    own = [slice(*pair) for pair in pairwise(bounds)]
+    best, gradient = patch.read().cpu().numpy().astype(np.uint8), patch.gradient().cpu().numpy()
+    gaps, history = goal.gaps(files.scores), []
+    for _ in range(steps):
+        text, active = best.copy(), [file for file in patch.touched if gaps[file] > 0]
+        if not active:
+            break
+        lengths = [codes[f].rewrite(text[own[f]], gradient[own[f]], table * goal.signs[f]) for f in active]
+        reached, onwards = goal.gaps(patch.write(text)), patch.gradient().cpu().numpy()
+        for file, trial in zip(active, lengths, strict=True):
+            part = own[file]
+            if codes[file].settle(trial, best[part], text[part], reached[file] <= gaps[file]):
+                best[part], gradient[part], gaps[file] = text[part], onwards[part], reached[file]
+        history.append(gaps.copy())
+    patch.write(best)
+    return history or [gaps]

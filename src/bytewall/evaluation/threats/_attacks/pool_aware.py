@@ -1,41 +1,40 @@
-"""Appended bytes that win no pooled channel get no gradient. This check starts from bytes that do win."""
+"""Suffixes that win pooled channels, for the pool-aware check to start from."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
 from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.detectors.networks.engine.packing import PADDING
-from bytewall.evaluation.threats._attacks.appending import keep_better, random_suffixes
-from bytewall.evaluation.threats._attacks.base import Attack, Target
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome
+from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.evaluation.threats._attacks.optimiser import optimise
 
 _STEPS_ALONE = 10
 _OUT_OF_REACH = 1e3  # in logits
 
 
-class PoolAware(Attack):
-    family = "pool-aware"
+@torch.no_grad()
+def winning_suffixes(files: OpenFiles, suffixes: list[np.ndarray], goal: Goal) -> Tensor:
+    """As long as `suffixes`, end to end."""
+    if not isinstance(files.net, MaxPoolNet):
+        return _optimised_alone(files, suffixes, goal)
+    pooled = files.net.pool_except(files.packed, files.states, np.arange(len(files)), np.arange(0))
+    return torch.cat(
+        [
+            _greedy_windows(files.net, files, file, pooled[file], len(own), goal)
+            for file, own in enumerate(suffixes)
+        ]
+    )
 
-    @torch.no_grad()
-    def run(self, files: OpenFiles, targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
-        suffixes = random_suffixes(self, files, rngs)
-        _, patch = files.append(suffixes)
-        if isinstance(files.net, MaxPoolNet):
-            pooled = files.net.pool_except(files.packed, files.states, np.arange(len(files)), np.arange(0))
-            starts = [
-                _greedy_windows(files.net, files, file, pooled[file], len(suffixes[file]), goal)
-                for file in range(len(files))
-            ]
-            keep_better(patch, torch.cat(starts), goal)
-        else:
-            keep_better(patch, _optimised_alone(files, suffixes, goal), goal)
-        return optimise(patch, goal)
+
+def keep_better(patch: Patch, values: np.ndarray | Tensor, goal: Goal) -> None:
+    """Try `values`, and take them back in the files that they do not help."""
+    before, earlier = goal.gaps(patch.files.scores), patch.read()
+    worse = goal.gaps(patch.write(values)) >= before
+    patch.write(torch.where(patch.per_position(worse), earlier, patch.read()))
 
 
 def _greedy_windows(
@@ -43,6 +42,8 @@ def _greedy_windows(
 ) -> Tensor:
     """Fill each appended window with the channel maximiser that helps most, given those already placed."""
     patterns, stride = net.maximisers(), net.stride
+    if not count:
+        return patterns.new_empty(0)
 
     def activations(rows: Tensor) -> Tensor:
         repeated = rows.repeat_interleave(1 + net.halo, 0)
@@ -53,7 +54,7 @@ def _greedy_windows(
     first = length % stride
     start = files.packed.starts[file] + length
     rows = patterns.new_full((-(-(first + count) // stride), stride), PADDING)
-    rows.view(-1)[: first if count else 0] = files.packed.tokens[start - first : start][: rows.numel()]
+    rows.view(-1)[:first] = files.packed.tokens[start - first : start]
     slots = [
         (row, max(0, first - row * stride), min(stride, first + count - row * stride))
         for row in range(len(rows))

@@ -1,0 +1,96 @@
+"""Attacks that follow the gradient where there is one, and the scores where there is none."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from bytewall.detectors.detector import Detector
+from bytewall.detectors.protocol import RULES
+from bytewall.evaluation.threats._attacks.goal import Generators, Goal
+from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
+from bytewall.evaluation.threats.attack import Attack, Outcome
+from bytewall.evaluation.threats.splices import Edit
+from bytewall.evaluation.threats.target import UNMOVED, Target
+
+if TYPE_CHECKING:
+    from bytewall.detectors.networks.engine.editing import OpenFiles
+
+
+def open_together(targets: Sequence[Target]) -> None:
+    """Let these targets share one encoding, which is made when an attack first asks for it."""
+    opened = cache(lambda: _opened(targets))
+    for number, target in enumerate(targets):
+        target.studies["opened"] = opened, number
+
+
+def open_files(targets: Sequence[Target]) -> "OpenFiles":
+    """The targets under their net, for an attack to change."""
+    shared: list[tuple[Callable | None, int]] = [
+        target.studies.get("opened", (None, 0)) for target in targets
+    ]
+    opened = shared[0][0]
+    if opened and all(each is opened for each, _ in shared):
+        return opened().copy([number for _, number in shared])
+    return _opened(targets)
+
+
+def _opened(targets: Sequence[Target]) -> "OpenFiles":
+    from bytewall.detectors.networks.engine.editing import OpenFiles
+
+    return OpenFiles.open(targets[0].detector.scorer.editable(), [target.content for target in targets])
+
+
+def has_gradient(detector: Detector) -> bool:
+    return detector.architecture != RULES
+
+
+def best_of(target: Target, edits: Sequence[Edit]) -> Outcome:
+    return Outcome(edits[int(target.gaps(edits).argmin()) if len(edits) > 1 else 0])
+
+
+class Steered(Attack):
+    """Its score-guided form also takes over where the gradient vanishes.
+
+    A detector with proofs says exactly what it rests on, which steers better than any gradient.
+    """
+
+    has_guided_form: ClassVar[bool] = True
+
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Descent:
+        """Follow the gradient. It may overwrite `files` and append to them."""
+        raise NotImplementedError
+
+    def search(self, target: Target, rng: np.random.Generator, iterations: int) -> Outcome:
+        """Follow the scores."""
+        raise NotImplementedError
+
+    def applies_to(self, target: Target) -> bool:
+        return self.has_guided_form or has_gradient(target.detector)
+
+    def run(self, targets: Sequence[Target], rngs: Generators, iterations: int) -> list[Outcome]:
+        if self.has_guided_form and targets[0].detector.scorer.certifies:
+            return [self.search(target, rng, iterations) for target, rng in zip(targets, rngs, strict=True)]
+        files = open_files(targets)
+        goal = Goal(targets[0].threshold, np.array([target.malicious for target in targets]), iterations)
+        before, descent = goal.gaps(files.scores), self.descend(files, targets, goal, rngs)
+        gaps, outcomes = goal.gaps(descent.files.scores), []
+        vanished, falling = np.broadcast_arrays(descent.zero_gradient, descent.still_falling, gaps)[:2]
+        for index, (target, edit) in enumerate(zip(targets, edits_in(descent.files, targets), strict=True)):
+            stalled = vanished[index] and gaps[index] > before[index] - UNMOVED
+            outcome = Outcome(edit, bool(stalled), bool(falling[index]))
+            if vanished[index] and gaps[index] > 0 and self.has_guided_form:
+                guided = self.search(target, rngs[index], iterations)
+                outcome = guided if stalled or target.gaps([guided.edit])[0] < gaps[index] else outcome
+            outcomes.append(outcome)
+        return outcomes
+
+
+def edits_in(files: "OpenFiles", targets: Sequence[Target]) -> list[Edit]:
+    edits = []
+    for target, tokens in zip(targets, files.split(files.packed.tokens), strict=True):
+        edited, masked = tokens.astype(np.uint8), files.net.masked_offsets(target.content)
+        edited[masked] = target.content[masked]
+        edits.append(Edit.between(target.content, edited))
+    return edits
