@@ -102,18 +102,28 @@ TABLES = {
 }
 
 
+def trained(folder, row, seed):
+    """The model and its splits. It is kept in the folder, with what its training cost."""
+    path = folder / f"{row.stem(seed)}.safetensors"
+    splits = row.splitter(stand_in_samples(row.labelling), seed)
+    if not path.with_suffix(".seconds").exists():
+        detector = (
+            trained(folder, row.start_from, seed)[0]
+            if row.start_from
+            else new_detector(row.settings.arch, seed)
+        )
+        started = time.process_time()
+        train_on_splits(detector, splits, replace(row.settings, seed=seed), path)
+        path.with_suffix(".seconds").write_text(str(time.process_time() - started))
+    return load(path), splits
+
+
 def measure(folder, row, seed):
     path = folder / f"{row.stem(seed)}.json"
     if not path.exists():
-        splits = row.splitter(stand_in_samples(row.labelling), seed)
-        if row.start_from:
-            detector = load(folder / f"{row.start_from.stem(seed)}.safetensors")
-        else:
-            detector = new_detector(row.settings.arch, seed)
-        started = time.process_time()
-        train_on_splits(detector, splits, replace(row.settings, seed=seed), path.with_suffix(".safetensors"))
-        spent = {"train_cpu_seconds": time.process_time() - started}
+        detector, splits = trained(folder, row, seed)
         result = evaluate_samples(detector, splits.test, seed=seed, **row.evaluation)
+        spent = {"train_cpu_seconds": float(path.with_suffix(".seconds").read_text())}
         write_atomically(path, json.dumps(to_plain(result) | spent).encode())
     return json.loads(path.read_text())
 

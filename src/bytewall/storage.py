@@ -16,22 +16,6 @@ _LONGEST_STEM = 50  # characters, of up to four bytes each, in a name of at most
 _TOKEN_DIGITS = 12
 
 
-def claim_output(path: StrPath, *, overwrite: bool) -> Path:
-    """Check, before the work starts, that the file `path` may be written."""
-    path = Path(path)
-    if path.is_dir():
-        raise BytewallError(f"{path}: is a folder; name a file to write")
-    if path.exists() and not overwrite:
-        raise BytewallError(f"{path}: already exists; choose another name or pass --overwrite")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BytewallError(f"{path.parent}: cannot make this folder: {error.strerror}") from error
-    if not os.access(path.parent, os.W_OK):
-        raise BytewallError(f"{path.parent}: no permission to write here")
-    return path
-
-
 def write_atomically(path: StrPath, content: bytes) -> None:
     """Afterwards `path` holds all of `content`, or whatever it held before."""
     path = Path(path)

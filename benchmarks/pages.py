@@ -1,0 +1,23 @@
+"""Each benchmark writes its own tables into the manual, between two comments that name them."""
+
+import os
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PAGES = "README.md", "docs/results.md", "docs/speed.md"
+
+
+def publish(name, rows):
+    """Print a table, given as {row's title: {column: text}}. With PUBLISH=1, put it in its pages too."""
+    columns = list(
+        dict.fromkeys(column for row in rows.values() for column, text in row.items() if text != "")
+    )
+    lines = [["", *columns], ["---"] * (len(columns) + 1)]
+    lines += [[title, *(str(row.get(column, "")) for column in columns)] for title, row in rows.items()]
+    table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    print(f"\n{name}\n{table}", flush=True)
+    if os.environ.get("PUBLISH"):
+        place = re.compile(f"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+        for page in (ROOT / each for each in PAGES):
+            page.write_text(place.sub(lambda _: f"\n{table}\n", page.read_text("utf-8")), "utf-8")
