@@ -13,15 +13,18 @@ if TYPE_CHECKING:
     from bytewall.detectors.model_file import load as load
     from bytewall.detectors.networks.importing import import_checkpoint as import_checkpoint
     from bytewall.errors import BytewallError as BytewallError
+    from bytewall.evaluation.comparison import compare as compare
     from bytewall.evaluation.evaluate import evaluate as evaluate
     from bytewall.explain.verdict import explain as explain
     from bytewall.labels.audit import audit as audit
     from bytewall.labels.flip import flip as flip
+    from bytewall.report.scores import write_scores as write_scores
     from bytewall.report.writing import write_report as write_report
     from bytewall.scanning.verdicts import scan as scan
     from bytewall.search.proxies import proxies as proxies
     from bytewall.search.search import search as search
     from bytewall.standin.demo import demo as demo
+    from bytewall.training.calibrating import calibrate as calibrate
     from bytewall.training.train import train as train
 
 # Loaded on first use, so that `--help` and the label tools do not wait for torch.
@@ -36,6 +39,9 @@ _HOMES = {
     "export": "detectors.exporting",
     "explain": "explain.verdict",
     "evaluate": "evaluation.evaluate",
+    "calibrate": "training.calibrating",
+    "compare": "evaluation.comparison",
+    "write_scores": "report.scores",
     "train": "training.train",
     "proxies": "search.proxies",
     "search": "search.search",

@@ -111,7 +111,7 @@ def test_bad_data(cli, trained, tmp_path):
         assert "absent: no such file or folder" in refused(cli(*command, tmp_path / "absent"))
         (tmp_path / "empty").mkdir(exist_ok=True)
         assert "empty: no usable samples" in refused(cli(*command, tmp_path / "empty"))
-        assert "malicious" in refused(cli(*command, trained.samples / "benign"))
+    assert "malicious" in refused(cli("train", "--out", tmp_path / "model", trained.samples / "benign"))
     assert not (tmp_path / "model").exists()
 
 

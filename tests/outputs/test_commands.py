@@ -97,6 +97,8 @@ def test_a_second_report_leaves_the_users_files_and_none_of_the_first(tmp_path, 
     page = write_report(results.evaluation(), tmp_path / "used")
     if not listed:  # as version 0.1 wrote it
         page.write_text(re.sub('<meta name="bytewall-files".*', "", page.read_text("utf-8")), "utf-8")
+        for path in page.parent.glob("tables/*.tex"):
+            path.unlink()
     mine = {"notes.txt", "tables/models.csv", "figures/mine.pdf"}
     for name in mine:
         (page.parent / name).write_text("mine")

@@ -59,7 +59,7 @@ def test_users_text_stays_text(tmp_path, capsys, kind):
     )
     assert all(path.read_bytes().startswith(b"%PDF") for path in tmp_path.glob("figures/*"))
 
-    cells = [cell for path in tmp_path.glob("tables/*") for row in rows_of(path) for cell in row]
+    cells = [cell for path in tmp_path.glob("tables/*.csv") for row in rows_of(path) for cell in row]
     assert f"'{SHOWN}" in cells
     assert not any(cell.startswith(tuple("=+-@")) for cell in cells if isinstance(cell, str))
     print_page(page_of(result))

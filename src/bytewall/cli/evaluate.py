@@ -43,7 +43,7 @@ def evaluate_command(
     json: Json = False,
     read_options: ReadOptions,
 ) -> None:
-    """Measure detection and robustness on files that the model has not seen."""
+    """Measure detection and robustness on files that the model has not seen. One class is enough."""
     from bytewall.evaluation.evaluate import evaluate
     from bytewall.report.evaluation import evaluation_page
 

@@ -14,6 +14,8 @@ _COMMAND_MODULES: list[str] = [
     "train",
     "scan",
     "evaluate",
+    "calibrate",
+    "compare",
     "explain",
     "proxies",
     "search",

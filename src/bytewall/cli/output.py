@@ -7,11 +7,21 @@ from typing import Any
 from bytewall.results import to_plain
 from bytewall.text import printable
 
+_NAMES_SHOWN = 5
 _FLAT = json.JSONEncoder(allow_nan=False, default=to_plain)
 
 
 def print_line(text: object = "") -> None:
     print(printable(text), flush=True)
+
+
+def print_names(label: str, summary: str, names: Sequence[str]) -> None:
+    """A line of a command's summary, with the first few names under it. Nothing if there are none."""
+    if names:
+        print_line(f"  {label:10} {summary}:")
+        more = [f"and {len(names) - _NAMES_SHOWN:,} more (--json lists them)"] * (len(names) > _NAMES_SHOWN)
+        for name in *names[:_NAMES_SHOWN], *more:
+            print_line(f"{'':15}{name}")
 
 
 def print_json(result: Any) -> None:

@@ -31,7 +31,9 @@ def print_page(page: "Page") -> None:
 
     for table in page.tables:
         if table.rows:
-            print_table(table.header, [list(map(cell_text, row)) for row in table.rows], table.title)
+            rows = [list(map(cell_text, row)) for row in table.rows[: table.preview]]
+            part = f" ({len(rows)} of {len(table.rows):,}; --out writes all)" * (len(rows) < len(table.rows))
+            print_table(table.header, rows, table.title + part)
     for caution in page.cautions:
         print_paragraph(caution, "Caution: ")
     if page.cautions:

@@ -8,7 +8,7 @@ from typer import Option
 
 from bytewall.cli.app import command
 from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, given
-from bytewall.cli.output import print_json, print_line
+from bytewall.cli.output import print_json, print_line, print_names
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
@@ -17,6 +17,7 @@ from bytewall.training.settings import METHODS, Settings
 
 if TYPE_CHECKING:
     from bytewall.training.train import Training
+    from bytewall.training.updating import Update
 
 _AUTOMATIC = "  [default: chosen for the data and the model]"
 
@@ -90,6 +91,9 @@ def train_command(
         float | None,
         Option(metavar="SHARE", help="Share of the new files that an update is tested on.  [default: 0.1]"),
     ] = None,
+    scores: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write every file's score and split, as CSV.")
+    ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Learn rules on this Dask scheduler's workers.")
     ] = None,
@@ -100,6 +104,7 @@ def train_command(
     read_options: ReadOptions,
 ) -> None:
     """Train a detector and set its threshold. Run it again to resume."""
+    from bytewall.report.scores import claim_scores, write_claimed_scores
     from bytewall.training.train import is_leading_process, train
 
     speaks = is_leading_process()  # under torchrun, every process runs this command
@@ -123,11 +128,15 @@ def train_command(
         false_positives=false_positives,
         hold_out=hold_out,
     )
-    result = train(
-        data, out, seed=seed, device=device, overwrite=overwrite, read_options=read_options, **options
-    )
-    if speaks:
-        (print_json if json else _print_training)(result)
+    inputs = [data, start_from, false_positives, read_options]
+    with claim_scores(scores if speaks else None, overwrite=overwrite, inputs=inputs) as claim:
+        result = train(
+            data, out, seed=seed, device=device, overwrite=overwrite, read_options=read_options, **options
+        )
+        if speaks:
+            (print_json if json else _print_training)(result)
+        if claim.targets:
+            log.info("scores: %s", write_claimed_scores(result, claim))
     if result.unusable:
         raise BytewallError(f"{result.model} is unusable: {result.unusable}")
 
@@ -143,12 +152,15 @@ def _print_training(result: "Training") -> None:
         f"  trained    on {files['train']:,} files{epochs}, "
         f"{decimal(result.train_bytes)} read in {result.train_seconds:,.0f} s"
     )
-    print_line(
-        f"  threshold  {result.threshold:.3f}, for an FPR of {result.calibrated_fpr:.2%} "
-        f"by {result.calibration_files:,} benign files"
-    )
-    print_line(f"  test TPR   {result.tpr.describe()}")
-    print_line(f"  test FPR   {result.fpr.describe()}")
+    basis = f"by {result.calibration_files:,} benign files" if result.threshold_set_by else "as before"
+    print_line(f"  threshold  {result.threshold:.3f}, for an FPR of {result.calibrated_fpr:.2%} {basis}")
+    update = result.update
+    for name, rate, before in (
+        ("TPR", result.tpr, update and update.before.tpr),
+        ("FPR", result.fpr, update and update.before.fpr),
+    ):
+        earlier = f"; {before:.3f} before the update" if update and rate.total else ""
+        print_line(f"  test {name}   {rate.describe()}{earlier}")
     print_line(f"  test AUC   {result.auc:.3f}".replace("nan", "n/a"))
     if result.near_copies:
         print_line(f"  {result.near_copies:,} test files are near-copies of files that it has seen")
@@ -158,5 +170,23 @@ def _print_training(result: "Training") -> None:
     for name, listed in ("set aside", result.set_aside), ("skipped", result.skipped):
         if listed:
             print_line(f"  {name:10} {len(listed):,} of the files (--json lists them)")
-    if not result.unusable:
-        print_line("`bytewall evaluate` measures how well it resists evasion.")
+    if update:
+        _print_update(update)
+    elif not result.unusable:
+        print_line("`bytewall evaluate` shows what it misses, and how well it resists evasion.")
+
+
+def _print_update(update: "Update") -> None:
+    held_out = sum(map(len, update.held_out.values()))
+    print_line(f"  learnt     {update.new_files - held_out:,} of the {update.new_files:,} new files")
+    for part, paths in update.held_out.items():
+        print_names("held out", f"{len(paths):,} as {part} files", paths)
+    cleared = sorted(set(update.false_positives).difference(update.still_flagged))
+    print_names("cleared", f"{len(cleared):,} false positives", cleared)
+    print_names("flagged", f"{len(update.still_flagged):,} false positives still", update.still_flagged)
+    print_names(
+        "missed", f"{len(update.still_missed):,} of the new training files still", update.still_missed
+    )
+    retired = [f"{each.rule}, which matched {each.support:,} training files" for each in update.retired_rules]
+    print_names("retired", f"{len(retired):,} rules that the false positives left too short", retired)
+    print_line("`bytewall compare` sets it beside the earlier model.")

@@ -46,6 +46,7 @@ class Scored:
     scores: np.ndarray
     certificates: list[Certificate | None]
     skipped: list[Problem]
+    rules: dict[str, str] = field(default_factory=dict)  # by path: the one that gave the score
 
     @property
     def malicious(self) -> np.ndarray:
@@ -55,7 +56,8 @@ class Scored:
         wanted = set(samples)
         kept = [index for index, sample in enumerate(self.samples) if sample in wanted]
         certificates = [self.certificates[index] for index in kept]
-        return Scored([self.samples[index] for index in kept], self.scores[kept], certificates, self.skipped)
+        chosen = [self.samples[index] for index in kept]
+        return Scored(chosen, self.scores[kept], certificates, self.skipped, self.rules)
 
 
 @dataclass(eq=False)
@@ -97,7 +99,7 @@ class Detector:
     def score_samples(self, samples: Sequence[Sample], *, certify: bool = False) -> Scored:
         readings = (Reading(sample.chunks(CHUNK_BYTES)) for sample in samples)
         results = self.scorer.read(readings, certify_at=self.threshold if certify else None)
-        read, scores, certificates, skipped = [], [], [], []
+        read, scores, certificates, skipped, rules = [], [], [], [], {}
         for sample, reading in zip(samples, results, strict=True):
             if reading.error:
                 log.warning("skipped %s", reading.error)
@@ -106,7 +108,9 @@ class Detector:
                 read.append(sample)
                 scores.append(reading.score)
                 certificates.append(reading.certificate)
-        return Scored(read, np.array(scores), certificates, skipped)
+                if reading.rule:
+                    rules[sample.path] = reading.rule
+        return Scored(read, np.array(scores), certificates, skipped, rules)
 
     def remember(self, trained: Sequence[Sample], held_out: Sequence[Sample]) -> None:
         """`held_out` set its threshold, or chose it among others, and it has never trained on them."""
@@ -124,6 +128,10 @@ class Detector:
     def met(self, samples: Sequence[Sample]) -> np.ndarray:
         """Which of these very files it was trained or calibrated on."""
         return np.isin(identities(samples), self.seen)
+
+    def held_out(self, samples: Sequence[Sample]) -> np.ndarray:
+        """Which of these very files it was only calibrated on."""
+        return np.isin(identities(samples), self.footprints.identities[self.footprints.held_out])
 
     def vouched_for(self, samples: Sequence[Sample]) -> np.ndarray:
         """Which of these were reported as false positives. Their benign label is never distrusted."""

@@ -1,12 +1,10 @@
-"""The paper's protocol, the worst case beside it, and the certificates."""
+"""One model on new files: what it detects, and how far that holds under attack."""
 
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
-import numpy as np
-
+from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
@@ -14,14 +12,14 @@ from bytewall.detectors.calibration import detection_rates
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load
 from bytewall.errors import BytewallError
-from bytewall.evaluation.results import Evaluation, SizeBand
+from bytewall.evaluation.detection import file_scores, measure_detection, mistakes, splits_of
+from bytewall.evaluation.results import NEAR_COPY, Evaluation
+from bytewall.evaluation.subjects import model_hash, model_name, short_names
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
 from bytewall.evaluation.threats.robustness import ALL_ATTACKS, AttackPlan, measure_robustness
 from bytewall.evaluation.threats.suite import ITERATIONS
 from bytewall.storage import StrPath
-
-_SIZE_EDGES = (0, 32 << 10, 128 << 10, 512 << 10, None)
 
 
 def evaluate(
@@ -37,29 +35,36 @@ def evaluate(
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Evaluation:
-    """Measure a model on the files of `data` that are new to it. Near-copies of seen files stand apart."""
-    detector = load(model, device=device)
+    """Measure a model on the files of `data` that are new to it. One class is enough."""
+    started = time.perf_counter()
+    plan = AttackPlan(attacks, budgets, targets, repeats, iterations, seed, True)
+    detector, sha256 = load(model, device=device), model_hash(model)
     corpus = load_corpus(data, options=read_options)
-    unseen = detector.unseen(corpus.samples)
-    result = evaluate_samples(
-        detector,
-        unseen,
-        attacks=attacks,
-        budgets=budgets,
-        targets=targets,
-        repeats=repeats,
-        iterations=iterations,
-        seed=seed,
-        left_out_as_seen=len(corpus.samples) - len(unseen),
-        skipped=corpus.skipped,
+    splits = splits_of(detector, corpus.samples)
+    new = detector.score_samples([each for each in splits if splits[each] == TEST], certify=True)
+    if not new.samples:
+        raise BytewallError(
+            "there is no file here that the model was not trained or calibrated on, itself or as a near-copy"
+        )
+    result = _evaluation(detector, new, plan, started)
+    seen = detector.score_samples([each for each in splits if splits[each] != TEST])
+    near = seen.only(each for each in splits if splits[each] == NEAR_COPY)
+    files = [each for scored in (new, seen) for each in file_scores(scored, splits, detector.threshold)]
+    missed, flagged = mistakes(files)
+    return replace(
+        result,
+        model=model_name(model),
+        model_sha256=sha256,
+        data=short_names(data),
+        missed=[each.path for each in missed],
+        false_positives=[each.path for each in flagged],
+        file_scores=files,
+        left_out_as_seen=len(seen.samples) + len(seen.skipped),
+        near_copies=detection_rates(near.scores, near.malicious, detector.threshold)
+        if near.samples
+        else None,
+        skipped=[*corpus.skipped, *new.skipped, *seen.skipped],
     )
-    new, met = set(unseen), detector.met(corpus.samples)
-    near = [each for each, same in zip(corpus.samples, met, strict=True) if not (same or each in new)]
-    if not near:
-        return result
-    scored = detector.score_samples(near)
-    rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
-    return replace(result, near_copies=rates, skipped=[*result.skipped, *scored.skipped])
 
 
 def evaluate_samples(
@@ -80,25 +85,21 @@ def evaluate_samples(
     started = time.perf_counter()
     plan = AttackPlan(attacks, budgets, targets, repeats, iterations, seed, self_checks)
     require_malicious(samples)
-    scored = detector.score_samples(samples, certify=True)
-    rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
-    robustness = measure_robustness(detector, scored, plan)
+    result = _evaluation(detector, detector.score_samples(samples, certify=True), plan, started)
+    return replace(result, left_out_as_seen=left_out_as_seen, skipped=[*skipped, *result.skipped])
+
+
+def _evaluation(detector: Detector, scored: Scored, plan: AttackPlan, started: float) -> Evaluation:
     return Evaluation(
-        architecture=detector.architecture,
+        **vars(measure_detection(detector, scored)),
+        **vars(measure_robustness(detector, scored, plan)),
         method=detector.training.get("method", "unknown"),
-        threshold=detector.threshold,
-        tpr=rates.tpr,
-        fpr=rates.fpr,
-        by_size=_by_size(scored, detector.threshold),
         cut_off=detector.scorer.max_bytes,
-        left_out_as_seen=left_out_as_seen,
-        skipped=[*skipped, *scored.skipped],
+        left_out_as_seen=0,
+        skipped=scored.skipped,
         train_seconds=detector.training.get("train_seconds"),
         seconds=time.perf_counter() - started,
         stand_in=bool(detector.training.get("stand_in")),
-        benign_scores=scored.scores[~scored.malicious].tolist(),
-        malicious_scores=scored.scores[scored.malicious].tolist(),
-        **vars(robustness),
     )
 
 
@@ -108,13 +109,3 @@ def require_malicious(samples: Sequence[Sample]) -> None:
             "there is no malicious file here that the model was not trained or calibrated on, "
             "itself or as a near-copy"
         )
-
-
-def _by_size(scored: Scored, threshold: float) -> list[SizeBand]:
-    sizes = np.array([sample.size for sample in scored.samples])
-    bands = []
-    for smallest, largest in pairwise(_SIZE_EDGES):
-        inside = (sizes >= (smallest or 0)) & (sizes < (largest or np.inf))
-        rates = detection_rates(scored.scores[inside], scored.malicious[inside], threshold)
-        bands.append(SizeBand(smallest or 0, largest, rates.tpr, rates.fpr))
-    return bands

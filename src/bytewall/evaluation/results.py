@@ -1,11 +1,14 @@
 """What an evaluation reports: scores and counts, never bytes."""
 
+import math
 from dataclasses import dataclass, field
 
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.calibration import Detection
 from bytewall.evaluation.threats.results import Robustness
 from bytewall.results import Rate
+
+NEAR_COPY = "near-copy"
 
 
 @dataclass(frozen=True)
@@ -18,19 +21,54 @@ class SizeBand:
     fpr: Rate
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluation(Robustness):
-    """Detection, beside the robustness.
+@dataclass(frozen=True, slots=True)
+class FileScore:
+    """`split` is train, validation or test, or near-copy for one of a file that the model has seen."""
 
-    `near_copies` has the rates on those of the files `left_out_as_seen` that are near-copies of seen ones.
+    path: str
+    malicious: bool
+    family: str | None
+    month: str | None
+    split: str
+    score: float
+    flagged: bool
+    rule: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detecting:
+    """One model on its test files. Rates are at its own threshold, but for `tpr_at`.
+
+    That is by FPR, and None where there are too few benign files. Months are written as 2026-01.
     """
 
+    model: str | None = None
+    model_sha256: str | None = None
     architecture: str
-    method: str
     threshold: float
     tpr: Rate
     fpr: Rate
+    auc: float = math.nan
+    tpr_at: dict[str, Rate | None] = field(default_factory=dict)
+    by_family: dict[str, Rate] = field(default_factory=dict)
+    by_month: dict[str, Detection] = field(default_factory=dict)
     by_size: list[SizeBand]
+    calibrated_fpr: float | None = None  # the rate that its threshold was set for
+    trained_until: str | None = None  # the month of its newest malicious training file
+    # For figures: the test scores.
+    benign_scores: list[float] = field(default_factory=list, repr=False)
+    malicious_scores: list[float] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Robustness, Detecting):
+    """Detection, beside the robustness.
+
+    `near_copies` has the rates on those of the files `left_out_as_seen` that are near-copies of seen ones.
+    `missed` and `false_positives` start with the worst. That of a search or the demo names no files.
+    """
+
+    method: str
     cut_off: int | None
     left_out_as_seen: int
     skipped: list[Problem]
@@ -38,6 +76,7 @@ class Evaluation(Robustness):
     seconds: float
     stand_in: bool = False
     near_copies: Detection | None = None
-    # For figures: the test scores.
-    benign_scores: list[float] = field(default_factory=list, repr=False)
-    malicious_scores: list[float] = field(default_factory=list, repr=False)
+    data: list[str] = field(default_factory=list)
+    missed: list[str] | None = None
+    false_positives: list[str] | None = None
+    file_scores: list[FileScore] = field(default_factory=list, repr=False)

@@ -11,7 +11,7 @@ from bytewall.storage import StrPath, writing_to
 REPORT_NAME = "report.html"
 
 _LISTING = re.compile(r'<meta name="bytewall-files" content="([^"]*)">')
-_OWN_NAME = re.compile(r"figures/[\w-]+\.pdf|tables/[\w-]+\.csv")
+_OWN_NAME = re.compile(r"figures/[\w-]+\.pdf|tables/[\w-]+\.(?:csv|tex)")
 # Pages of version 0.1 have no listing. These are all the files that it could write.
 _BRAND = '<p class="brand">BYTEWALL</p>'
 _UNLISTED_FIGURES = """certified-curve confidence defences figure-1-baseline figure-2-classic

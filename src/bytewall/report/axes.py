@@ -1,6 +1,6 @@
 """What the charts have in common. Matplotlib itself is loaded only when one is drawn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from bytewall.results import Rate
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
     from matplotlib.figure import Figure
@@ -37,6 +38,14 @@ def rate_axis(axes: "Axes", label: str) -> None:
 
 def error_bars(rates: Sequence[Rate]) -> np.ndarray:
     return np.abs(np.array([rate.interval for rate in rates]).T - np.array(rates))
+
+
+def legend_above(figure: "Figure", marks: Sequence["Artist"], names: Iterable[str]) -> None:
+    """Outside the axes, where it covers no curve. One name needs no legend."""
+    if len(marks) > 1:
+        labels = list(names)
+        columns = max(1, int(8 * figure.get_figwidth()) // max(map(len, labels)))
+        figure.legend(marks, labels, loc="outside upper center", ncols=min(columns, 4))
 
 
 def shared_legend(figure: "Figure") -> None:

@@ -1,34 +1,40 @@
 """The page of an evaluation."""
 
 from bytewall.evaluation.results import Evaluation, SizeBand
-from bytewall.report import robustness
+from bytewall.report import detection, robustness
 from bytewall.report.detection_charts import detection_charts
-from bytewall.report.page import Cell, Chart, Page, Table, in_words, percent, skipped_table
+from bytewall.report.page import Cell, Chart, Page, Table, skipped_table
 from bytewall.report.robustness_charts import Evaluations, robustness_charts
 
 
 def evaluation_page(result: Evaluation) -> Page:
-    tables = [summary_table(result), size_table(result), *robustness.robustness_tables(result)]
     too_large = [(path, "detected, but too large to attack") for path in result.too_large]
+    is_attacked = bool(result.tpr.total)  # without a malicious file there is no robustness to speak of
     return Page(
-        title=f"Robustness of a detector ({result.architecture}, {result.method})",
-        answer=[_detection(result), *robustness.robustness_answer(result)],
-        cautions=_cautions(result),
-        tables=tables,
-        charts=evaluation_charts({result.architecture: result}),
-        details=[
-            skipped_table([*((problem.path, problem.reason) for problem in result.skipped), *too_large])
+        title=f"Evaluation of {result.model or 'a detector'} ({result.architecture}, {result.method})",
+        subjects=[("Model", detection.model_line(result)), ("Data", ", ".join(result.data))]
+        * bool(result.model),
+        answer=[
+            *detection.detection_answer(result),
+            *(robustness.robustness_answer(result) if is_attacked else ()),
         ],
-        notes=robustness.NOTES,
+        cautions=_cautions(result),
+        tables=[
+            summary_table(result),
+            detection.family_table(result),
+            *detection.mistake_tables(result.file_scores),
+            detection.month_table(result),
+            size_table(result),
+            *robustness.robustness_tables(result),
+        ],
+        charts=evaluation_charts({result.model or result.architecture: result}),
+        details=[
+            detection.scores_table(result.file_scores),
+            skipped_table([*((problem.path, problem.reason) for problem in result.skipped), *too_large]),
+        ],
+        notes=[*robustness.NOTES, *detection.NOTES],
         stand_in=result.stand_in,
     )
-
-
-def _detection(result: Evaluation) -> str:
-    found = f"It detects {percent(result.tpr)} of the malicious test files ({in_words(result.tpr)})"
-    if not result.fpr.total:
-        return f"{found}. There were no benign test files, so its false-positive rate is unknown."
-    return f"{found} and flags {percent(result.fpr)} of the benign ones ({in_words(result.fpr)})."
 
 
 def evaluation_charts(results: Evaluations) -> list[Chart]:
@@ -36,7 +42,7 @@ def evaluation_charts(results: Evaluations) -> list[Chart]:
 
 
 def _cautions(result: Evaluation) -> list[str]:
-    found = robustness.robustness_cautions(result)
+    found = [*detection.detection_cautions(result), *robustness.robustness_cautions(result)]
     if result.cut_off:
         found.append(f"The model reads only the first {result.cut_off:,} bytes of a file.")
     if result.method == "imported":
@@ -50,9 +56,14 @@ def summary_table(result: Evaluation) -> Table:
     rows: list[list[Cell]] = [
         ["TPR", result.tpr],
         ["FPR", result.fpr],
-        ["robustness, the paper's", result.robustness],
-        ["robustness, worst case", result.worst_case_robustness],
     ]
+    if result.tpr.total and result.fpr.total:
+        rows += [["AUC", result.auc], *detection.curve_rows(result)]
+    if result.attacks:
+        rows += [
+            ["robustness, the paper's", result.robustness],
+            ["robustness, worst case", result.worst_case_robustness],
+        ]
     if near := result.near_copies:
         rows += [
             ["TPR on near-copies of seen files", near.tpr],

@@ -25,6 +25,7 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    preview: int | None = None  # the most rows that the terminal shows
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Page:
     csv_only: list[Table] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     stand_in: bool = False
+    subjects: list[tuple[str, str]] = field(default_factory=list)  # what it is about, such as a model
 
 
 def skipped_table(reasons: Iterable[tuple[str, str]]) -> Table:

@@ -1,4 +1,4 @@
-"""A result as a folder: one self-contained HTML page, with its figures as PDF and its tables as CSV."""
+"""A result as a folder: one self-contained HTML page, its figures as PDF, its tables as CSV and LaTeX."""
 
 import base64
 from importlib import import_module
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from bytewall.errors import BytewallError
 from bytewall.outputs.claims import Claim
 from bytewall.outputs.reports import claim_report, report_files
+from bytewall.report.latex import as_latex
 from bytewall.report.page import STAND_IN, Page, cell_text
 from bytewall.report.paths import with_relative_paths
 from bytewall.report.spreadsheet import as_csv
@@ -22,6 +23,7 @@ ROWS_SHOWN = 200  # of a table in the page; its CSV file has them all
 # By name, so that a report on labels does not wait for torch.
 _PAGES = {
     "Evaluation": "evaluation.evaluation_page",
+    "Comparison": "comparison.comparison_page",
     "Explanation": "explanation.explanation_page",
     "DemoResult": "demo.demo_page",
     "SearchResult": "search.search_page",
@@ -34,7 +36,7 @@ def page_of(result: object) -> Page:
     if type(result).__name__ not in _PAGES:
         raise BytewallError(
             f"there is no report for a {type(result).__name__}; "
-            "pass the result of demo, evaluate, explain, search, flip or audit"
+            "pass the result of demo, evaluate, compare, explain, search, flip or audit"
         )
     module, function = _PAGES[type(result).__name__].split(".")
     return getattr(import_module(f"bytewall.report.{module}"), function)(result)
@@ -56,6 +58,11 @@ def write_claimed(result: object, claim: Claim) -> Path:
     for table in *page.tables, *page.details, *page.csv_only:
         if table.rows:
             files[f"tables/{table.name}.csv"] = as_csv(table)
+    files |= {
+        f"tables/{table.name}.tex": as_latex(table)
+        for table in page.tables
+        if 0 < len(table.rows) <= ROWS_SHOWN
+    }
     files[path.name] = _as_html(page, drawings, list(files)).encode()
     with claim.replacing(stale=report_files(path.parent)) as stage:
         for name, content in files.items():

@@ -21,12 +21,14 @@ from bytewall.detectors.calibration import Detection, auc, detection_rates
 from bytewall.detectors.detector import Detector, identities
 from bytewall.detectors.protocol import RULES, scorer_class
 from bytewall.errors import BytewallError
-from bytewall.evaluation.calibrating import load_benign
+from bytewall.evaluation.detection import file_scores, month_of, splits_of
+from bytewall.evaluation.results import FileScore
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.storage import StrPath
 from bytewall.training import updating
+from bytewall.training.clean_files import load_clean
 from bytewall.training.fit import EpochRecord, Fit
 from bytewall.training.held_out import recall_held_out, with_fresh_validation
 from bytewall.training.resuming import splits_as_begun
@@ -77,6 +79,13 @@ class Training:
     detector: Detector = field(repr=False)
     splits: Splits = field(repr=False)
     update: Update | None = None
+
+    @property
+    def file_scores(self) -> list[FileScore]:
+        """Every file is scored for this."""
+        samples = self.splits.everything()
+        scored = self.detector.score_samples(samples)
+        return list(file_scores(scored, splits_of(self.detector, samples), self.threshold))
 
 
 def train(
@@ -145,13 +154,14 @@ def train(
         settings = _settings(detector, given, seed)
         corpus = load_corpus(data, options=read_options)
         claim.protect_corpus(corpus)
-        reports = load_benign(false_positives, read_options) if false_positives else Corpus([])
+        reports = load_clean(false_positives, read_options) if false_positives else Corpus([])
         claim.protect_corpus(reports)
-        samples = updating.with_reported(corpus.samples, reports.samples)
+        reported = [each for each in reports.samples if not each.malicious]
+        samples = updating.with_reported(corpus.samples, reported)
         recall_held_out(detector, parent.training if parent else {}, samples)
         detector.training["corpus_files"] = len(samples)
         if parent and (false_positives or hold_out is not None or updating.brings_news(parent, samples)):
-            reported = reports.samples if false_positives else updating.flagged_benign(parent, samples)
+            reported = reported or updating.flagged_benign(parent, samples)
             detector.cleared = np.union1d(detector.cleared, identities(reported))
             share = updating.HOLD_OUT if hold_out is None else hold_out
             splits = _as_begun(updating.split_update(detector, samples, seed, share), seed, path)
@@ -275,7 +285,10 @@ def train_on_splits(
     else:
         fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")
         fit = fitting.fit(detector, splits, settings, checkpoint, scheduler)
-    detector.training["calibrated_fpr"] = fit.calibration.fpr
+    months = [month_of(each.date) for each in splits.train if each.malicious]
+    months.append(detector.training.get("started_from", {}).get("trained_until"))
+    newest = max(filter(None, months), default=None)
+    detector.training |= {"calibrated_fpr": fit.calibration.fpr, "trained_until": newest}
     if out and checkpoint and leads:
         model_file.save(detector, out)
         checkpoint.unlink(missing_ok=True)

@@ -86,10 +86,8 @@ def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_
     parts = {each: fixed.get(each, TRAIN) for each in others}
     is_network = detector.architecture != RULES
     if is_network:  # its threshold needs validation files, and those of the parent can serve again
-        untrained = detector.untrained(others)
-        parts |= {
-            each: VALIDATION for each in compress(untrained, detector.met(untrained)) if parts[each] == TRAIN
-        }
+        untrained = detector.untrained(list(compress(others, detector.held_out(others))), among=others)
+        parts |= {each: VALIDATION for each in untrained if parts[each] == TRAIN}
     lacks_test = TEST not in parts.values()
     for malicious in False, True:
         own = [each for each in others if each.malicious == malicious]

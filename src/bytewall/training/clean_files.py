@@ -1,8 +1,7 @@
-"""A new threshold for a trained model, from the user's own clean files."""
+"""Sources that the user offers as clean, which need no labels."""
 
 import os
 import re
-from dataclasses import replace
 from itertools import chain
 
 from bytewall.corpus.files.walking import walk
@@ -11,26 +10,24 @@ from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, class_named
 from bytewall.corpus.loading import Corpus, Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
+from bytewall.evaluation.subjects import source_names
+
+_BETWEEN_FOLDERS = re.compile(r"[/\\!]|\.(?=zip|tar|tgz)")
 
 
-def load_benign(sources: Sources, options: ReadOptions | None) -> Corpus:
-    """The benign files of these sources. One that says nothing of classes is benign throughout."""
+def load_clean(sources: Sources, options: ReadOptions | None) -> Corpus:
+    """A source is benign throughout, unless it has labels that may call some of its files malicious."""
     names = source_names(sources)
     stated = [name if _has_labels(name, options or ReadOptions()) else f"{BENIGN}={name}" for name in names]
     corpus = load_corpus(stated, options=options)
-    if not (benign := [each for each in corpus.samples if not each.malicious]):
+    if all(each.malicious for each in corpus.samples):
         raise BytewallError(f"{', '.join(names)}: no file here is benign; benign=PATH says that all are")
-    return replace(corpus, samples=benign)
-
-
-def source_names(sources: Sources) -> list[str]:
-    return [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    return corpus
 
 
 def _has_labels(source: str, options: ReadOptions) -> bool:
     if is_table(source) or not os.path.lexists(source) or options.malicious_labels:
         return True
-    source = os.path.abspath(source)
-    outside = len(os.path.dirname(source))
-    words = (re.split(r"[/\\!]|\.(?=zip|tar|tgz)", each.path[outside:]) for each in walk(source, options))
-    return MALICIOUS in map(class_named, chain.from_iterable(words))
+    outside = len(os.path.dirname(source := os.path.abspath(source)))
+    folders = (_BETWEEN_FOLDERS.split(each.path[outside:]) for each in walk(source, options))
+    return MALICIOUS in map(class_named, chain.from_iterable(folders))

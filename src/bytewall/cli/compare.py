@@ -1,0 +1,51 @@
+"""`bytewall compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from bytewall.cli.app import command
+from bytewall.cli.exits import FOUND_EXIT
+from bytewall.cli.options import Device, Json, Overwrite, ReportFolder
+from bytewall.cli.output import print_json
+from bytewall.cli.pages import print_page, reporting
+from bytewall.cli.reading import with_read_options
+from bytewall.corpus.options import ReadOptions
+
+
+@command("compare")
+@with_read_options
+def compare_command(
+    models: Annotated[
+        list[Path],
+        Argument(
+            metavar="MODEL...", help="The model in use first, and the candidate last.", show_default=False
+        ),
+    ],
+    *,
+    data: Annotated[
+        list[Path],
+        Option("--data", metavar="DATA", help="Class folders, an archive or a label file; may be repeated."),
+    ],
+    strict: Annotated[
+        bool, Option("--strict", help="Call it worse for one newly missed or newly flagged file.")
+    ] = False,
+    out: ReportFolder = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+    read_options: ReadOptions,
+) -> None:
+    """Compare models on files that none has seen. Exits with 1 if the last is worse than the first."""
+    from bytewall.evaluation.comparison import compare
+    from bytewall.report.comparison import comparison_page
+
+    with reporting(out, overwrite, models, data, read_options) as save_report:
+        result = compare(models, data, strict=strict, device=device, read_options=read_options)
+        if json:
+            print_json(result)
+        else:
+            print_page(comparison_page(result))
+        save_report(result)
+    raise Exit(FOUND_EXIT if result.worse else 0)

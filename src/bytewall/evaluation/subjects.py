@@ -1,0 +1,29 @@
+"""How a result names its model and its data. It may be passed on, so it names no folder above them."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from bytewall.corpus.loading import Sources
+from bytewall.detectors.detector import Detector
+from bytewall.storage import StrPath
+
+
+def source_names(sources: Sources) -> list[str]:
+    return [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+
+
+def short_names(sources: Sources) -> list[str]:
+    return [os.path.basename(os.path.abspath(name)) for name in source_names(sources)]
+
+
+def model_name(model: StrPath | Detector) -> str:
+    return model.architecture if isinstance(model, Detector) else Path(model).name
+
+
+def model_hash(model: StrPath | Detector) -> str | None:
+    """The SHA-256 of its file. A detector in memory may differ from any file."""
+    if isinstance(model, Detector):
+        return None
+    with open(model, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
