@@ -2,21 +2,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The versions that Bytewall is developed on; the package itself takes torch 2.9 to 2.14.
 ifeq ($(shell uname -m),aarch64)
-TORCH := torch==2.9.1 torchvision==0.24.1
+TORCH := torch==2.9.1
+VISION := torchvision==0.24.1
 else
-TORCH := torch==2.14.1 torchvision==0.29.1
+TORCH := torch==2.14.1
+VISION := torchvision==0.29.1
 endif
 
 .PHONY: demo test lint install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/runnable: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(TORCH) --editable ".[vision,dev]"
+	$(BIN)/python -m pip install --quiet $(TORCH) --editable .
 	touch $@
 
-demo: install
+.venv/installed: .venv/runnable
+	$(BIN)/python -m pip install --quiet $(TORCH) $(VISION) --editable ".[vision,dev]"
+	touch $@
+
+demo: .venv/runnable
 	$(BIN)/bytewall demo
 
 test: install

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import itertools
 import json
-import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -12,15 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from bytewall.corpus.files.layout import HeaderWatch
-from bytewall.corpus.files.locations import Decompressed, File, Location, Memory
+from bytewall.corpus.files.locations import Decompressed, File, Location, Memory, outermost
 from bytewall.corpus.files.walking import Entry, left_over
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem, Sample, UnreadableError, stamp_of
 from bytewall.errors import BytewallError
 from bytewall.progress import track
-from bytewall.threads import map_ahead
+from bytewall.threads import core_count, map_ahead
 
-_THREADS = min(8, os.cpu_count() or 1)
+_MOST_THREADS = 8
 _BATCH_FILES = 64  # a task for each small file would cost more than hashing it
 _BATCH_BYTES = 4 * MEBIBYTE
 _OPCODE_LINE = re.compile(r'\W*([a-z][a-z0-9]{1,19})(?: [a-z][a-z0-9]{1,19})*["\s,;]*')
@@ -28,7 +27,7 @@ _DISASSEMBLER_SPELLINGS = {"retn", "jz", "jnz", "jnb", "rep", "repe", "repne", "
 
 
 @dataclass(frozen=True, slots=True)
-class Content:
+class IndexedFile:
     """A usable file that has no label yet."""
 
     path: str
@@ -71,7 +70,7 @@ class Indexer:
 
     def index(
         self, found: Iterable[Entry | Problem], *, checksum: str = "", problems: list[Problem] | None = None
-    ) -> Iterator[Content]:
+    ) -> Iterator[IndexedFile]:
         """`checksum` names one of hashlib's algorithms. `problems` collects in place of the indexer's own."""
         for outcome in track(self._in_threads(found, checksum), "Reading samples"):
             if isinstance(outcome, Problem):
@@ -80,9 +79,9 @@ class Indexer:
                 self._account_for_memory(outcome)
                 yield outcome
 
-    def _in_threads(self, found: Iterable[Entry | Problem], checksum: str) -> Iterator[Content | Problem]:
-        def examine_all(batch: Iterable[Entry | Problem]) -> list[Content | Problem]:
-            outcomes: list[Content | Problem] = []
+    def _in_threads(self, found: Iterable[Entry | Problem], checksum: str) -> Iterator[IndexedFile | Problem]:
+        def examine_all(batch: Iterable[Entry | Problem]) -> list[IndexedFile | Problem]:
+            outcomes: list[IndexedFile | Problem] = []
             for each in batch:
                 if isinstance(each, Entry):
                     outcomes += [self._examine(each, checksum), *examine_all(left_over(each))]
@@ -90,11 +89,11 @@ class Indexer:
                     outcomes.append(each)
             return outcomes
 
-        with ThreadPoolExecutor(_THREADS) as threads:
-            for outcomes in map_ahead(threads, examine_all, _batches(found), _THREADS):
+        with ThreadPoolExecutor(threads := min(_MOST_THREADS, core_count())) as pool:
+            for outcomes in map_ahead(pool, examine_all, _batches(found), threads):
                 yield from outcomes
 
-    def _examine(self, entry: Entry, checksum: str) -> Content | Problem:
+    def _examine(self, entry: Entry, checksum: str) -> IndexedFile | Problem:
         try:
             stamp, sketcher = stamp_of(entry.location), self._new_sketcher()
             header, digest, opcodes = HeaderWatch(), hashlib.sha256(), False
@@ -117,9 +116,9 @@ class Indexer:
         as_it_is = plain.hexdigest() if plain else None
         sketch = None if opcodes else sketcher.sketch()  # all opcode lists are made of the same few strings
         location = _for_keeping(entry.location)
-        return Content(entry.path, header.size, digest.hexdigest(), location, as_it_is, sketch, stamp)
+        return IndexedFile(entry.path, header.size, digest.hexdigest(), location, as_it_is, sketch, stamp)
 
-    def _account_for_memory(self, content: Content) -> None:
+    def _account_for_memory(self, content: IndexedFile) -> None:
         if (memory := _memory_behind(content.location)) and memory not in self._held:
             self._held.add(memory)
             self._held_bytes += len(memory.content)
@@ -145,9 +144,7 @@ def _batches(found: Iterable[Entry | Problem]) -> Iterator[list[Entry | Problem]
 
 
 def _memory_behind(location: Location | None) -> Memory | None:
-    while parent := getattr(location, "parent", None):
-        location = parent
-    return location if isinstance(location, Memory) else None
+    return memory if location and isinstance(memory := outermost(location), Memory) else None
 
 
 def _for_keeping(location: Location) -> Location | None:

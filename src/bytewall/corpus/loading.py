@@ -14,7 +14,7 @@ from bytewall.corpus.files.walking import walk
 from bytewall.corpus.indexing import Indexer
 from bytewall.corpus.labels.folders import label_by_folder
 from bytewall.corpus.labels.layouts import find_layouts
-from bytewall.corpus.labels.matching import Listed, Matcher
+from bytewall.corpus.labels.matching import Listed, RowMatcher
 from bytewall.corpus.labels.rows import LabelSheet
 from bytewall.corpus.labels.tables import is_table
 from bytewall.corpus.labels.vocabulary import (
@@ -86,7 +86,7 @@ def _gather(sources: list[str], indexer: Indexer, families: bool, classes_first:
     tables = [path for name, path in parsed if not name and is_table(path)]
     layouts = [layout for path in tables for layout in find_layouts(path, options)]
     has_parts = len(layouts) > 1 or any(split_named(Path(path).name) for _, path in parsed)
-    matcher = Matcher(indexer)
+    matcher = RowMatcher(indexer)
     sheets = [LabelSheet(layout, options, families=families, has_parts=has_parts) for layout in layouts]
     listed = [each for sheet in sheets for each in matcher.listed_in(sheet)]
     stated = {

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NoReturn
 
 from bytewall.corpus.files.layout import HeaderWatch
-from bytewall.corpus.files.locations import File, Location, read_chunks
+from bytewall.corpus.files.locations import File, Location, outermost, read_chunks
 from bytewall.corpus.labels.vocabulary import BENIGN, class_named
 from bytewall.errors import BytewallError
 
@@ -111,11 +111,9 @@ def gone(digest: str, label: str) -> Sample:
 
 def stamp_of(location: Location) -> int | None:
     """A number that changes when the file that holds `location` is written. None for content in memory."""
-    while parent := getattr(location, "parent", None):
-        location = parent
-    if not (path := getattr(location, "path", None)):
+    if not isinstance(file := outermost(location), File):
         return None
-    status = os.stat(path)
+    status = os.stat(file.path)
     if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
         return _TOO_FRESH
     return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_ino))

@@ -100,8 +100,14 @@ def _hold_out(samples: Sequence[Sample], parts: Sequence[str], seed: int) -> _As
     while True:
         dealt = _deal_groups(groups, sizes, parts, seed)
         assignment = {each.digest: dealt[group[0].digest] for group in groups for each in group}
-        cells = Counter(label for label, _ in {(each.label, assignment[each.digest]) for each in samples})
-        short = {label for label, size in sizes.items() if held_out_size(size) and cells[label] <= len(parts)}
+        parts_filled = Counter(
+            label for label, _ in {(each.label, assignment[each.digest]) for each in samples}
+        )
+        short = {
+            label
+            for label, size in sizes.items()
+            if held_out_size(size) and parts_filled[label] <= len(parts)
+        }
         by_size = sorted((group for group in groups if len(group) > 1), key=len)
         largest = {each.label: group for group in by_size for each in group if each.label in short}
         if not largest:
@@ -111,9 +117,9 @@ def _hold_out(samples: Sequence[Sample], parts: Sequence[str], seed: int) -> _As
         )
         broken = {group[0].digest for group in largest.values()}
         groups = [
-            piece
+            smaller
             for group in groups
-            for piece in ([[each] for each in group] if group[0].digest in broken else [group])
+            for smaller in ([[each] for each in group] if group[0].digest in broken else [group])
         ]
 
 
@@ -154,7 +160,7 @@ def _deal_by_time(ranked: list[Sample], parts: Sequence[str]) -> _Assignment:
     """At the same dates for all classes, unless that leaves a class under a quarter of its due somewhere."""
     together, apart = _deal(ranked, parts), _deal_by_class(ranked, parts)
     got, due = (Counter((each.label, dealt[each.digest]) for each in ranked) for dealt in (together, apart))
-    if all(4 * got[cell] >= count for cell, count in due.items()):
+    if all(4 * got[share] >= count for share, count in due.items()):
         return together
     log.warning("the classes cover different periods, so each is split at its own dates")
     return apart

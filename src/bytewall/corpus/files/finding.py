@@ -53,39 +53,35 @@ class Finder:
         self._held, self._held_at = chunk, self._held_at + len(self._held)
 
     def _examine(self, first: int, stop: int, following: bytes) -> None:
-        window = self._held
+        data = self._held
         has_resources = first <= self._resources < stop
         if following:
             near = self.overlay - _ZIP_END_REACH < stop or any(first <= at < stop for at, _ in self._places)
             if not (near or has_resources):
                 return
-            window += following[:_LOOKAHEAD]
+            data += following[:_LOOKAHEAD]
         if self._layout:
             if has_resources:
-                for address, size in data_resources(window, self._resources - first):
+                for address, size in data_resources(data, self._resources - first):
                     self._places.append((self._layout.offset_of(address) or -1, size))
-            self._examine_image(window, first, stop)
+            self._examine_image(data, first, stop)
         if self.overlay < stop:
             start = max(self.overlay - first, 0)
-            if self.overlay >= first and window.startswith(signatures.ZSTANDARD_MAGIC, start):
+            if self.overlay >= first and data.startswith(signatures.ZSTANDARD_MAGIC, start):
                 self.finds[self.overlay] = signatures.ZSTANDARD
-            self.finds.update(
-                (first + at, kind) for at, kind in signatures.search(window, start, stop - first)
-            )
+            self.finds.update((first + at, kind) for at, kind in signatures.search(data, start, stop - first))
         if len(self.finds) > _MOST_FINDS:
             raise BytewallError(f"holds over {_MOST_FINDS:,} embedded files; the rest is skipped")
 
-    def _examine_image(self, window: bytes, first: int, stop: int) -> None:
+    def _examine_image(self, data: bytes, first: int, stop: int) -> None:
         for at, size in self._places:
-            if first <= at < stop and (kind := signatures.kind_at(window, at - first)):
+            if first <= at < stop and (kind := signatures.kind_at(data, at - first)):
                 self.finds[at] = kind
                 self.stops.append(at + size)
         end = min(self.overlay, stop)
         start = max(self.overlay - _ZIP_END_REACH, first)
-        for at in signatures.occurrences(
-            window, signatures.ZIP_END_MAGIC, start - first, max(end - start, 0)
-        ):
-            if kind := signatures.kind_at(window, at):
+        for at in signatures.occurrences(data, signatures.ZIP_END_MAGIC, start - first, max(end - start, 0)):
+            if kind := signatures.kind_at(data, at):
                 self.finds[first + at] = kind
 
 

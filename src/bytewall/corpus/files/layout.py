@@ -57,25 +57,25 @@ def read_layout(headers: bytes | memoryview, start: int) -> Layout | None:
     return Layout(end, least_size, sound, sections, resource_address)
 
 
-def data_resources(window: bytes, root: int) -> Iterator[tuple[int, int]]:
+def data_resources(data: bytes, root: int) -> Iterator[tuple[int, int]]:
     """Address and size of the resources that hold a program's own data, from the directory at `root`."""
-    pending, room = [(root, 0)], len(window) - root
+    pending, room = [(root, 0)], len(data) - root
     while pending:
         at, level = pending.pop()
-        if at + _RESOURCE_COUNTS.size > len(window):
+        if at + _RESOURCE_COUNTS.size > len(data):
             continue
         first = at + _RESOURCE_COUNTS.size
-        size = _PAIR.size * sum(_RESOURCE_COUNTS.unpack_from(window, at))
+        size = _PAIR.size * sum(_RESOURCE_COUNTS.unpack_from(data, at))
         room -= _RESOURCE_COUNTS.size + size
-        if room < 0 or first + size > len(window):  # directories that overlap, or lead in a circle
+        if room < 0 or first + size > len(data):  # directories that overlap, or lead in a circle
             return
-        for name, target in _PAIR.iter_unpack(window[first : first + size]):
+        for name, target in _PAIR.iter_unpack(data[first : first + size]):
             if level == 0 and name in _INTERFACE_TYPES:
                 continue
             if target & _SUBDIRECTORY:
                 pending.append((root + target - _SUBDIRECTORY, level + 1))
-            elif root + target + _PAIR.size <= len(window):
-                yield _PAIR.unpack_from(window, root + target)
+            elif root + target + _PAIR.size <= len(data):
+                yield _PAIR.unpack_from(data, root + target)
 
 
 class HeaderWatch:

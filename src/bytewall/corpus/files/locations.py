@@ -65,6 +65,13 @@ def part_of(location: Location, start: int, size: int) -> Slice:
     return Slice(location, start, size)
 
 
+def outermost(location: Location) -> Location:
+    """The file or memory that everything else here was unpacked from."""
+    while parent := getattr(location, "parent", None):
+        location = parent
+    return location
+
+
 def whole_of(location: Location) -> Location:
     return location.parent if isinstance(location, Slice) else location
 
@@ -89,8 +96,8 @@ class _SliceReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         wanted = max(0, min(len(buffer), self._size - self.tell()))
-        piece = self._stream.read(wanted)
-        if len(piece) < wanted:
+        chunk = self._stream.read(wanted)
+        if len(chunk) < wanted:
             raise EOFError("the archive is cut short")
-        buffer[:wanted] = piece
+        buffer[:wanted] = chunk
         return wanted

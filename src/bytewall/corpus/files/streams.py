@@ -40,19 +40,19 @@ class Cursor:
         return self._position
 
     def read(self, size: int) -> bytes:
-        piece, self._ahead = self._ahead[:size], self._ahead[size:]
-        if len(piece) < size:
-            piece += self._stream.read(size - len(piece))
-        self._position += len(piece)
-        return piece
+        chunk, self._ahead = self._ahead[:size], self._ahead[size:]
+        if len(chunk) < size:
+            chunk += self._stream.read(size - len(chunk))
+        self._position += len(chunk)
+        return chunk
 
-    def unread(self, piece: bytes) -> None:
-        self._ahead = piece + self._ahead
-        self._position -= len(piece)
+    def unread(self, chunk: bytes) -> None:
+        self._ahead = chunk + self._ahead
+        self._position -= len(chunk)
 
     def peek(self, size: int) -> bytes:
-        self.unread(piece := self.read(size))
-        return piece
+        self.unread(chunk := self.read(size))
+        return chunk
 
     def seek(self, position: int) -> None:
         if position < self._position:
@@ -65,9 +65,9 @@ class Cursor:
         """Whether there were any. `count` hears of each run as it passes."""
         start = self._position
         while self.peek(1) == b"\0":
-            piece = self.read(_STEP)
-            self.unread(rest := piece.lstrip(b"\0"))
-            count(len(piece) - len(rest))
+            chunk = self.read(_STEP)
+            self.unread(rest := chunk.lstrip(b"\0"))
+            count(len(chunk) - len(rest))
         return self._position > start
 
 
@@ -101,16 +101,16 @@ class Decoder:
 
     def read(self, size: int) -> bytes:
         content = io.BytesIO()
-        while content.tell() < size and (piece := self._read_some(size - content.tell())):
-            content.write(piece)
+        while content.tell() < size and (chunk := self._read_some(size - content.tell())):
+            content.write(chunk)
         return content.getvalue()
 
     def salvage(self, size: int) -> Iterator[bytes]:
         """The content in chunks. Before damage raises its error, half or more of what precedes it comes."""
         content = bytearray()
         try:
-            while piece := self._read_some(min(size - len(content), max(256, self._position))):
-                content += piece
+            while chunk := self._read_some(min(size - len(content), max(256, self._position))):
+                content += chunk
                 if len(content) == size:
                     yield bytes(content)
                     content.clear()
@@ -124,15 +124,15 @@ class Decoder:
         while decompressor := self._decompressor:
             hungry = getattr(decompressor, "needs_input", True)  # zlib hands its input back instead
             packed = getattr(decompressor, "unconsumed_tail", b"") or self._packed.read(_STEP * hungry)
-            piece = decompressor.decompress(packed, size)
-            self._position += len(piece)
+            chunk = decompressor.decompress(packed, size)
+            self._position += len(chunk)
             if decompressor.eof:
                 self._packed.unread(decompressor.unused_data)
                 self._decompressor = self._next_stream()
-            elif hungry and not (packed or piece):
+            elif hungry and not (packed or chunk):
                 raise EOFError(f"the {self._codec} stream is cut short")
-            if piece:
-                return piece
+            if chunk:
+                return chunk
         return b""
 
     def _next_stream(self) -> Any:

@@ -40,9 +40,9 @@ class _Recorder:
         self._cursor, self.tell, self.heard = cursor, cursor.tell, bytearray()
 
     def read(self, size: int) -> bytes:
-        piece = self._cursor.read(size)
-        self.heard += bytes(size) if size == tarfile.BLOCKSIZE and packing_of(piece) == TAR else piece
-        return piece
+        chunk = self._cursor.read(size)
+        self.heard += bytes(size) if size == tarfile.BLOCKSIZE and packing_of(chunk) == TAR else chunk
+        return chunk
 
 
 def tar_parts(

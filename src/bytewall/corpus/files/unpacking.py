@@ -30,7 +30,7 @@ _UNMISTAKABLE = ("xz", "bzip2")  # the other codecs' magic numbers also occur by
 _NO_DIRECTORY = "damaged: a zip archive with no directory"
 
 Found = Iterator[Entry | Problem]
-FoundUpTo = Generator[Entry | Problem, None, int]  # returns the offset at which the piece ends
+FoundUpTo = Generator[Entry | Problem, None, int]  # returns the offset at which the container ends
 
 
 class Scope(Enum):
@@ -149,7 +149,7 @@ class Unpacker:
             elif kind == ZIP and not zip_ends.starting_at(at):
                 yield from self._stray(region.part(at, region.size), _NO_DIRECTORY)
             elif kind:
-                at = yield from self._piece(region, at, kind, zip_ends)
+                at = yield from self._container(region, at, kind, zip_ends)
                 continue
             elif pe.header_pointer(head) is not None:
                 yield replace(
@@ -159,7 +159,7 @@ class Unpacker:
                 yield from self._stray(region.part(at, region.size))
             return
 
-    def _piece(self, region: Region, at: int, kind: str, zip_ends: ZipEnds) -> FoundUpTo:
+    def _container(self, region: Region, at: int, kind: str, zip_ends: ZipEnds) -> FoundUpTo:
         self.allowance.spend(_MEMBER_COST)
         if kind == TAR:
             with region.location.open() as stream:
@@ -261,7 +261,7 @@ class Unpacker:
                 if kind == PROGRAM:
                     yield inner._carve(region, at, cuts, searched=not in_image)
                 elif kind != ZIP or zip_ends.starting_at(at):
-                    covered = yield from inner._piece(region, at, kind, zip_ends)
+                    covered = yield from inner._container(region, at, kind, zip_ends)
                 elif not reported:
                     reported = True
                     yield Problem(region.name(at), _NO_DIRECTORY)
@@ -296,14 +296,14 @@ class Unpacker:
         return Region(path, held, len(held.content))
 
     def _counted(self, stream: Any) -> Iterator[bytes]:
-        while piece := stream.read(MEBIBYTE):
-            self.allowance.spend(len(piece))
-            yield piece
+        while chunk := stream.read(MEBIBYTE):
+            self.allowance.spend(len(chunk))
+            yield chunk
 
     def _in_memory(self, stream: Any) -> Memory:
         content = io.BytesIO()
-        for piece in self._counted(stream):
-            content.write(piece)
+        for chunk in self._counted(stream):
+            content.write(chunk)
             if content.tell() > LARGEST_IN_MEMORY:
                 limit = LARGEST_IN_MEMORY // MEBIBYTE
                 raise BytewallError(f"an archive of over {limit} MB inside another; unpack the outer one")

@@ -16,7 +16,7 @@ from bytewall.corpus.files.zip_ends import END_SIZE, ZipEnd
 from bytewall.errors import BytewallError
 
 # These two are decompressed with no bound on the output, so they get only this many bytes at a time.
-_SIPS = {pyzipper.ZIP_BZIP2: 32, pyzipper.ZIP_LZMA: 1024}
+_LARGEST_READ = {pyzipper.ZIP_BZIP2: 32, pyzipper.ZIP_LZMA: 1024}
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the magic number, and the lengths of the name and the extra field
 _HAS_END_MARKER, _HAS_DESCRIPTOR = 2, 8
 _LONGEST_DESCRIPTOR = 24
@@ -24,10 +24,10 @@ _LONGEST_EMPTY = 64  # nothing, compressed and encrypted
 
 
 class _BoundedMember(pyzipper.zipfile_aes.AESZipExtFile):
-    MIN_READ_SIZE = min(_SIPS.values())
+    MIN_READ_SIZE = min(_LARGEST_READ.values())
 
     def _read2(self, size: int) -> bytes:
-        return super()._read2(_SIPS.get(self._compress_type, size))
+        return super()._read2(_LARGEST_READ.get(self._compress_type, size))
 
     def read_init(self) -> None:
         """The library stops at the declared size. One byte more shows whether the content does."""

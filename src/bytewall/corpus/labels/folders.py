@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from bytewall.corpus.files.unpacking import MEMBER_MARK
-from bytewall.corpus.indexing import Content
+from bytewall.corpus.indexing import IndexedFile
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, TRAIN, class_named, family_named, split_named
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
@@ -20,7 +20,7 @@ _ARCHIVE_SUFFIX = re.compile(r"(\.(zip|tar|tgz|txz|tbz2?|gz|xz|bz2))+$", re.IGNO
 
 
 def label_by_folder(
-    source: str, contents: Sequence[Content], options: ReadOptions, *, families: bool, alone: bool
+    source: str, contents: Sequence[IndexedFile], options: ReadOptions, *, families: bool, alone: bool
 ) -> Iterator[Sample | Problem]:
     trails = _trails(source, contents, families)
     distinct = set(trails)
@@ -48,7 +48,7 @@ def label_by_folder(
             yield Problem(content.path, reason, "unlabelled")
 
 
-def _trails(source: str, contents: Sequence[Content], families: bool) -> list[Trail]:
+def _trails(source: str, contents: Sequence[IndexedFile], families: bool) -> list[Trail]:
     outside = len(os.path.join(os.path.dirname(source), ""))
     member_counts = Counter(each.path.rpartition(MEMBER_MARK)[0] for each in contents if each.location)
 
@@ -56,7 +56,7 @@ def _trails(source: str, contents: Sequence[Content], families: bool) -> list[Tr
     def names_in(folder: str) -> Trail:
         return tuple(_ARCHIVE_SUFFIX.sub("", name) for name in folder.split("/") if name)
 
-    def trail_of(content: Content) -> Trail:
+    def trail_of(content: IndexedFile) -> Trail:
         path = content.path
         if content.location and MEMBER_MARK in path[len(source) :]:
             archive = path.rpartition(MEMBER_MARK)[0]

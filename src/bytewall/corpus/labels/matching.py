@@ -10,7 +10,7 @@ from unicodedata import normalize
 
 from bytewall.corpus.files.unpacking import MEMBER_MARK
 from bytewall.corpus.files.walking import walk
-from bytewall.corpus.indexing import Content, Indexer
+from bytewall.corpus.indexing import IndexedFile, Indexer
 from bytewall.corpus.labels.dates import parse_dates
 from bytewall.corpus.labels.presets import HASH
 from bytewall.corpus.labels.rows import LabelSheet, Row
@@ -19,7 +19,7 @@ from bytewall.corpus.labels.vocabulary import SPLITS
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
 
-_Match = tuple[Row, Content]
+_Match = tuple[Row, IndexedFile]
 
 _HASH = re.compile(HASH, re.IGNORECASE)
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256"}
@@ -32,14 +32,14 @@ class Listed(NamedTuple):
     sample: Sample  # its label is empty if the row has none
 
 
-class Matcher:
+class RowMatcher:
     """Serves all the label files of one command, which often share a folder of samples."""
 
     def __init__(self, indexer: Indexer) -> None:
         self.rows_without_file = 0
         self._indexer, self._options = indexer, indexer.options
         self._samples = os.path.abspath(self._options.samples) if self._options.samples else ""
-        self._pools: dict[tuple[str, str], dict[str, list[Content]]] = {}
+        self._pools: dict[tuple[str, str], dict[str, list[IndexedFile]]] = {}
         self._strays: dict[str, list[Problem]] = {}  # in each pool; reported once the pool proves to be meant
         if self._samples and not os.path.exists(self._samples):
             raise BytewallError(f"{self._options.samples}: no such file or folder (--samples)")
@@ -99,14 +99,14 @@ class Matcher:
             self._indexer.problems.append(Problem(name, reason, "missing") if name else nameless)
         yield from ((row, content) for content in contents)
 
-    def _look_up(self, root: str, keys: Sequence[str]) -> list[Content]:
+    def _look_up(self, root: str, keys: Sequence[str]) -> list[IndexedFile]:
         algorithm = _ALGORITHMS[max(map(len, filter(_HASH.fullmatch, keys)), default=64)]
         if keys and (root, algorithm) not in self._pools:
             self._pools[root, algorithm] = self._index_pool(root, algorithm)
         found = (each for key in keys for each in self._pools[root, algorithm].get(key.lower(), ()))
         return list({each.path: each for each in found}.values())
 
-    def _index_pool(self, root: str, algorithm: str) -> dict[str, list[Content]]:
+    def _index_pool(self, root: str, algorithm: str) -> dict[str, list[IndexedFile]]:
         """Files by each key that may stand for them. A disarmed file has its old hash only as a name."""
         pool, strays = defaultdict(list), self._strays.setdefault(root, [])
         for content in self._indexer.index(walk(root, self._options), checksum=algorithm, problems=strays):
