@@ -15,12 +15,17 @@ if TYPE_CHECKING:
     from bytewall.errors import BytewallError as BytewallError
     from bytewall.evaluation.comparison import compare as compare
     from bytewall.evaluation.evaluate import evaluate as evaluate
+    from bytewall.evaluation.threats.attack import Attack as Attack
+    from bytewall.evaluation.threats.splices import Splice as Splice
+    from bytewall.evaluation.threats.target import Target as Target
     from bytewall.explain.verdict import explain as explain
     from bytewall.labels.audit import audit as audit
     from bytewall.labels.flip import flip as flip
     from bytewall.report.scores import write_scores as write_scores
     from bytewall.report.writing import write_report as write_report
-    from bytewall.scanning.verdicts import scan as scan
+    from bytewall.scanning.scanner import Scanner as Scanner
+    from bytewall.scanning.scanner import scan as scan
+    from bytewall.scanning.server import serve as serve
     from bytewall.search.proxies import proxies as proxies
     from bytewall.search.search import search as search
     from bytewall.standin.demo import demo as demo
@@ -34,7 +39,9 @@ _HOMES = {
     "inspect": "corpus.inspection",
     "Detector": "detectors.detector",
     "load": "detectors.model_file",
-    "scan": "scanning.verdicts",
+    "scan": "scanning.scanner",
+    "Scanner": "scanning.scanner",
+    "serve": "scanning.server",
     "import_checkpoint": "detectors.networks.importing",
     "export": "detectors.exporting",
     "explain": "explain.verdict",
@@ -42,6 +49,9 @@ _HOMES = {
     "calibrate": "training.calibrating",
     "compare": "evaluation.comparison",
     "write_scores": "report.scores",
+    "Attack": "evaluation.threats.attack",
+    "Splice": "evaluation.threats.splices",
+    "Target": "evaluation.threats.target",
     "train": "training.train",
     "proxies": "search.proxies",
     "search": "search.search",

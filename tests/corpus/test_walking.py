@@ -15,9 +15,8 @@ from hypothesis import strategies as st
 from bytewall.corpus.files import tars
 from bytewall.corpus.files.locations import Memory
 from bytewall.corpus.files.unpacking import unpack
-from bytewall.corpus.files.walking import listed_paths, walk
+from bytewall.corpus.files.walking import walk
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
-from bytewall.errors import BytewallError
 from tests.corpus.packing import WRAPPERS, tarred, walked, write, write_all, zipped
 from tests.imitations import make_pe
 
@@ -85,16 +84,6 @@ def test_standard_input(monkeypatch, piped, path):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
     (entry,) = walk(["-"])
     assert (entry.path, list(entry.chunks(3000))) == (path, [PE[:3000], PE[3000:]])
-
-
-@pytest.mark.parametrize("listing", ["a b\nç\n", "\ufeffa b\r\n\r\nç", "a b\0ç\0"])
-def test_listed_paths(tmp_path, listing):
-    assert listed_paths(write(tmp_path / "list", listing)) == ["a b", "ç"]
-
-
-def test_a_missing_list_is_an_error(tmp_path):
-    with pytest.raises(BytewallError, match="list: no such file"):
-        listed_paths(tmp_path / "list")
 
 
 def test_passwords(tmp_path):

@@ -1,12 +1,15 @@
 """Small results of every kind, with any text in the places where users' text goes."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
 
 from bytewall.corpus.sample import Problem
-from bytewall.evaluation.results import Evaluation, SizeBand
+from bytewall.detectors.calibration import Detection
+from bytewall.evaluation.comparison import Compared, Comparison
+from bytewall.evaluation.paired import Change
+from bytewall.evaluation.results import Detecting, Evaluation, FileScore, SizeBand
 from bytewall.evaluation.threats.results import AttackResult, Flag
 from bytewall.explain.verdict import Block, Explanation, Part
 from bytewall.labels.curves import draw_curves
@@ -18,7 +21,8 @@ from bytewall.search.results import Candidate, PredictorSummary, Round, SearchRe
 def evaluation(text="a"):
     def attack(family, budget, evaded, applicable=8):
         rate = Rate(evaded, applicable)
-        return AttackResult(family, budget, family in ("disp", "ipr"), rate, rate, 8 - applicable, 1.0)
+        title = {"kreuk": "Kreuk", "ipr": "IPR"}.get(family, family)
+        return AttackResult(family, budget, family == "ipr", rate, rate, 8 - applicable, 1.0, title=title)
 
     return Evaluation(
         architecture="certified",
@@ -50,6 +54,16 @@ def evaluation(text="a"):
         malicious_scores=[-1.5, -0.7, 0.0, *range(1, 8)],
         radii=[None] * 5 + [0.0, 0.01, 0.05, 0.05, 0.1],
     )
+
+
+def comparison(text="a"):
+    months = {f"2026-0{n}": Detection(Rate(found, 4), Rate(0, 1)) for n, found in enumerate((4, 3, 1), 1)}
+    base = {each.name: getattr(evaluation(), each.name) for each in fields(Detecting)}
+    base |= {"by_month": months, "by_family": {text: Rate(1, 3), "b": Rate(7, 7)}, "trained_until": "2026-01"}
+    changes = {f"{name}_change": Change(0.0, -0.1, 0.1) for name in ("tpr", "fpr", "auc")}
+    files = [FileScore(text, True, text, None, "test", -1.0, False, None)]
+    models = [Compared(**base | {"model": name}, **changes, file_scores=files) for name in ("first", text)]
+    return Comparison(14, models, False, [], [text], [], [], [], 0, [text], [])
 
 
 def explanation(text="a"):

@@ -10,8 +10,10 @@ from matplotlib.figure import Figure
 
 from bytewall import BytewallError, write_report
 from bytewall.cli.pages import print_page
-from bytewall.report.page import percent
+from bytewall.report.latex import as_latex
+from bytewall.report.page import Table, percent
 from bytewall.report.writing import ROWS_SHOWN, page_of
+from bytewall.results import Rate
 from tests.report import results
 
 # A formula, markup, a template, mathtext that does not parse, a terminal escape and an undecodable byte.
@@ -48,7 +50,9 @@ def drawn(result, name):
     return figure
 
 
-@pytest.mark.parametrize("kind", ["evaluation", "explanation", "targeted_flips", "audit", "search"])
+@pytest.mark.parametrize(
+    "kind", ["evaluation", "comparison", "explanation", "targeted_flips", "audit", "search"]
+)
 def test_users_text_stays_text(tmp_path, capsys, kind):
     result = getattr(results, kind)(HOSTILE)
     document = Document(write_report(result, tmp_path))
@@ -71,12 +75,11 @@ def test_an_evaluation_opens_with_its_answer(tmp_path):
     text = Document(write_report(results.evaluation(), tmp_path)).text
     phrases = [
         "detects 80% of the malicious test files (8 of 10, 95% interval 49% to 94%) and flags 25%",
+        "Proved: 30% of all malicious test files",
         "In the worst case, 12% of the attacked files stay detected (1 of 8",
-        "survive every attack that applies to them: Kreuk and pool-aware.",
         "Not every attack applies to all 8 attacked files: IPR (relaxed) to 0.",
         "robustness is 75% (6 of 8",
         "The strongest attack, pool-aware at 5%, succeeds on 75%",
-        "Proved: 30% of all malicious test files",
         "It stalled: relaxed ipr (8 files). [zero-gradients]",
         "Figures",
     ]
@@ -149,4 +152,36 @@ def test_a_rare_event_is_not_rounded_away():
         "50%",
         "99.96%",
         "100%",
+    ]
+
+
+@pytest.mark.parametrize("kind", ["evaluation", "comparison", "explanation", "flips", "audit", "search"])
+def test_no_legend_covers_a_curve(kind):
+    for chart in page_of(getattr(results, kind)()).charts:
+        chart.draw(figure := Figure(layout="constrained"))
+        figure.draw_without_rendering()
+        for legend in [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]:
+            assert not any(legend.get_window_extent().overlaps(axes.bbox) for axes in figure.axes), chart.name
+
+
+@pytest.mark.parametrize(("found", "cautioned"), [(7, True), (8, False)])
+def test_a_low_tpr_is_a_reason_for_caution(found, cautioned):
+    cautions = page_of(replace(results.evaluation(), tpr=Rate(found, 10))).cautions
+    assert cautions[0].startswith("It misses 30% of the malicious test files") == cautioned
+
+
+def test_the_decay_chart_parts_the_months_at_the_end_of_training():
+    above = drawn(results.comparison(), "by-month").axes[0]
+    earlier, later, end = (line.get_xydata().tolist() for line in above.lines[:3])
+    assert (earlier, later) == ([[-0.4, 1], [0.4, 1]], [[0.6, 0.5], [2.4, 0.5]]) and end[0][0] == 0.5
+    assert above.collections[0].get_offsets().tolist() == [[0, 1], [1, 0.75], [2, 0.25]]
+
+
+def test_latex_holds_users_text_as_text():
+    rows = [["[a]_b & 5% \\input{x} ~^$# 家", Rate(1, 4)], ["*", -0.5]]
+    lines = as_latex(Table("name", "a_b", ["family", "TPR"], rows)).decode("ascii").splitlines()
+    assert lines[2] == r"\caption{a\_b}" and lines[7:9] == [
+        r"{[}a]\_b \& 5\% \textbackslash{}input\{x\} \textasciitilde{}\textasciicircum{}\$\# "
+        r"\textbackslash{}u5bb6 & 0.250 (1/4; 0.046--0.699) \\",
+        r"{*} & $-$0.500 \\",
     ]

@@ -71,5 +71,5 @@ def test_chunks_give_the_same_answers_as_the_whole(length, size, pointer):
 
 @pytest.mark.parametrize("given", [b"MZ...", bytearray(b"MZ"), [b"MZ..."], 7, None])
 def test_only_paths_are_scanned(given):
-    with pytest.raises(BytewallError, match=r"scan takes paths, not .*detector.score"):
+    with pytest.raises(BytewallError, match=r"scan takes paths, not .*Scanner"):
         list(scan(detector_of(), given))

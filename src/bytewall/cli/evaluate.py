@@ -22,12 +22,12 @@ def evaluate_command(
         str | None,
         Option(
             metavar="A,B",
-            help="Which attacks to run, or none. A wrong name lists them.  [default: all]",
+            help="Which attacks to run, all or none. A wrong name lists them.  [default: all]",
         ),
     ] = None,
     budgets: Annotated[
         str | None,
-        Option(metavar="A,B", help="Shares of a file that an attack may change.  [default: 0.01,0.03,0.05]"),
+        Option(metavar="A,B", help="Shares of a file that an attack may change.  [default: 1%,3%,5%]"),
     ] = None,
     targets: Targets = None,
     repeats: Annotated[

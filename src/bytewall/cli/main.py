@@ -13,6 +13,7 @@ _COMMAND_MODULES: list[str] = [
     "inspect",
     "train",
     "scan",
+    "serve",
     "evaluate",
     "calibrate",
     "compare",

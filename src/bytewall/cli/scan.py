@@ -1,6 +1,7 @@
 """`bytewall scan`."""
 
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,7 +30,10 @@ def scan_command(
     ] = None,
     *,
     file_list: Annotated[
-        Path | None, Option(metavar="FILE", help="Also scan the paths in this file (or -), one to a line.")
+        Path | None,
+        Option(
+            metavar="FILE", help="Also scan the paths in this file (or -), one to a line, as they arrive."
+        ),
     ] = None,
     certify: Annotated[
         bool, Option("--certify", help="Give each detection's certified radius (rules and certified models).")
@@ -41,13 +45,14 @@ def scan_command(
     """Score files. Exits with 1 if any is malicious, else 2 on any error, else 0."""
     if not (paths or file_list):
         raise BytewallError("name the files or folders to scan, or give - or --file-list")
-    from bytewall.corpus.files.walking import listed_paths
-    from bytewall.scanning.verdicts import scan
+    from bytewall.scanning.arrivals import listed_paths
+    from bytewall.scanning.scanner import Scanner
 
-    named = [*(paths or []), *(listed_paths(file_list) if file_list else [])]
+    named = chain(paths or [], listed_paths(file_list)) if file_list else paths or []
+    scanner = Scanner(model, certify=certify, device=device, read_options=read_options, warm_up=False)
     counts: Counter[str] = Counter()
     try:
-        for verdict in scan(model, named, certify=certify, device=device, read_options=read_options):
+        for verdict in scanner.scan(named):
             counts[verdict.verdict] += 1
             if json:
                 print_flat_json(verdict)

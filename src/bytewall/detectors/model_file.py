@@ -1,5 +1,6 @@
 """Models and checkpoints on disk: safetensors with JSON metadata, so that loading runs no code."""
 
+import hashlib
 import json
 import math
 from contextlib import suppress
@@ -73,6 +74,14 @@ def load_with_extra(
         raise BytewallError(f"{path}: damaged, or not a Bytewall model ({cause})") from error
     detector.scorer.place(device)
     return detector, under(_EXTRA, arrays)
+
+
+def model_hash(model: StrPath | Detector) -> str | None:
+    """The SHA-256 of its file. A detector in memory may differ from any file."""
+    if isinstance(model, Detector):
+        return None
+    with open(model, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def stored_architecture(path: StrPath) -> str | None:

@@ -14,12 +14,12 @@ from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.detector import Detector, Scored
-from bytewall.detectors.model_file import load
+from bytewall.detectors.model_file import load, model_hash
 from bytewall.errors import BytewallError
 from bytewall.evaluation.detection import file_scores, measure_detection
 from bytewall.evaluation.paired import Change, auc_change, rate_change
 from bytewall.evaluation.results import Detecting, FileScore
-from bytewall.evaluation.subjects import model_hash, model_name, short_names
+from bytewall.evaluation.subjects import model_name, short_names
 from bytewall.storage import StrPath
 
 Model = StrPath | Detector

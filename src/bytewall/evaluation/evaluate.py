@@ -1,7 +1,7 @@
 """One model on new files: what it detects, and how far that holds under attack."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bytewall.corpus.labels.vocabulary import TEST
@@ -10,14 +10,15 @@ from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.detectors.calibration import detection_rates
 from bytewall.detectors.detector import Detector, Scored
-from bytewall.detectors.model_file import load
+from bytewall.detectors.model_file import load, model_hash
 from bytewall.errors import BytewallError
 from bytewall.evaluation.detection import file_scores, measure_detection, mistakes, splits_of
 from bytewall.evaluation.results import NEAR_COPY, Evaluation
-from bytewall.evaluation.subjects import model_hash, model_name, short_names
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS
+from bytewall.evaluation.subjects import model_name, short_names
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, AttackChoice
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
-from bytewall.evaluation.threats.robustness import ALL_ATTACKS, AttackPlan, measure_robustness
+from bytewall.evaluation.threats.plan import ALL_ATTACKS, AttackPlan, Budgets
+from bytewall.evaluation.threats.robustness import measure_robustness
 from bytewall.evaluation.threats.suite import ITERATIONS
 from bytewall.storage import StrPath
 
@@ -26,8 +27,8 @@ def evaluate(
     model: StrPath | Detector,
     data: StrPath | Sequence[StrPath],
     *,
-    attacks: str | Iterable[str] = ALL_ATTACKS,
-    budgets: str | Iterable[float] = BUDGETS,
+    attacks: AttackChoice = ALL_ATTACKS,
+    budgets: Budgets = BUDGETS,
     targets: int = PAPER_TARGETS,
     repeats: int = 1,
     iterations: int = ITERATIONS,
@@ -37,7 +38,7 @@ def evaluate(
 ) -> Evaluation:
     """Measure a model on the files of `data` that are new to it. One class is enough."""
     started = time.perf_counter()
-    plan = AttackPlan(attacks, budgets, targets, repeats, iterations, seed, True)
+    plan = AttackPlan(attacks, budgets, targets, repeats, iterations, seed)
     detector, sha256 = load(model, device=device), model_hash(model)
     corpus = load_corpus(data, options=read_options)
     splits = splits_of(detector, corpus.samples)
@@ -71,8 +72,8 @@ def evaluate_samples(
     detector: Detector,
     samples: Sequence[Sample],
     *,
-    attacks: str | Iterable[str] = ALL_ATTACKS,
-    budgets: str | Iterable[float] = BUDGETS,
+    attacks: AttackChoice = ALL_ATTACKS,
+    budgets: Budgets = BUDGETS,
     targets: int = PAPER_TARGETS,
     repeats: int = 1,
     iterations: int = ITERATIONS,

@@ -1,6 +1,5 @@
 """How a result names its model and its data. It may be passed on, so it names no folder above them."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -19,11 +18,3 @@ def short_names(sources: Sources) -> list[str]:
 
 def model_name(model: StrPath | Detector) -> str:
     return model.architecture if isinstance(model, Detector) else Path(model).name
-
-
-def model_hash(model: StrPath | Detector) -> str | None:
-    """The SHA-256 of its file. A detector in memory may differ from any file."""
-    if isinstance(model, Detector):
-        return None
-    with open(model, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bytewall.results import Rate
+from bytewall.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -43,7 +44,7 @@ def error_bars(rates: Sequence[Rate]) -> np.ndarray:
 def legend_above(figure: "Figure", marks: Sequence["Artist"], names: Iterable[str]) -> None:
     """Outside the axes, where it covers no curve. One name needs no legend."""
     if len(marks) > 1:
-        labels = list(names)
+        labels = list(map(printable, names))
         columns = max(1, int(8 * figure.get_figwidth()) // max(map(len, labels)))
         figure.legend(marks, labels, loc="outside upper center", ncols=min(columns, 4))
 

@@ -10,6 +10,7 @@ from bytewall.evaluation.results import Detecting
 from bytewall.report.axes import FULL_WIDTH, ROW_HEIGHT, as_percent, legend_above, panels, rate_axis
 from bytewall.report.detection import pooled_tpr, two_periods, weakest_first
 from bytewall.report.page import Chart
+from bytewall.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +47,7 @@ def _draw_roc(results: Results, figure: "Figure") -> None:
     for name, result in results.items():
         malicious = np.repeat([False, True], [len(result.benign_scores), len(result.malicious_scores)])
         fpr, tpr, _ = roc_curve(malicious, result.benign_scores + result.malicious_scores)
-        (line,) = axes.plot(np.maximum(fpr[1:], none), tpr[1:], drawstyle="steps-post", label=name)
+        (line,) = axes.plot(np.maximum(fpr[1:], none), tpr[1:], drawstyle="steps-post")
         axes.plot(max(result.fpr, none), result.tpr, "o", color=line.get_color(), clip_on=False)
     axes.set(xscale="log", xlim=(none, 1), xlabel="false-positive rate")
     marks = np.outer([1, 0.5, 0.2] if none > 1e-3 else [1], 10.0 ** -np.arange(8))
@@ -69,7 +70,7 @@ def _draw_families(results: Results, families: list[str], figure: "Figure") -> N
     for place, result in enumerate(results.values()):
         heights = np.arange(len(families)) + step * (place - (len(results) - 1) / 2)
         axes.plot([result.by_family.get(name, np.nan) for name in families], heights, "o")
-    labels = [f"{name[:_LONGEST_LABEL]} ({first.by_family[name].total:,})" for name in families]
+    labels = [f"{printable(name)[:_LONGEST_LABEL]} ({first.by_family[name].total:,})" for name in families]
     axes.set_yticks(range(len(families)), labels)
     axes.set(xlabel="malicious files detected", xlim=(-0.04, 1.04), ylim=(len(families) - 0.5, -0.5))
     as_percent(axes.xaxis)

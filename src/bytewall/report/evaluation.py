@@ -10,6 +10,7 @@ from bytewall.report.robustness_charts import Evaluations, robustness_charts
 def evaluation_page(result: Evaluation) -> Page:
     too_large = [(path, "detected, but too large to attack") for path in result.too_large]
     is_attacked = bool(result.tpr.total)  # without a malicious file there is no robustness to speak of
+    bracket, *attacks = robustness.robustness_tables(result)
     return Page(
         title=f"Evaluation of {result.model or 'a detector'} ({result.architecture}, {result.method})",
         subjects=[("Model", detection.model_line(result)), ("Data", ", ".join(result.data))]
@@ -21,13 +22,14 @@ def evaluation_page(result: Evaluation) -> Page:
         cautions=_cautions(result),
         tables=[
             summary_table(result),
+            *[bracket] * is_attacked,
             detection.family_table(result),
             *detection.mistake_tables(result.file_scores),
             detection.month_table(result),
             size_table(result),
-            *robustness.robustness_tables(result),
+            *attacks,
         ],
-        charts=evaluation_charts({result.model or result.architecture: result}),
+        charts=evaluation_charts({result.architecture: result}),
         details=[
             detection.scores_table(result.file_scores),
             skipped_table([*((problem.path, problem.reason) for problem in result.skipped), *too_large]),
@@ -38,7 +40,9 @@ def evaluation_page(result: Evaluation) -> Page:
 
 
 def evaluation_charts(results: Evaluations) -> list[Chart]:
-    return [*detection_charts(results), *robustness_charts(results)]
+    """The bracket follows the first row of the charts of detection."""
+    detecting, resisting = detection_charts(results), robustness_charts(results)
+    return [*detecting[:2], *resisting[:1], *detecting[2:], *resisting[1:]]
 
 
 def _cautions(result: Evaluation) -> list[str]:

@@ -1,7 +1,6 @@
-"""Verdicts on files, folders and archives."""
+"""Verdicts on the files that a walk finds, and on those inside them."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, tee
@@ -9,19 +8,22 @@ from typing import Literal
 
 from bytewall.corpus.files.finding import Finder
 from bytewall.corpus.files.layout import HeaderWatch
-from bytewall.corpus.files.walking import Entry, left_over, walk
-from bytewall.corpus.options import ReadOptions
+from bytewall.corpus.files.walking import Entry, left_over
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.model_file import load
 from bytewall.detectors.readings import CHUNK_BYTES, Reading
 from bytewall.errors import BytewallError
-from bytewall.storage import StrPath
+
+# Problems of an archive that hide no program. Stray bytes have been searched for one.
+_NOTHING_TO_SCAN = "an archive with no files in it", "bytes that belong to no member or stream"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`bytes_read` is what the model saw: less than `size` when an imported model cuts files off."""
+    """`bytes_read` is what the model saw: less than `size` when an imported model cuts files off.
+
+    An error is `not_pe` if there was no program to scan, as opposed to one that could not be scanned.
+    """
 
     path: str
     sha256: str | None
@@ -36,13 +38,15 @@ class Verdict:
     rule: str | None = None
     family: str | None = None
     certified_flips: int | None = None
+    not_pe: bool = False
 
 
 class _Source:
     """A file's chunks, checked, hashed and searched for embedded files in the thread that reads them."""
 
-    def __init__(self, entry: Entry | Problem) -> None:
-        self.entry, self.hash, self.header = entry, hashlib.sha256(), HeaderWatch()
+    def __init__(self, entry: Entry | Problem, hashed: bool) -> None:
+        self.entry, self.hash, self.header = entry, hashlib.sha256() if hashed else None, HeaderWatch()
+        self.not_pe = isinstance(entry, Problem) and entry.reason.endswith(_NOTHING_TO_SCAN)
         self._finder: Finder | None = None  # once it has seen the whole file
 
     def __iter__(self) -> Iterator[bytes]:
@@ -56,9 +60,11 @@ class _Source:
             if finder:
                 finder.expect_program(header.layout)
                 finder.feed(chunk)
-            self.hash.update(chunk)
+            if self.hash:
+                self.hash.update(chunk)
             yield chunk
         if reason := header.refusal():
+            self.not_pe = not header.may_be_pe
             raise BytewallError(reason)
         if finder:
             finder.feed(b"")
@@ -68,42 +74,13 @@ class _Source:
         return left_over(self.entry, self._finder, self.header.size) if isinstance(self.entry, Entry) else ()
 
 
-def scan(
-    model: StrPath | Detector,
-    paths: StrPath | Iterable[StrPath],
-    *,
-    certify: bool = False,
-    device: str | None = None,
-    read_options: ReadOptions | None = None,
+def verdicts_on(
+    detector: Detector, found: Iterable[Entry | Problem], *, certify: bool, one_off: bool, hashed: bool
 ) -> Iterator[Verdict]:
-    """Yield a verdict for each file, then for those in it. What is unreadable or not a PE is an error."""
-    if isinstance(paths, bytes | bytearray | memoryview) or not isinstance(paths, Iterable | os.PathLike):
-        raise _not_a_path(paths)
-    detector = load(model, device=device)
-    if certify and not detector.scorer.certifies:
-        raise BytewallError(
-            f"a {detector.architecture} model has no certificates; train with --arch rules or certified"
-        )
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return _verdicts(detector, walk(map(_checked, listed), read_options, searching=True), certify)
-
-
-def _checked(path: object) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise _not_a_path(path)
-    return os.fsdecode(path)
-
-
-def _not_a_path(given: object) -> BytewallError:
-    return BytewallError(
-        f"scan takes paths, not {type(given).__name__}; for content in memory, call detector.score([content])"
-    )
-
-
-def _verdicts(detector: Detector, found: Iterable[Entry | Problem], certify: bool) -> Iterator[Verdict]:
-    sources, to_read = tee(map(_Source, found))
+    """A verdict for each file, then for those in it. It reads ahead in `found`."""
+    sources, to_read = tee(_Source(each, hashed) for each in found)
     readings = detector.scorer.read(
-        map(Reading, to_read), certify_at=detector.threshold if certify else None, one_off=True
+        map(Reading, to_read), certify_at=detector.threshold if certify else None, one_off=one_off
     )
     for reading, source in zip(readings, sources, strict=True):
         verdict = _verdict(source, reading, detector.threshold)
@@ -113,7 +90,9 @@ def _verdicts(detector: Detector, found: Iterable[Entry | Problem], certify: boo
         if more := source.left_over():
             wanted = (each for each in more if not (detected and _is_second_opinion(each)))
             if first := next(wanted, None):
-                yield from _verdicts(detector, chain([first], wanted), certify)
+                yield from verdicts_on(
+                    detector, chain([first], wanted), certify=certify, one_off=one_off, hashed=hashed
+                )
 
 
 def _is_second_opinion(found: Entry | Problem) -> bool:
@@ -126,10 +105,10 @@ def _verdict(source: _Source, reading: Reading, threshold: float) -> Verdict:
     if not malicious:
         reason = Problem.from_error(path, reading.error).reason if reading.error else source.header.defect()
         if reason:
-            return Verdict(path, None, None, threshold, "error", error=reason)
+            return Verdict(path, None, None, threshold, "error", error=reason, not_pe=source.not_pe)
     return Verdict(
         path,
-        source.hash.hexdigest(),
+        source.hash.hexdigest() if source.hash else None,
         reading.score,
         threshold,
         "malicious" if malicious else "benign",

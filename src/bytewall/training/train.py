@@ -184,9 +184,9 @@ def _as_begun(splits: Splits, seed: int, out: Path | None) -> Splits:
 
 
 def _attack_families(attacks: str | Iterable[str]) -> tuple[str, ...]:
-    from bytewall.evaluation.threats._attacks.catalogue import attacks_named
+    from bytewall.evaluation.threats._attacks.for_training import training_attacks
 
-    return tuple(attack.family for attack in attacks_named(attacks, [0]))
+    return tuple(attack.family for attack in training_attacks(attacks))
 
 
 def _default_architecture(method: str | None, out: Path | None) -> str:

@@ -88,7 +88,10 @@ class _SliceReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._stream.seek(offset + (self._start, self._stream.tell(), self._start + self._size)[whence])
+        position = offset + (self._start, self._stream.tell(), self._start + self._size)[whence]
+        if position < 0:  # readers of archives expect this of a file, and memory raises ValueError
+            raise OSError("a position before the start")
+        self._stream.seek(position)
         return self.tell()
 
     def tell(self) -> int:

@@ -1,13 +1,11 @@
 """Finds the files under some paths, lazily and in sorted order, looking inside archives."""
 
-import codecs
 import io
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 from bytewall.corpus.files.entries import OPEN_FLAGS, Entry, check_size
@@ -19,7 +17,7 @@ from bytewall.corpus.sample import Problem
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath
 
-__all__ = ["STANDARD_INPUT", "Entry", "left_over", "listed_paths", "walk"]
+__all__ = ["STANDARD_INPUT", "Entry", "left_over", "walk"]
 
 STANDARD_INPUT = "-"
 _SMALL_FILE = 2**16
@@ -42,17 +40,6 @@ def walk(
             yield from _read_standard_input(options, searching)
         else:
             yield from _walk_tree(path, options, searching)
-
-
-def listed_paths(file: StrPath) -> list[str]:
-    """The paths in a file (or `-`) that has one to a line, or NULs between them as from `find -print0`."""
-    try:
-        listing = sys.stdin.buffer.read() if os.fspath(file) == STANDARD_INPUT else Path(file).read_bytes()
-    except OSError as error:
-        raise BytewallError(str(Problem.from_error(os.fspath(file), error))) from error
-    text = listing.removeprefix(codecs.BOM_UTF8).decode(sys.getfilesystemencoding(), "surrogateescape")
-    lines = text.split("\0") if "\0" in text else text.replace("\r\n", "\n").split("\n")
-    return [line for line in lines if line.strip()]
 
 
 def _walk_tree(root: str, options: ReadOptions, searching: bool) -> Iterator[Entry | Problem]:

@@ -1,0 +1,64 @@
+"""`bytewall serve`."""
+
+import signal
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from bytewall.cli.app import command
+from bytewall.cli.options import Device, ModelPath, given
+from bytewall.cli.reading import with_file_options
+from bytewall.corpus.options import ReadOptions
+from bytewall.errors import BytewallError
+from bytewall.progress import log
+
+
+@command("serve")
+@with_file_options
+def serve_command(
+    model: ModelPath,
+    *,
+    socket: Annotated[
+        Path | None, Option(metavar="PATH", help="The Unix socket to make. Only its owner can use it.")
+    ] = None,
+    tcp: Annotated[
+        str | None,
+        Option(
+            metavar="[HOST:]PORT",
+            help="Take streams over TCP, from anyone who can reach it.  [default host: 127.0.0.1]",
+        ),
+    ] = None,
+    max_stream_mb: Annotated[
+        int | None, Option(metavar="N", help="Refuse longer streams.  [default: 100]")
+    ] = None,
+    idle_seconds: Annotated[
+        float | None, Option(metavar="N", help="Drop a client that is silent for longer.  [default: 30]")
+    ] = None,
+    max_connections: Annotated[
+        int | None, Option(metavar="N", help="Further clients wait their turn.  [default: 64]")
+    ] = None,
+    device: Device = None,
+    read_options: ReadOptions,
+) -> None:
+    """Answer clamd's clients, such as clamdscan and mail filters. SIGHUP reloads the model."""
+    from bytewall.scanning.server import serve
+
+    limits = given(max_stream_mb=max_stream_mb, idle_seconds=idle_seconds, max_connections=max_connections)
+    with serve(model, socket=socket, tcp=tcp, device=device, read_options=read_options, **limits) as server:
+
+        def reload() -> None:
+            with suppress(BytewallError):  # it has been logged
+                server.reload()
+
+        for name in "SIGTERM", "SIGINT":
+            signal.signal(getattr(signal, name), lambda *_: server.stop())
+        for name in {"SIGHUP", "SIGUSR2"}.intersection(dir(signal)):
+            signal.signal(getattr(signal, name), lambda *_: threading.Thread(target=reload).start())
+        places = [str(socket)] * bool(socket) + [
+            "{}:{}".format(*each) for each in [server.tcp_address] if each
+        ]
+        log.info("listening on %s: %s", " and ".join(places), server.version)
+        server.wait()

@@ -1,0 +1,129 @@
+"""A model that stays loaded, and gives verdicts on paths and on bytes."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from bytewall.corpus.files.entries import Entry, check_size
+from bytewall.corpus.files.locations import Location, Memory
+from bytewall.corpus.files.signatures import SNIFF_SIZE, packing_of
+from bytewall.corpus.files.unpacking import unpack
+from bytewall.corpus.files.walking import walk
+from bytewall.corpus.options import ReadOptions
+from bytewall.corpus.sample import Problem
+from bytewall.detectors.detector import Detector
+from bytewall.detectors.model_file import load
+from bytewall.errors import BytewallError
+from bytewall.scanning.arrivals import bursts
+from bytewall.scanning.verdicts import Verdict, verdicts_on
+from bytewall.storage import StrPath
+
+Input = StrPath | bytes | bytearray | memoryview
+
+UNNAMED = "stream"
+_BYTES = bytes | bytearray | memoryview
+_PLAIN_CALLS = 16  # a scanner that is called more often than this is worth its compiled kernels
+
+
+class Scanner:
+    """Any number of threads may share one.
+
+    `warm_up` loads the compiled kernels now, so that no file waits for them.
+    Unless `hashed`, verdicts have no `sha256`, which saves rules a quarter of their time.
+    """
+
+    def __init__(
+        self,
+        model: StrPath | Detector,
+        *,
+        certify: bool = False,
+        hashed: bool = True,
+        warm_up: bool = True,
+        device: str | None = None,
+        read_options: ReadOptions | None = None,
+    ) -> None:
+        self.detector = detector = load(model, device=device)
+        if certify and not detector.scorer.certifies:
+            raise BytewallError(
+                f"a {detector.architecture} model has no certificates; train with --arch rules or certified"
+            )
+        self.options, self._certify, self._hashed = read_options or ReadOptions(), certify, hashed
+        self._calls = itertools.count(_PLAIN_CALLS * warm_up)
+        if warm_up:
+            detector.score([bytes(1 << 16)])
+
+    def scan(self, inputs: Input | Iterable[Input]) -> Iterator[Verdict]:
+        """Verdicts in order: one for each file, then for those in it. Bytes are a file's content.
+
+        An iterator may block: a thread reads it, and what has arrived is answered without waiting for more.
+        """
+        given = [inputs] if isinstance(inputs, str | os.PathLike | _BYTES) else inputs
+        if not isinstance(given, Iterable):
+            raise _wrong_type(given)
+        runs = [given] if isinstance(given, Sequence) else bursts(map(_steady, given))
+        return (verdict for run in runs for verdict in self.scan_found(self._find(run)))
+
+    def scan_bytes(self, content: bytes | bytearray | memoryview, name: str = UNNAMED) -> list[Verdict]:
+        """`name` stands where a path would."""
+        return list(self.scan_found(self._find_in_memory(bytes(content), name)))
+
+    def scan_found(self, found: Iterable[Entry | Problem]) -> Iterator[Verdict]:
+        one_off = next(self._calls) < _PLAIN_CALLS
+        return verdicts_on(self.detector, found, certify=self._certify, one_off=one_off, hashed=self._hashed)
+
+    def find_in(self, name: str, location: Location, size: int, head: bytes) -> Iterable[Entry | Problem]:
+        """What `walk` finds in a file that starts with `head`, which may be all of it."""
+        if packing_of(head[:SNIFF_SIZE]):
+            return unpack(name, location, size, self.options, searching=True)
+        try:
+            check_size(size, self.options)
+        except BytewallError as error:
+            return [Problem.from_error(name, error)]
+        return [Entry(name, location, self.options, head if len(head) == size else None)]
+
+    def _find_in_memory(self, content: bytes, name: str) -> Iterable[Entry | Problem]:
+        return self.find_in(name, Memory(content), len(content), content)
+
+    def _find(self, inputs: Iterable[Input]) -> Iterator[Entry | Problem]:
+        for each in inputs:
+            if isinstance(each, _BYTES):
+                yield from self._find_in_memory(bytes(each), UNNAMED)
+            elif isinstance(each, str | os.PathLike):
+                yield from walk(os.fsdecode(each), self.options, searching=True)
+            else:
+                raise _wrong_type(each)
+
+
+def scan(
+    model: StrPath | Detector,
+    paths: StrPath | Iterable[StrPath],
+    *,
+    certify: bool = False,
+    device: str | None = None,
+    read_options: ReadOptions | None = None,
+) -> Iterator[Verdict]:
+    """Yield a verdict for each file, then for those in it. What is unreadable or not a PE is an error.
+
+    It reads ahead in `paths`. For input that arrives over time, and for bytes, there is `Scanner`.
+    """
+    is_one = isinstance(paths, str | os.PathLike | _BYTES) or not isinstance(paths, Iterable)
+    listed = [_path(paths)] if is_one else map(_path, paths)  # type: ignore[arg-type]
+    scanner = Scanner(model, certify=certify, warm_up=False, device=device, read_options=read_options)
+    return scanner.scan_found(walk(listed, read_options, searching=True))
+
+
+def _path(given: object) -> str:
+    if not isinstance(given, str | os.PathLike):
+        raise BytewallError(
+            f"scan takes paths, not {type(given).__name__}; for content in memory, use bytewall.Scanner"
+        )
+    return os.fsdecode(given)
+
+
+def _steady(given: Input) -> Input:
+    """A buffer may be filled again while it waits for its turn."""
+    return bytes(given) if isinstance(given, _BYTES) else given
+
+
+def _wrong_type(given: object) -> BytewallError:
+    return BytewallError(f"a scanner takes paths and bytes, not {type(given).__name__}")

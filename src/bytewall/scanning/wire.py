@@ -1,0 +1,133 @@
+"""What a client of clamd sends: commands, streams in chunks, and open files. See clamd(8)."""
+
+import io
+import os
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bytewall.corpus.options import MEBIBYTE
+
+_ENDINGS = {b"z": b"\0", b"n": b"\n"}
+_LONGEST_COMMAND = 4200  # a command's name and the longest path
+_STEP = 1 << 18
+_PATIENCE = 10  # a request may take this many times the idle limit, however steadily it trickles
+_LINGER_SECONDS = 1
+TIMED_OUT = "COMMAND READ TIMED OUT"
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_stream_mb: int = 100
+    idle_seconds: float = 30
+    max_connections: int = 64
+
+    @property
+    def max_stream_bytes(self) -> int:
+        return self.max_stream_mb * MEBIBYTE
+
+
+class Command(NamedTuple):
+    name: str
+    argument: str
+    prefixed: bool
+
+
+class Refusal(Exception):
+    """Its text is the last reply on the connection."""
+
+
+class Wire:
+    """One client's connection. Reading raises `EOFError` once the client has gone."""
+
+    def __init__(self, connection: socket.socket, limits: Limits) -> None:
+        self.connection, self.limits = connection, limits
+        self.is_local = connection.family not in (socket.AF_INET, socket.AF_INET6)
+        self.ending = b"\n"  # of the last command, and so of its replies
+        self._data, self._at, self._deadline = b"", 0, 0.0
+        self._descriptor: int | None = None
+        connection.settimeout(limits.idle_seconds)
+
+    def command(self) -> Command:
+        self._deadline = time.monotonic() + _PATIENCE * self.limits.idle_seconds
+        self._need(1)
+        prefixed = _ENDINGS.get(self._data[self._at : self._at + 1])
+        self.ending = prefixed or b"\n"
+        while (end := self._data.find(self.ending, self._at, self._at + _LONGEST_COMMAND)) < 0:
+            if len(self._data) - self._at >= _LONGEST_COMMAND:
+                raise Refusal("Command too long. ERROR")
+            if not prefixed:  # it needs no ending, and is whatever came in one piece
+                end = len(self._data)
+                break
+            self._receive()
+        line, self._at = self._data[self._at + bool(prefixed) : end], min(end + 1, len(self._data))
+        name, _, argument = os.fsdecode(line if prefixed else line.rstrip(b"\r\0")).partition(" ")
+        return Command(name, argument, bool(prefixed))
+
+    def stream(self) -> bytes:
+        content, room = io.BytesIO(), self.limits.max_stream_bytes
+        while True:
+            self._need(4)
+            self._at += 4
+            if not (size := int.from_bytes(self._data[self._at - 4 : self._at])):
+                return content.getvalue()
+            if (room := room - size) < 0:
+                raise Refusal("INSTREAM size limit exceeded. ERROR")
+            while size:
+                self._need(1)
+                taken = content.write(memoryview(self._data)[self._at : self._at + size])
+                self._at, size = self._at + taken, size - taken
+
+    def descriptor(self) -> int:
+        """The caller closes it. It comes with bytes that mean nothing, and one read never goes past those."""
+        if self._descriptor is None:
+            self._need(1)
+        if (descriptor := self._descriptor) is None:
+            raise Refusal("No file descriptor received. ERROR")
+        self._descriptor, self._at = None, len(self._data)
+        return descriptor
+
+    def send(self, reply: str, *, one_line: bool = True) -> None:
+        """A file's name may hold a line break, which must not start a reply of its own."""
+        encoded = os.fsencode(reply)
+        self.connection.sendall((encoded.replace(self.ending, b"?") if one_line else encoded) + self.ending)
+
+    def linger(self) -> None:
+        """Take what the client is still sending, or it might fail before it reads the reply."""
+        self.connection.shutdown(socket.SHUT_WR)
+        self.connection.settimeout(_LINGER_SECONDS)
+        deadline = time.monotonic() + _LINGER_SECONDS
+        with suppress(OSError):
+            while self.connection.recv(_STEP) and time.monotonic() < deadline:
+                pass
+
+    def close(self) -> None:
+        self._hold(None)
+        self.connection.close()
+
+    def _need(self, count: int) -> None:
+        while len(self._data) - self._at < count:
+            self._receive()
+
+    def _receive(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise Refusal(TIMED_OUT)
+        try:
+            if self.is_local:
+                more, descriptors, *_ = socket.recv_fds(self.connection, _STEP, 1)
+                for descriptor in descriptors:
+                    self._hold(descriptor)
+            else:
+                more = self.connection.recv(_STEP)
+        except TimeoutError:
+            raise Refusal(TIMED_OUT) from None
+        if not more:
+            raise EOFError
+        self._data, self._at = self._data[self._at :] + more, 0
+
+    def _hold(self, descriptor: int | None) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = descriptor
