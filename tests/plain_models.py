@@ -118,10 +118,18 @@ NETS = {
 }
 
 
+# For the slow ways to run a kernel or a step.
+SMALL_NETS = {
+    "malconv-small": lambda: MalConv(4, 70, 16),
+    "malconv-padded-cut": lambda: MalConv(4, 70, 16, max_bytes=1000, pads_cut_tile=True),
+    "certified-small": lambda: CertifiedNet(3),
+}
+
+
 def random_net(name, seed=0):
     """Random weights, with a padding row that is not zero, so that mishandled padding shows."""
     torch.manual_seed(seed)
-    net = NETS[name]()
+    net = (NETS | SMALL_NETS)[name]()
     if hasattr(net, "embedding"):
         net.embedding.data[256].normal_()
     return net.eval()

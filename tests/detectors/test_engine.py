@@ -1,4 +1,4 @@
-"""The engine against plain `nn.Conv1d` models, on the Numba path and on the one that a GPU runs."""
+"""The engine against plain `nn.Conv1d` models, with Numba and with torch alone."""
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from bytewall.detectors.networks import malconv, scoring
 from bytewall.detectors.networks.custom import CustomNet
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.kernels.cpu import NumbaKernels
 from bytewall.detectors.networks.engine.packing import DROPPED
 from tests.imitations import make_pe
 from tests.plain_models import NETS, plain_twin, random_net
@@ -75,19 +76,17 @@ def test_weight_gradients(name):
         assert (net.get_parameter(key).grad - expected).norm() < 2e-3 * expected.norm(), key
 
 
-@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16])
 @pytest.mark.parametrize("name", ["malconv", "malconv-unrectified"])
-def test_screening_finds_the_exact_winners(name, dtype, monkeypatch):
+def test_screening_finds_the_exact_winners(name, monkeypatch):
     net = random_net(name)
     rng = np.random.default_rng(0)
     # Near ties: copies of one window that differ in a byte or two, among others.
     close = np.tile(rng.integers(256, size=net.width, dtype=np.uint8), 6)
     close[rng.integers(len(close), size=10)] = 0
-    contents = [close.tobytes() + rng.bytes(60 * net.width), make_pe(0, size=40_000)]
+    contents = [close.tobytes() + rng.bytes(160 * net.width), make_pe(0, size=40_000)]
     packed = net.pack(contents)
-    with torch.no_grad():
+    with torch.no_grad(), kernels.using(NumbaKernels()):
         expected, _ = malconv.MaxPoolNet.winners(net, packed)
-        monkeypatch.setattr(malconv, "screening_dtype", lambda _: dtype)
         monkeypatch.setattr(malconv.MaxPoolNet, "winners", lambda *_: pytest.fail("it did not screen"))
         pooled, winners = net.winners(packed)
         torch.testing.assert_close(pooled, expected, atol=1e-5, rtol=0)
@@ -168,13 +167,15 @@ def test_random_edit_sequences(pair, operations, seed):
         assert (patch.gradient() - expected).norm() <= 1e-2 * expected.norm() + 1e-7
 
 
-def test_nearest_bytes():
+def test_a_step_ends_at_the_nearest_byte():
     torch.manual_seed(0)
-    table, points = torch.randn(258, 8), 3 * torch.randn(2000, 8)
+    table, gradient, values = torch.randn(258, 8), torch.randn(2000, 8), torch.randint(256, (2000,)).short()
+    points = table[values.long()] - 9 * gradient / gradient.norm(dim=1, keepdim=True)
     distances = torch.cdist(points.double(), table[:256].double())
-    found = distances.gather(1, kernels.nearest_bytes(points, table).long()[:, None])[:, 0]
-    torch.testing.assert_close(found, distances.amin(1), rtol=1e-4, atol=0)
-    assert kernels.nearest_bytes(table[:256], table).tolist() == list(range(256))
+    found = kernels.of(table).step_bytes(values, gradient, torch.full((2000,), 9.0), table)
+    torch.testing.assert_close(
+        distances.gather(1, found.long()[:, None])[:, 0], distances.amin(1), rtol=1e-4, atol=0
+    )
 
 
 def test_disarming_does_not_change_a_score(pair):

@@ -25,7 +25,8 @@ SCAN = """
 import json, sys, bytewall
 scores = [each.score for model in sys.argv[2:] for each in bytewall.scan(model, sys.argv[1], device="cpu")]
 from bytewall.compiling import jit
-uncached = jit(sys.modules["bytewall.detectors.networks.engine.compiled"].kernel).stats.cache_path is None
+loops = sys.modules["bytewall.detectors.networks.engine.kernels.cpu_loops"]
+uncached = jit(loops.kernel).stats.cache_path is None
 print(json.dumps([scores, uncached, "bytewall.detectors.rules.kernels" in sys.modules]))
 """
 
@@ -38,7 +39,8 @@ expected = table[tokens.long()]
 def work(_):
     torch.get_num_threads()
     torch.set_num_threads(2)
-    return all([torch.equal(kernels.embed(tokens, table)[::512], expected[::512]) for _ in range(100)])
+    embed = kernels.of(tokens).embed
+    return all([torch.equal(embed(tokens, table)[::512], expected[::512]) for _ in range(100)])
 with ThreadPoolExecutor(2) as pool:
     print(*pool.map(work, range(2)), numba.threading_layer())
 """

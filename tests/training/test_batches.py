@@ -40,20 +40,38 @@ def assert_trained_alike(model, whole, arch):
 @pytest.mark.parametrize("arch", ["malconv", "certified"])
 def test_parts_bound_the_bytes_in_memory_and_train_as_the_whole_does(data, tmp_path, monkeypatch, arch):
     whole = bytewall.train(data, tmp_path / "whole", arch=arch, **OPTIONS)
-    read, alive, held = batches._example, [], []
+    read, alive, held = batches.Batches._read, [], []
 
     def watched(*arguments):
-        example = read(*arguments)
-        alive.append((weakref.ref(example), len(example.content)))
-        held.append(sum(size for each, size in alive if each()))
-        return example
+        *_, raw = result = read(*arguments)
+        alive.append((weakref.ref(raw.data), raw.lengths))
+        held.append(sum(lengths.sum() for each, lengths in alive if each() is not None))
+        return result
 
-    monkeypatch.setattr(batches, "_example", watched)
-    monkeypatch.setattr(batches, "PART_BYTES", PART_BYTES, raising=False)
+    monkeypatch.setattr(batches.Batches, "_read", watched)
+    monkeypatch.setattr(batches, "PART_BYTES", PART_BYTES)
     parted = bytewall.train(data, tmp_path / "parted", arch=arch, **OPTIONS)
-    assert len(held) == 32 and max(held) <= 2 * PART_BYTES
+    assert sum(len(lengths) for _, lengths in alive) == 32 and max(held) <= 2 * PART_BYTES
     assert parted.history[0].loss == pytest.approx(whole.history[0].loss, rel=1e-3)
     assert_trained_alike(parted.model, whole, arch)
+
+
+def test_a_corpus_that_fits_the_device_is_read_once_and_trains_the_same(data, monkeypatch):
+    options = OPTIONS | {"arch": "malconv", "epochs": 3, "batch_size": 7}
+    content, reads = batches.Batches._content, []
+
+    def watched(self, sample):
+        reads.append(sample)
+        return content(self, sample)
+
+    monkeypatch.setattr(batches.Batches, "_content", watched)
+    streamed = bytewall.train(data, **options)
+    assert len(reads) == 3 * 35
+    reads.clear()
+    monkeypatch.setattr(batches, "room_on", lambda device: 1 << 20)
+    kept = bytewall.train(data, **options)
+    assert len(set(reads)) <= len(reads) <= 35  # the last batch is filled with some that may be on their way
+    assert torch.equal(weights(kept.detector), weights(streamed.detector))
 
 
 def test_processes_with_different_numbers_of_parts_keep_step(data, tmp_path):

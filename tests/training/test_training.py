@@ -18,14 +18,10 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.detectors.calibration import auc, calibrate
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.training.networks import loop
-from bytewall.training.networks._augmentations import greedy_block
 from bytewall.training.settings import METHODS, Settings
 from bytewall.training.train import new_detector, train_on_splits
-from tests.evaluation.tiny import summing
 from tests.imitations import write_corpus
 
 OPTIONS = {"arch": "malconv", "method": "greedyblock", "epochs": 3, "input_dropout": 0.1, "device": "cpu"}
@@ -56,32 +52,11 @@ def test_every_method_learns_on_every_architecture(data, tmp_path, arch, method)
 
 
 @pytest.mark.parametrize("arch", ["malconv", "certified"])
-def test_the_path_that_a_gpu_runs_trains_alike(data, arch):
+def test_torch_alone_trains_alike(data, arch):
     compiled = bytewall.train(data, arch=arch, method="plain", epochs=2, device="cpu")
     with kernels.portable():
         portable = bytewall.train(data, arch=arch, method="plain", epochs=2, device="cpu")
     assert portable.history[-1].loss == pytest.approx(compiled.history[-1].loss, rel=0.02, abs=1e-4)
-
-
-@given(st.integers(0, 1000), st.booleans())
-def test_greedy_block_rewrites_the_most_important_blocks_against_the_class(seed, malicious):
-    content = np.full(3000, 128, np.uint8)
-    content[1000:1300] = 200 if malicious else 50
-    files = OpenFiles.open(summing(0).scorer, [content])
-    goal = Goal(-1e6 if malicious else 1e6, np.array([malicious]), 10)
-    edited = greedy_block(files, 0.02, goal, [np.random.default_rng(seed)]).packed.tokens.numpy()[:3000]
-    changed = np.flatnonzero(edited != content)
-    assert len(changed) == 60  # 1 to 5 blocks divide it evenly, so any overlap would show
-    assert 1000 <= changed[0] <= changed[-1] < 1300
-    assert set(edited[changed]) == {0 if malicious else 255}
-
-
-def test_greedy_block_stops_at_the_threshold():
-    content = np.full(3000, 200, np.uint8)
-    files = OpenFiles.open(summing(0).scorer, [content])
-    goal = Goal(files.scores[0] - 1, np.array([True]), 10)
-    edited = greedy_block(files, 0.02, goal, [np.random.default_rng(0)]).packed.tokens.numpy()[:3000]
-    assert len(set(edited)) > 30  # the random start was already enough
 
 
 KILLED_RUN = """

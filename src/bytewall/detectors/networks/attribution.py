@@ -37,7 +37,7 @@ def benign_summary(net: Net, samples: Sequence[Sample]) -> np.ndarray | None:
 @torch.no_grad()
 def attribute(net: Net, content: bytes, steps: int, benign: np.ndarray | None) -> Attribution:
     opened = OpenFiles.open(net, [content])
-    score, blank = float(opened.scores[0]), net.pool(net.lay_out(opened.lengths, net.device))
+    score, blank = float(opened.scores[0]), net.pool(net.blank(opened.lengths))
     if benign is None:
         return Attribution(
             score, net.head(blank).item(), opened.integrated_gradients(steps)[0], steps, "padding"
@@ -67,7 +67,11 @@ def _against_typical_maxima(net: MaxPoolNet, opened: OpenFiles, typical: Tensor,
     positions = starts[:, None] + torch.arange(net.width, device=net.device)
     table = net.table()
     # Within a window, by how much each byte drives the filters.
-    drive = (kernels.embed(packed.tokens[positions], table - table[PADDING]) * net.filters).sum((0, 3)).abs()
+    drive = (
+        (kernels.of(table).embed(packed.tokens[positions], table - table[PADDING]) * net.filters)
+        .sum((0, 3))
+        .abs()
+    )
     drive += torch.finfo(drive.dtype).eps
     last = int(opened.lengths[0]) - 1
     by_byte = parts[:, None] * drive / drive.sum(1, keepdim=True)

@@ -11,15 +11,17 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.networks.engine.kernels.plain import chunk_rows
 from bytewall.detectors.networks.engine.net import Dropout, Net, TensorMap, no_dropout
-from bytewall.detectors.networks.engine.packing import BYTE_VALUES, Indices, Packed, distinct, ranges
+from bytewall.detectors.networks.engine.packing import BYTE_VALUES, Packed, owners_of
+from bytewall.indices import Indices
 
-# The fourth convolution's reach and step, in tiles: a tile is one output of the third.
-_WINDOW_TILES, _STEP_TILES = 16, 8
+# A tile is one output of the third convolution, and a span the tiles under one output of the fourth.
+_SPAN_TILES, _STEP_TILES = 16, 8
 _FIELD_BYTES = 8844  # what one output of the fourth convolution sees
 _POOL = 4
 # Autograd keeps about 200 bytes for each input byte; past this much input it recomputes instead.
-_KEPT_BYTES = {"cpu": 3 << 20, "cuda": 32 << 20}
+_KEPT_ON_CPU, _KEPT_ON_GPU = 3 << 20, 32 << 20
 
 
 class AvastNet(Net):
@@ -37,7 +39,7 @@ class AvastNet(Net):
         super().__init__()
         bits = (torch.arange(BYTE_VALUES)[:, None] >> torch.arange(7, -1, -1)) & 1
         self.register_buffer("bits", functional.pad((2 * bits - 1) / 16, (0, 0, 0, 1)), persistent=False)
-        shapes = (8, 48, 32, 4), (48, 96, 32, 4), (96, 128, 16, 8), (128, 192, _WINDOW_TILES, _STEP_TILES)
+        shapes = (8, 48, 32, 4), (48, 96, 32, 4), (96, 128, 16, 8), (128, 192, _SPAN_TILES, _STEP_TILES)
         self.convolutions = nn.ModuleList(nn.Conv1d(*shape) for shape in shapes)
         self.dense = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((192, 192, 160, 128)))
         self.output = nn.Linear(128, 1)
@@ -57,24 +59,28 @@ class AvastNet(Net):
 
     def tile_counts(self, lengths: Indices) -> Indices:
         further = np.maximum(0, -(-(lengths - _FIELD_BYTES) // self.period))
-        return _WINDOW_TILES + further * _STEP_TILES
+        return _SPAN_TILES + further * _STEP_TILES
 
     def inner_tile_count(self, length: int) -> int:
         return int(self.tile_counts(np.array(length)))
 
     def encode(self, rows: Tensor, gain: float = 1.0) -> Tensor:
         table = self.table(gain)
-        return self._in_chunks(rows, lambda chunk: self._lower_layers(kernels.embed(chunk, table)))
+        return self._in_chunks(rows, lambda chunk: self._lower_layers(kernels.of(chunk).embed(chunk, table)))
 
     def encode_embedded(self, embedded: Tensor) -> Tensor:
         return self._in_chunks(embedded, self._lower_layers)
 
     def _in_chunks(self, rows: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
         parts, kept = [], 0
-        for chunk in kernels.chunk_rows(rows, self.halo):
+        for chunk in chunk_rows(rows, self.halo):
             kept += len(chunk) * self.stride
-            recompute = torch.is_grad_enabled() and kept > _KEPT_BYTES[rows.device.type]
-            parts.append(checkpoint(encode, chunk, use_reentrant=False) if recompute else encode(chunk))
+            recompute = torch.is_grad_enabled() and kept > (_KEPT_ON_CPU if rows.is_cpu else _KEPT_ON_GPU)
+            parts.append(
+                checkpoint(encode, chunk, use_reentrant=False, preserve_rng_state=False)
+                if recompute
+                else encode(chunk)
+            )
         return torch.cat(parts).float()
 
     def _lower_layers(self, embedded: Tensor) -> Tensor:
@@ -86,42 +92,52 @@ class AvastNet(Net):
         hidden = _convolve(_convolve(embedded.flatten(0, 1), first), second, pool=_POOL)
         return _convolve(hidden, third)[:tiles]
 
-    def _summed(self, states: Tensor, windows: Tensor, owners: Tensor, files: int) -> Tensor:
-        """For each file, the fourth convolution's outputs summed, with their count as a last column."""
+    def _summed(self, spans: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
+        """The fourth convolution on [spans, tiles, channels], summed over each range, and their count."""
         fourth: Any = self.convolutions[3]
-        weights = fourth.weight.transpose(1, 2).flatten(1)
-        outputs = functional.linear(functional.embedding(windows, states).flatten(1), weights, fourth.bias)
-        counted = functional.pad(outputs.float().relu(), (0, 1), value=1)
-        return counted.new_zeros(files, counted.shape[1]).index_put((owners,), counted, accumulate=True)
+        outputs = functional.linear(spans.flatten(1), fourth.weight.transpose(1, 2).flatten(1), fourth.bias)
+        counted = functional.pad(outputs.relu().double(), (0, 1), value=1)
+        running = functional.pad(counted, (0, 0, 1, 0)).cumsum(0)
+        return (running.index_select(0, stops) - running.index_select(0, starts)).float()
 
     def pool(self, packed: Packed) -> Tensor:
-        windows, owners = _windows(packed, np.arange(len(packed)))
-        states = self.encode(packed.rows, packed.gain)
-        return self._summed(states, packed.index(windows), packed.index(owners), len(packed))
+        spans, starts, stops = _spans(packed)
+        return self._summed(_take(self.encode(packed.rows, packed.gain), spans), starts, stops)
 
     def head(self, pooled: Tensor, dropout: Dropout = no_dropout) -> Tensor:
-        with torch.autocast(pooled.device.type, enabled=False):
+        with torch.autocast("cpu" if pooled.is_cpu else "cuda", enabled=False):
             hidden = pooled[..., :-1] / pooled[..., -1:]
             for layer in self.dense:
                 hidden = dropout(functional.selu(layer(hidden)))
             return self.output(hidden).squeeze(-1)
 
-    def readout(self, packed: Packed, states: Tensor, tiles: Indices) -> TensorMap:
-        files = distinct(packed.owners(tiles))
-        windows, owners = _windows(packed, files)
-        edited = np.isin(windows, tiles).any(1)
-        rest = self._summed(states, packed.index(windows[~edited]), packed.index(owners[~edited]), len(files))
-        near = np.unique(windows[edited])
-        nearby, places = states[packed.index(near)], packed.index(np.searchsorted(near, tiles))
-        local = packed.index(np.searchsorted(near, windows[edited])), packed.index(owners[edited]), len(files)
-        return lambda new: self.head(rest.detach() + self._summed(nearby.index_copy(0, places, new), *local))
+    def readout(self, packed: Packed, states: Tensor, tiles: Tensor) -> TensorMap:
+        spans, starts, stops = _spans(packed)
+        edited = packed.marks(tiles)[spans]
+        near = packed.choose(edited.any(1), len(tiles) * _SPAN_TILES // _STEP_TILES)
+        bounds = torch.searchsorted(near, starts), torch.searchsorted(near, stops)
+        old, is_new = _take(states, spans[near]), edited[near, :, None]
+        places = torch.searchsorted(tiles, spans[near]).clamp_max(len(tiles) - 1)
+        rest = (self._summed(_take(states, spans), starts, stops) - self._summed(old, *bounds)).detach()
+        return lambda new: self.head(
+            rest + self._summed(torch.where(is_new, _take(new, places), old), *bounds)
+        )
 
 
-def _windows(packed: Packed, files: Indices) -> tuple[Indices, Indices]:
-    """The tiles under each output of the fourth convolution, and which of `files` it belongs to."""
-    counts = (packed.tile_counts[files] - _WINDOW_TILES) // _STEP_TILES + 1
-    firsts = np.repeat(packed.first_rows[files], counts) + _STEP_TILES * ranges(np.zeros_like(counts), counts)
-    return firsts[:, None] + np.arange(_WINDOW_TILES), np.repeat(np.arange(len(files)), counts)
+def _spans(packed: Packed) -> tuple[Tensor, Tensor, Tensor]:
+    """The tiles of each span, and where each file's spans start and stop. Spare ones follow the last."""
+    first_rows, tile_ends = packed.layout[:2]
+    counts = (tile_ends - first_rows - _SPAN_TILES) // _STEP_TILES + 1
+    starts = (stops := counts.cumsum(0)) - counts
+    numbers = packed.count_to(len(packed.rows) // _STEP_TILES)
+    owners = owners_of(starts, numbers)
+    firsts = first_rows[owners] + _STEP_TILES * torch.minimum(numbers - starts[owners], counts[owners] - 1)
+    return firsts[:, None] + packed.count_to(_SPAN_TILES), starts, stops
+
+
+def _take(states: Tensor, tiles: Tensor) -> Tensor:
+    """A tile lies in two spans at most, and a sum of two gradients is the same in either order."""
+    return states.index_select(0, tiles.flatten()).unflatten(0, tiles.shape)
 
 
 def _convolve(inputs: Tensor, layer: Any, pool: int = 1) -> Tensor:
@@ -130,7 +146,7 @@ def _convolve(inputs: Tensor, layer: Any, pool: int = 1) -> Tensor:
     Folding each stride into the channels leaves a stride of one, whose backward pass is far quicker.
     """
     (stride,) = layer.stride
-    folded = inputs[: len(inputs) // stride * stride].view(1, 1, -1, stride * inputs.shape[1])
+    folded = inputs[: len(inputs) // stride * stride].reshape(1, 1, -1, stride * inputs.shape[1])
     weights = layer.weight.transpose(1, 2).reshape(layer.out_channels, 1, -1, folded.shape[3])
     outputs = functional.conv2d(folded.permute(0, 3, 1, 2), weights.permute(0, 3, 1, 2), layer.bias)
     if pool > 1:

@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
+from bytewall.detectors.networks.engine.kernels.plain import gram_lookup
+from bytewall.detectors.networks.engine.max_pool import MaxPoolNet, file_maxima
 from bytewall.detectors.networks.engine.net import Dropout, no_dropout
-from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING, Indices, Packed
+from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING, Packed
 from bytewall.detectors.proofs import channels as proof
 from bytewall.detectors.proofs.threat import GRAM_BYTES, Certificate
+from bytewall.indices import Indices
 
 
 class CertifiedNet(MaxPoolNet):
@@ -54,49 +56,25 @@ class CertifiedNet(MaxPoolNet):
         weights = self.derived("weights", lambda: functional.softplus(self.weights).double().cpu().numpy())
         return weights * (1 + np.tanh(activations.astype(np.float64) / 2)) / 2
 
-    def _lookup(self, gain: float) -> Tensor:
-        """What each token adds to each channel at each place in a gram: [token, place, channel]."""
-        return self.derived(
-            f"lookup {gain}",
-            lambda: torch.einsum("te,cpe->tpc", self.table(gain), self.filters[0]).contiguous(),
-        )
-
     @torch.no_grad()
     def encode(self, rows: Tensor, gain: float = 1.0) -> Tensor:
-        if fast := kernels.compiled_for(rows):
-            lookups = self.derived(f"lanes {gain}", lambda: _in_lanes(self._lookup(gain), fast.LANES))
-            parts = lookups.new_empty(len(lookups), len(rows) - self.halo, fast.LANES)
-            for lookup, part in zip(lookups, parts, strict=True):
-                fast.gram_maxima(rows.reshape(-1), lookup, self.stride, part)
-            maxima = parts.transpose(0, 1).flatten(1)[:, : self.channels]
-        else:
-            maxima = torch.cat(
-                [self._plain_maxima(chunk, gain) for chunk in kernels.chunk_rows(rows, self.halo)]
-            )
-        return maxima[:, None].add_(self.bias)
-
-    def _plain_maxima(self, rows: Tensor, gain: float) -> Tensor:
-        grams = kernels.embed(rows.reshape(-1), self.table(gain)).unfold(0, self.width, 1).transpose(1, 2)
-        responses = grams[: (len(rows) - self.halo) * self.stride].flatten(1) @ self.filters[0].flatten(1).T
-        return responses.unflatten(0, (-1, self.stride)).amax(1)
+        build = kernels.of(rows).gram_product
+        product = self.derived((build, gain), lambda: build(self.table(gain), self.filters.detach()))
+        return product(rows)[:, None].add_(self.bias)
 
     def locate(self, tokens: Tensor, tiles: Tensor, channels: Tensor, gain: float = 1.0) -> Tensor:
-        lookup = self.derived(f"by channel {gain}", lambda: self._lookup(gain).permute(2, 1, 0).contiguous())
-        if fast := kernels.compiled_for(tokens):
-            offsets = torch.zeros(len(tiles), dtype=torch.long, device=tiles.device)
-            fast.gram_offsets(tokens, lookup, self.stride, tiles.contiguous(), channels.contiguous(), offsets)
-        else:
-            grams = tokens.unfold(0, self.stride + self.width - 1, self.stride)[tiles].unfold(
-                1, self.width, 1
-            )
-            places = torch.arange(self.width, device=tiles.device)
-            offsets = lookup[channels[:, None, None], places, grams.long()].sum(2).argmax(1)
-        return tiles * self.stride + offsets
+        lookup = self.derived(
+            ("lookup", gain),
+            lambda: gram_lookup(self.table(gain), self.filters).permute(2, 1, 0).contiguous(),
+        )
+        return tiles * self.stride + kernels.of(tokens).gram_offsets(
+            tokens, lookup, self.stride, tiles, channels
+        )
 
     def evidence(self, packed: Packed) -> tuple[Tensor, Tensor, list[np.ndarray]]:
         """What `winners` gives, and each file's tile activations as far as a proof can count on them."""
         activations = self.activate(self.encode(packed.rows, packed.gain))
-        pooled, winners = kernels.segment_max(activations, packed.first_rows, packed.tile_ends)
+        pooled, winners = file_maxima(packed, activations)
         tiles = activations.cpu().numpy()
         own = [tiles[first:end] for first, end in zip(packed.first_rows, packed.tile_ends, strict=True)]
         for file_tiles, length, masked in zip(own, packed.lengths.tolist(), packed.masked, strict=True):
@@ -113,7 +91,3 @@ class CertifiedNet(MaxPoolNet):
         return proof.certify_channels(
             cells, cell_bytes, length, self.strength, threshold - self.offset.item()
         )
-
-
-def _in_lanes(lookup: Tensor, lanes: int) -> Tensor:
-    return torch.stack(functional.pad(lookup, (0, -lookup.shape[2] % lanes)).split(lanes, 2))

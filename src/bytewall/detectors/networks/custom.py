@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from bytewall.detectors.networks.engine.net import Dropout, Net, TensorMap, no_dropout
-from bytewall.detectors.networks.engine.packing import PADDING, Indices, Packed, distinct
+from bytewall.detectors.networks.engine.packing import PADDING, Packed
 from bytewall.detectors.protocol import CUSTOM, Arrays
 from bytewall.errors import BytewallError
+from bytewall.indices import Indices
 
 
 class CustomNet(Net):
@@ -20,6 +21,7 @@ class CustomNet(Net):
 
     architecture = CUSTOM
     stride = 512
+    capturable = False  # each file goes through the module at its own length
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -61,9 +63,14 @@ class CustomNet(Net):
     def pool(self, packed: Packed) -> Tensor:
         return self._classify(packed, self.encode(packed.rows, packed.gain), np.arange(len(packed)))[:, None]
 
-    def readout(self, packed: Packed, states: Tensor, tiles: Indices) -> TensorMap:
-        files, index = distinct(packed.owners(tiles)), packed.index(tiles)
-        return lambda edited: self._classify(packed, states.index_copy(0, index, edited), files)
+    def readout(self, packed: Packed, states: Tensor, tiles: Tensor) -> TensorMap:
+        files = packed.row_owners[tiles].unique()
+
+        def score(edited: Tensor) -> Tensor:
+            scores = self._classify(packed, states.index_copy(0, tiles, edited), files.cpu().numpy())
+            return scores.new_zeros(len(packed)).index_copy(0, files, scores)
+
+        return score
 
     def _classify(self, packed: Packed, states: Tensor, files: Indices) -> Tensor:
         embedded = states.flatten(0, 1)

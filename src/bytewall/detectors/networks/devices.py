@@ -22,5 +22,12 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
                 f"device {str(name)!r}: this machine has {torch.cuda.device_count()} usable GPUs"
             )
         torch.backends.cudnn.allow_tf32 = False  # its 10-bit products would make scores depend on the device
+        torch.backends.cudnn.deterministic = True  # so that training repeats exactly
         return torch.device("cuda", index)
     return device
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
+from bytewall.detectors.networks.engine.kernels.plain import Screen
+from bytewall.detectors.networks.engine.max_pool import MaxPoolNet, file_maxima
 from bytewall.detectors.networks.engine.net import Dropout, no_dropout
-from bytewall.detectors.networks.engine.packing import PADDING, Indices, Packed
-from bytewall.detectors.networks.engine.screening import build_screen, screening_dtype
+from bytewall.detectors.networks.engine.packing import PADDING, Packed
+from bytewall.indices import Indices
 
 # Rescoring this many (window, channel) pairs costs about what one whole window does in fp32.
 _PAIRS_PER_WINDOW = 12
+_FEWEST_SCREENED = 200  # windows: an estimate of any number costs about what these do in fp32
 
 
 class MalConv(MaxPoolNet):
@@ -66,43 +68,40 @@ class MalConv(MaxPoolNet):
 
     @torch.no_grad()
     def encode(self, rows: Tensor, gain: float = 1.0) -> Tensor:
-        product = self.derived("product", lambda: kernels.product_with(self.filters.flatten(2).flatten(0, 1)))
-        table = self.table(gain)
-        parts = [product(kernels.embed(chunk, table).flatten(1)) for chunk in kernels.chunk_rows(rows)]
-        return (
-            (parts[0] if len(parts) == 1 else torch.cat(parts)).unflatten(1, self.bias.shape).add_(self.bias)
-        )
+        build = kernels.of(rows).window_product
+        product = self.derived((build, gain), lambda: build(self.table(gain), self.filters.detach()))
+        return product(rows).unflatten(1, self.bias.shape).add_(self.bias)
 
     def winners(self, packed: Packed) -> tuple[Tensor, Tensor]:
-        """Shortlist in low precision every window that could beat the exact leader; decide in fp32."""
-        dtype = screening_dtype(packed.rows)
-        if dtype is None or len(packed.rows) * _PAIRS_PER_WINDOW < 2 * len(packed) * self.channels:
+        """Shortlist by their estimates the windows that could beat the exact leader; decide in fp32."""
+        quick = kernels.of(packed.rows)
+        if len(packed.rows) < max(_FEWEST_SCREENED, 2 * len(packed) * self.channels / _PAIRS_PER_WINDOW):
             return super().winners(packed)
-        ceilings = self._ceilings(packed, dtype)
-        hopes, leaders = kernels.segment_max(ceilings, packed.first_rows, packed.tile_ends)
+        build = quick.window_screen
+        screen = self.derived(
+            (build, packed.gain), lambda: build(self.table(packed.gain), self.filters.detach())
+        )
+        if not screen:
+            return super().winners(packed)
+        ceilings = self._ceilings(packed, screen)
+        hopes, leaders = file_maxima(packed, ceilings)
         best = self.activate(self.states_at(packed, leaders)).contiguous()
         ceilings.scatter_(0, leaders, -torch.inf)
-        tiles, channels, files = kernels.exceeding(ceilings, best, packed.first_rows, packed.tile_ends)
+        tiles, channels, files = quick.exceeding(ceilings, best, *packed.layout[:2])
         # A leader above its own ceiling would show that the margin does not hold for these weights.
         if len(tiles) > _PAIRS_PER_WINDOW * len(ceilings) or bool((best > hopes).any()):
             return super().winners(packed)
-        exact = self.activate(self.pair_states(packed, tiles, channels))
+        exact = self.activate(self.pair_responses(packed, tiles, channels).T + self.bias[:, channels])
         slots = files * self.channels + channels
         wins = exact == best.view(-1).scatter_reduce_(0, slots, exact, "amax")[slots]
         leaders.view(-1).scatter_reduce_(0, slots[wins], tiles[wins], "amin", include_self=False)
         return best, leaders
 
-    def _ceilings(self, packed: Packed, dtype: torch.dtype) -> Tensor:
-        """The most that each window's activation can be, given its low-precision estimate."""
-        screen = self.derived(
-            f"screen {dtype} {packed.gain}",
-            lambda: build_screen(self.table(packed.gain), self.filters.flatten(0, 1), dtype),
+    def _ceilings(self, packed: Packed, screen: Screen) -> Tensor:
+        """The most that each window's activation can be, given its estimate."""
+        states = screen.estimate(packed.rows, self.bias.view(-1) + screen.margin).unflatten(
+            1, self.bias.shape
         )
-        parts = []
-        for chunk in kernels.chunk_rows(packed.rows):
-            estimate, margin = screen.estimate(chunk)
-            states = estimate.add_(self.bias.view(-1) + margin).unflatten(1, self.bias.shape)
-            if not self.rectified:  # a negative value is highest when its gate is lowest
-                states[:, 1] -= 2 * margin[..., self.channels :] * (states[:, 0] < 0)
-            parts.append(self.activate(states))
-        return torch.cat(parts)
+        if not self.rectified:  # a negative value is highest when its gate is lowest
+            states[:, 1] -= 2 * screen.margin[self.channels :] * (states[:, 0] < 0)
+        return self.activate(states)

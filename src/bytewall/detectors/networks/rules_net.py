@@ -13,9 +13,10 @@ from torch.nn import functional
 
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.net import Dropout, Net, TensorMap, no_dropout
-from bytewall.detectors.networks.engine.packing import BYTE_VALUES, PADDING, Indices, Packed, distinct
+from bytewall.detectors.networks.engine.packing import BYTE_VALUES, PADDING, Packed
 from bytewall.detectors.proofs.threat import GRAM_BYTES
 from bytewall.detectors.rules.evidence import byte_shares
+from bytewall.indices import Indices
 
 if TYPE_CHECKING:
     from bytewall.detectors.rules.ruleset import RuleSet
@@ -49,7 +50,7 @@ class RulesNet(Net):
         return rows.float()
 
     def encode_with_pull_back(self, rows: Tensor) -> tuple[Tensor, TensorMap]:
-        return rows.float(), lambda shares: kernels.embed(rows, self.table()).mul_(shares[..., None])
+        return rows.float(), lambda shares: kernels.of(rows).embed(rows, self.table()).mul_(shares[..., None])
 
     def head(self, pooled: Tensor, dropout: Dropout = no_dropout) -> Tensor:
         return pooled.squeeze(-1)
@@ -57,21 +58,22 @@ class RulesNet(Net):
     def pool(self, packed: Packed) -> Tensor:
         return self._match(packed, np.arange(len(packed)))[0][:, None]
 
-    def readout(self, packed: Packed, states: Tensor, tiles: Indices) -> TensorMap:
+    def readout(self, packed: Packed, states: Tensor, tiles: Tensor) -> TensorMap:
         """A patch writes its tokens before it asks, so `packed` is up to date."""
-        files = distinct(packed.owners(tiles))
-        owners, index = packed.index(np.searchsorted(files, packed.owners(tiles))), packed.index(tiles)
+        owners = packed.row_owners[tiles]
+        files = owners.unique()
 
         def score(edited: Tensor) -> Tensor:
-            scores, shares = self._match(packed, files)
-            return scores.index_add(0, owners, ((edited - edited.detach()) * shares[index]).sum(1))
+            scores, shares = self._match(packed, files.numpy())
+            scores = scores.new_zeros(len(packed)).index_copy(0, files, scores)
+            return scores.index_add(0, owners, ((edited - edited.detach()) * shares[tiles]).sum(1))
 
         return score
 
-    def path_gradient(self, packed: Packed, states: Tensor, alphas: Tensor) -> tuple[Indices, Tensor]:
+    def path_gradient(self, packed: Packed, states: Tensor, alphas: Tensor) -> tuple[Tensor, Tensor]:
         shares = self._match(packed, np.arange(len(packed)))[1]
         rows = shares.any(1).nonzero().squeeze(1)
-        return rows.numpy(), self.encode_with_pull_back(packed.rows[rows])[1](shares[rows])
+        return rows, self.encode_with_pull_back(packed.rows[rows])[1](shares[rows])
 
     def _match(self, packed: Packed, files: Indices) -> tuple[Tensor, Tensor]:
         """These files' scores, and the share of each token of `packed` in them."""

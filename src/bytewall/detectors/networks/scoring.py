@@ -70,7 +70,7 @@ def _scored_batches(
 ) -> Iterator[Batch]:
     """One batch to a core scales better than every core on each batch. All callers share the threads."""
     device, threads = net.device.type, torch.get_num_threads()
-    pool = shared_pool(threads, _keep_to_one_core) if threads > 1 and net.period else None
+    pool = shared_pool(threads, keep_to_one_core) if threads > 1 and net.period else None
     several, files = _has_several(_File(reading, _pieces(net, reading)) for reading in readings)
     if pool and several:  # a lone file is read by its caller, who may be waiting on a slow client
         files = _read_ahead(files, pool, threads, _BATCH_BYTES[device] // 2)
@@ -184,10 +184,11 @@ def _certify(net: Net, reading: Reading, cells: np.ndarray, cell_bytes: int, thr
         reading.certificate = net.certify(cells, cell_bytes, reading.length, threshold)
 
 
-def _keep_to_one_core() -> None:
+def keep_to_one_core() -> None:
     """For this thread only. `torch.set_num_threads` would also set it for every thread that starts later."""
     torch.get_num_threads()  # torch sets a thread up on first use, and would undo the next line
     _libraries().limit(limits=1, user_api="openmp")
 
 
+_keep_to_one_core = keep_to_one_core
 _libraries = cache(ThreadpoolController)  # finding them takes longer than scoring a file

@@ -1,32 +1,74 @@
 """The augmentations. What they make goes into one training batch and nowhere else."""
 
-from itertools import islice
+from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
 from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.packing import ranges
 from bytewall.evaluation.threats._attacks.for_training import attacked_for_training
 from bytewall.evaluation.threats._attacks.goal import Generators, Goal
-from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
-from bytewall.explain.blocks import top_blocks
+from bytewall.evaluation.threats._attacks.optimiser import descend, optimise_from_random
+from bytewall.training.networks.noise import Noise
 from bytewall.training.settings import Settings
 
-ITERATIONS = 10
-STEP = 10.0  # the algorithm's alpha, in lengths of a typical embedding, for a net that takes long steps
-MOST_BLOCKS = 5
+
+@dataclass(frozen=True)
+class Search:
+    """How hard the augmentations try."""
+
+    files: int = 1  # of each batch, that GreedyBlock rewrites
+    iterations: int = 10
+    step: float = (
+        10.0  # the algorithm's alpha, in lengths of a typical embedding, if the net takes long steps
+    )
+    most_blocks: int = 5
+
+    def step_lengths(self, net: Net) -> tuple[float]:
+        return (min(self.step, net.step_lengths[0]),)
 
 
-def greedy_block(files: OpenFiles, budget: float, goal: Goal, rngs: Generators) -> OpenFiles:
-    """Algorithm 1 of Lucas et al. (2024)."""
-    offsets = []
-    for importance, sign, rng in zip(files.integrated_gradients(), goal.signs, rngs, strict=True):
-        num_blocks = int(rng.integers(1, MOST_BLOCKS + 1))
-        block_size = int(budget * len(importance)) // num_blocks
-        starts = sorted(islice(top_blocks(sign * importance, block_size), num_blocks)) if block_size else []
-        offsets.append(ranges(np.array(starts, dtype=np.int64), np.full(len(starts), block_size)))
-    return optimise_from_random(files, offsets, goal, rngs).files
+SEARCH = Search()
+
+
+def augmented_count(settings: Settings) -> int:
+    """How many files of each batch are augmented: half, for the methods that came before GreedyBlock."""
+    if settings.method == "plain" or not settings.budget:
+        return 0
+    return SEARCH.files if settings.method == "greedyblock" else max(1, (settings.batch_size or 0) // 2)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """For each file, how many blocks are rewritten and how long each is. They hold at most `budget` of it."""
+
+    counts: Tensor
+    sizes: Tensor
+    budget: float
+
+
+def greedy_block(files: OpenFiles, blocks: Blocks, signs: Tensor, thresholds: Tensor, noise: Noise) -> None:
+    """Algorithm 1 of Lucas et al. (2024), in place. A malicious file's sign is 1, and a benign one's -1."""
+    importance = files.shares() * signs[files.packed.row_owners, None]
+    patch = _most_important(files, importance, blocks)
+    patch.put(noise.bytes_at(files.packed.offsets(patch.places), patch.place_owners))
+    descend(patch, signs, thresholds, SEARCH.iterations, SEARCH.step_lengths(files.net))
+
+
+def _most_important(files: OpenFiles, importance: Tensor, blocks: Blocks) -> Patch:
+    packed, most = files.packed, SEARCH.most_blocks
+    where = packed.row_owners, packed.layout.starts, packed.layout.lengths
+    starts = kernels.of(importance).top_blocks(importance, *where, blocks.sizes, blocks.counts, most)
+    sizes = ((packed.count_to(most) < blocks.counts[:, None]) * blocks.sizes[:, None]).flatten()
+    ends = sizes.cumsum(0)
+    count = int(blocks.budget * importance.numel()) if packed.fixed_shapes else int(ends[-1])
+    numbers = torch.minimum(packed.count_to(count), ends[-1] - 1)
+    leaps = starts.sort(1).values.flatten() - (ends - sizes)
+    positions = numbers + leaps.index_select(0, torch.searchsorted(ends, numbers, right=True))
+    return Patch(files, positions, runs=len(sizes))
 
 
 def greedy(files: OpenFiles, budget: float, goal: Goal, rngs: Generators) -> OpenFiles:
@@ -38,14 +80,7 @@ def greedy(files: OpenFiles, budget: float, goal: Goal, rngs: Generators) -> Ope
     return optimise_from_random(files, offsets, goal, rngs).files
 
 
-def augmented_count(settings: Settings) -> int:
-    """How many files of each batch are augmented: one for GreedyBlock, half for the earlier methods."""
-    if settings.method == "plain" or not settings.budget:
-        return 0
-    return 1 if settings.method == "greedyblock" else max(1, (settings.batch_size or 0) // 2)
-
-
-def augment(
+def augment_on_host(
     net: Net,
     content: np.ndarray,
     malicious: bool,
@@ -53,9 +88,9 @@ def augment(
     settings: Settings,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    goal = Goal(threshold, np.array([malicious]), ITERATIONS, step_lengths=(min(STEP, net.step_lengths[0]),))
+    """The file after `greedy` or an attack. The host steers these, so they come before the step."""
+    goal = Goal(threshold, np.array([malicious]), SEARCH.iterations, SEARCH.step_lengths(net))
     if settings.method == "adversarial":
         return attacked_for_training(net, content, settings.attacks, settings.budget, goal, rng)
-    search = greedy_block if settings.method == "greedyblock" else greedy
-    files = search(OpenFiles.open(net, [content]), settings.budget, goal, [rng])
+    files = greedy(OpenFiles.open(net, [content]), settings.budget, goal, [rng])
     return files.split(files.packed.tokens)[0].astype(np.uint8)

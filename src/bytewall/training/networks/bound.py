@@ -17,7 +17,7 @@ _NO_EVIDENCE = -20.0  # an activation whose sigmoid is as good as zero
 
 
 def bound_losses(
-    net: CertifiedNet, packed: Packed, malicious: np.ndarray, dropout: Dropout, budget: float, step: int
+    net: CertifiedNet, packed: Packed, malicious: Tensor, dropout: Dropout, budget: float, step: int
 ) -> Tensor:
     """Each file's loss on its score, and for a malicious one also on what survives the worst rewrite.
 
@@ -25,15 +25,17 @@ def bound_losses(
     """
     _, tops, evidence = net.evidence(packed)
     tiles = np.full(tops.shape, -1)
-    for file in np.flatnonzero(malicious):
+    for file in np.flatnonzero(malicious.cpu().numpy()):
         tiles[file] = bounding_tiles(evidence[file], int(budget * packed.lengths[file]), net.strength)
     chosen = packed.index(packed.first_rows[:, None] + np.maximum(tiles, 0))
     highest, bounding = net.activate(net.states_at(packed, torch.cat([tops, chosen]))).chunk(2)
     bounding = torch.where(packed.index(tiles >= 0), bounding, _NO_EVIDENCE)
     bounded = _PATIENCE * torch.log1p(losses(net.head(bounding, dropout), malicious) / _PATIENCE)
-    weights = packed.index(malicious * np.float32(min(1, (step + 1) / _WARM_UP_STEPS)))
-    return losses(net.head(highest, dropout), malicious) + weights * bounded
+    return (
+        losses(net.head(highest, dropout), malicious)
+        + malicious * min(1, (step + 1) / _WARM_UP_STEPS) * bounded
+    )
 
 
-def losses(logits: Tensor, malicious: np.ndarray) -> Tensor:
-    return functional.binary_cross_entropy_with_logits(logits, logits.new_tensor(malicious), reduction="none")
+def losses(logits: Tensor, malicious: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, malicious.to(logits.dtype), reduction="none")

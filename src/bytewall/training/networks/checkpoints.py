@@ -71,12 +71,12 @@ class Checkpoints:
         self.saved_at = time.monotonic()
         self.best_weights: Arrays = {}
 
-    def save_if_due(self, progress: Progress, *, force: bool = False) -> None:
-        if not (
-            self.path
-            and self.processes.is_first
-            and (force or time.monotonic() - self.saved_at > SAVE_SECONDS)
-        ):
+    @property
+    def due(self) -> bool:
+        return bool(self.path) and self.processes.is_first and time.monotonic() - self.saved_at > SAVE_SECONDS
+
+    def save(self, progress: Progress) -> None:
+        if not (self.path and self.processes.is_first):
             return
         state = self.optimiser.state_dict()["state"]
         moments = {

@@ -3,32 +3,27 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.corpus.splits import Splits, require_both_classes
 from bytewall.detectors.calibration import auc, detection_rates
 from bytewall.detectors.detector import Detector, identities
 from bytewall.detectors.networks.certified import CertifiedNet
-from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.screening import has_fast_bf16
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats.suite import LARGEST_TARGET
 from bytewall.progress import log, track
-from bytewall.training.networks._augmentations import augment, augmented_count
-from bytewall.training.networks.batches import Batch, Example, epoch_batches
-from bytewall.training.networks.bound import bound_losses, losses
+from bytewall.training.networks._augmentations import augmented_count
+from bytewall.training.networks.batches import Batch, Batches
 from bytewall.training.networks.checkpoints import Checkpoints
-from bytewall.training.networks.noise import InputDropout, dense_dropout, shifted
 from bytewall.training.networks.processes import Processes
 from bytewall.training.networks.seeding import seed_filters
+from bytewall.training.networks.step import Step
 from bytewall.training.networks.validation import Validation
 from bytewall.training.settings import Settings
 
@@ -36,29 +31,8 @@ from bytewall.training.settings import Settings
 _RECALIBRATE_STEPS, _RECALIBRATE_FILES = 1000, 1000
 # A later epoch has had more augmentation, so it is the best unless its AUC is lower by more than this.
 _AS_GOOD = 0.002
-
-
-class _Loss(nn.Module):
-    """A module of its own, because DDP synchronises gradients around a forward call."""
-
-    def __init__(self, net: Net, settings: Settings) -> None:
-        super().__init__()
-        self.net, self.settings = net, settings
-        self.input_dropout = InputDropout(settings.input_dropout, settings.seed, net.device)
-
-    def forward(self, examples: list[Example], rngs: list[np.random.Generator], step: int) -> Tensor:
-        contents = [
-            shifted(self.net, example.content, rng) for example, rng in zip(examples, rngs, strict=True)
-        ]
-        packed = self.net.pack(contents)
-        self.input_dropout.apply(packed, rngs)
-        malicious = np.array([example.malicious for example in examples])
-        dropout = dense_dropout(self.settings.dense_dropout or 0, rngs)
-        if isinstance(self.net, CertifiedNet) and self.settings.bound_budget:
-            each = bound_losses(self.net, packed, malicious, dropout, self.settings.bound_budget, step)
-        else:
-            each = losses(self.net.head(self.net.pool(packed), dropout), malicious)
-        return (each * each.new_tensor([example.weight for example in examples])).sum()
+# The host runs this far ahead of a GPU before it waits for the losses.
+_AHEAD_BYTES = 256 << 20
 
 
 class Trainer:
@@ -94,8 +68,10 @@ class Trainer:
             started = time.perf_counter()
             seed_filters(net, self.splits.train, settings.seed)
             self.progress.seconds += time.perf_counter() - started
-        self.loss = self.processes.synchronised(_Loss(net, settings))
-        self.half_precision = net.mixed_precision and has_fast_bf16(net.device)
+        self.processes.copy_first(net)
+        self.step = Step(net, settings)
+        self.batches = Batches(net, self.splits.train, settings, self.processes)
+        self._losses: list[Tensor] = []  # of the steps that `progress` has not yet counted
         detector.seen = np.union1d(detector.seen, identities([*splits.train, *splits.validation]))
 
     def epochs(self) -> Iterator[int]:
@@ -120,21 +96,29 @@ class Trainer:
     def _train_epoch(self, epoch: int) -> None:
         progress, detector = self.progress, self.detector
         first = progress.step - epoch * self.epoch_steps
-        batches = epoch_batches(
-            self.splits.train, self.settings, epoch, first, self.processes, self.net.max_bytes
-        )
-        started = time.perf_counter() - progress.seconds
-        with torch.random.fork_rng([self.net.device] if self.net.device.type == "cuda" else []):
-            for batch in track(batches, f"epoch {epoch + 1}", self.epoch_steps - first):
+        started, device = time.perf_counter() - progress.seconds, self.net.device
+        counted = progress.bytes
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            for batch in track(
+                self.batches.of_epoch(epoch, first), f"epoch {epoch + 1}", self.epoch_steps - first
+            ):
                 if progress.step % _RECALIBRATE_STEPS == 0 and augmented_count(self.settings):
                     self.validate([s for s in self.splits.validation if not s.malicious][:_RECALIBRATE_FILES])
-                loss, size = np.sum(self.processes.gather(self._step(batch)), 0)
+                self._losses.append(self._step(batch))
                 progress.step += 1
-                progress.epoch_loss += float(loss) / self.epoch_steps
-                progress.bytes += int(size)
-                progress.seconds = time.perf_counter() - started
-                self.checkpoints.save_if_due(progress)
-        self.lost = {path: each for lost in self.processes.gather(self.lost) for path, each in lost.items()}
+                progress.bytes += batch.size
+                if (
+                    (due := self.checkpoints.due)
+                    or device.type == "cpu"
+                    or progress.bytes > counted + _AHEAD_BYTES
+                ):
+                    self._count_losses()
+                    counted, progress.seconds = progress.bytes, time.perf_counter() - started
+                if due:
+                    self.checkpoints.save(progress)
+        self.lost = {
+            path: each for lost in self.processes.gather(self.batches.lost) for path, each in lost.items()
+        }
         readable = (sample for sample in self.splits.train if sample.path not in self.lost)
         require_both_classes(readable, "what could be read of the training split")
         validation = self.validate(self.splits.validation)
@@ -146,52 +130,37 @@ class Trainer:
             progress.best_epoch = epoch + 1
             self.checkpoints.best_weights = {name: array.copy() for name, array in self.net.arrays().items()}
         detector.training |= asdict(self.settings) | {"epochs": epoch + 1} | progress.totals()
-        self.checkpoints.save_if_due(progress, force=True)
+        self.checkpoints.save(progress)
 
-    def _step(self, batch: Batch) -> tuple[float, int]:
-        """Returns this process's share of the batch's mean loss, and the bytes that it read."""
-        _seed_torch(self.net.device, [self.settings.seed, self.progress.step, self.processes.rank])
-        self.optimiser.zero_grad()
-        loss, size = 0.0, 0
-        for number in range(1, batch.part_count + 1):
-            examples = next(batch.parts)
-            self.lost |= {each.problem.path: each.problem for each in examples if each.problem}
-            size += sum(len(example.content) for example in examples)
-            with self.processes.accumulating(self.loss) if number < batch.part_count else nullcontext():
-                loss += self._add_gradient(examples)
-            del examples  # before the next part is waited for
-        if not math.isfinite(loss):
-            raise BytewallError("the loss is no longer a finite number; lower the learning rate")
+    def _step(self, batch: Batch) -> Tensor:
+        """Returns the batch's mean loss, without waiting for it."""
+        number = self.progress.step
+        _seed_torch(self.net.device, [self.settings.seed, number, self.processes.rank])
+        totals = self.step(next(batch.parts), number, self.detector.threshold)
+        for _ in range(1, batch.part_count):
+            earlier = [total.clone() for total in totals]
+            totals = tuple(
+                map(torch.add, earlier, self.step(next(batch.parts), number, self.detector.threshold))
+            )
+        loss, *gradients = self.processes.summed(totals)
+        for weight, gradient in zip(self.step.weights, gradients, strict=True):
+            weight.grad = gradient
         self.optimiser.step()
+        self.optimiser.zero_grad()
         self.net.weights_changed()
-        return loss, size
+        return loss.clone()
 
-    def _add_gradient(self, examples: list[Example]) -> float:
-        net, settings = self.net, self.settings
-        rngs = [
-            np.random.default_rng([settings.seed, self.progress.step, example.place, 1])
-            for example in examples
-        ]
-        with torch.autocast(
-            net.device.type, torch.bfloat16, enabled=self.half_precision, cache_enabled=False
-        ):
-            for example, rng in zip(examples, rngs, strict=True):
-                if (
-                    example.place < augmented_count(settings)
-                    and example.weight
-                    and len(example.content) <= LARGEST_TARGET
-                ):
-                    example.content = augment(
-                        net, example.content, example.malicious, self.detector.threshold, settings, rng
-                    )
-            net.train()
-            loss = self.loss(examples, rngs, self.progress.step) / settings.batch_size
-        (loss * self.processes.count).backward()  # DDP averages the processes' gradients
-        net.eval()
-        return loss.item()
+    def _count_losses(self) -> None:
+        for loss in torch.stack(self._losses).tolist() if self._losses else ():
+            if not math.isfinite(loss):
+                raise BytewallError("the loss is no longer a finite number; lower the learning rate")
+            self.progress.epoch_loss += loss / self.epoch_steps
+        self._losses = []
 
     def validate(self, samples: Sequence[Sample]) -> Validation:
         """Score these samples, and set the threshold from them."""
+        self._count_losses()
+        self.processes.copy_first(self.net)  # a user's module may keep running statistics
         parts = self.processes.gather(self.detector.score_samples(self.processes.share(samples)))
         validation = Validation.of(parts, self.settings.fpr)
         self.detector.threshold = validation.calibration.threshold

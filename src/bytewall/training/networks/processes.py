@@ -3,12 +3,11 @@
 import atexit
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed, nn
+from torch import Tensor, distributed, nn
 
 Item = TypeVar("Item")
 
@@ -44,9 +43,15 @@ class Processes:
         distributed.all_gather_object(everyone, own)
         return everyone
 
-    def synchronised(self, module: nn.Module) -> nn.Module:
-        return module if self.count == 1 else nn.parallel.DistributedDataParallel(module)
+    def summed(self, own: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Each tensor's sum over the processes, in place and in one exchange."""
+        if self.count > 1:
+            distributed.all_reduce(joined := torch.cat([tensor.flatten() for tensor in own]))
+            for tensor, total in zip(own, joined.split([tensor.numel() for tensor in own]), strict=True):
+                tensor.copy_(total.view_as(tensor))
+        return own
 
-    def accumulating(self, synchronised: Any) -> AbstractContextManager[None]:
-        """Gradients stay in this process until a later backward pass, so others need not keep step."""
-        return nullcontext() if self.count == 1 else synchronised.no_sync()
+    def copy_first(self, module: nn.Module) -> None:
+        """Give every process the first one's weights and buffers."""
+        for tensor in module.state_dict().values() if self.count > 1 else ():
+            distributed.broadcast(tensor, 0)

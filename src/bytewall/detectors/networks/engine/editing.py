@@ -1,6 +1,7 @@
 """Open files: tile states are cached, so an edit costs its size. Every attack is written on this."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,27 +9,37 @@ from torch import Tensor
 
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.packing import PADDING, Indices, Packed, distinct, ranges
+from bytewall.detectors.networks.engine.packing import PADDING, Packed
 from bytewall.detectors.readings import Content
+from bytewall.indices import Indices, ranges
 
 PATH_STEPS = 8
 
 
 class OpenFiles:
-    """A batch of files under one net. A position is an index into `packed.tokens`."""
+    """A batch of files under one net. A position is an index into `packed.tokens`.
 
-    def __init__(self, net: Net, packed: Packed, states: Tensor, scores: np.ndarray) -> None:
-        self.net, self.packed, self.states, self.scores = net, packed, states, scores
+    What gives a NumPy array waits for the device. The rest keeps to the batch's `fixed_shapes`.
+    """
+
+    def __init__(self, net: Net, packed: Packed, states: Tensor, logits: Tensor) -> None:
+        self.net, self.packed, self.states, self.logits = net, packed, states, logits
         self.table = net.table().detach()
 
     @classmethod
-    @torch.no_grad()
     def open(cls, net: Net, contents: Sequence[Content]) -> "OpenFiles":
-        packed = net.pack(contents)
-        states = net.encode(packed.as_read())
-        last = packed.tile_ends - 1
-        scores = net.readout(packed, states, last)(states[packed.index(last)])
-        return cls(net, packed, states, scores.float().cpu().numpy())
+        return cls.of(net, net.pack(contents))
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, net: Net, packed: Packed) -> "OpenFiles":
+        """Edits are made in `packed` itself."""
+        states, last = net.encode(packed.as_read()), packed.layout.tile_ends - 1
+        return cls(net, packed, states, net.readout(packed, states, last)(states[last]).float())
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.logits.cpu().numpy().copy()
 
     def __len__(self) -> int:
         return len(self.packed)
@@ -70,84 +81,106 @@ class OpenFiles:
 
     def _grown(self, files: Indices, extra: Indices) -> "OpenFiles":
         net, old = self.net, self.packed
-        new = net.lay_out(old.lengths[files] + extra, old.rows.device)
+        new = net.blank(old.lengths[files] + extra)
         used = -(-old.lengths[files] // net.stride)
         states = self.states.new_zeros(len(new.rows) - net.halo, *self.states.shape[1:])
         copies = (new.rows, old.rows, used), (states, self.states, old.tile_counts[files])
         for target, source, counts in copies:
             taken = source.index_select(0, old.index(ranges(old.first_rows[files], counts)))
             target.index_copy_(0, old.index(ranges(new.first_rows, counts)), taken)
-        return OpenFiles(net, new, states, self.scores[files])
+        return OpenFiles(net, new, states, self.logits[old.index(files)])
 
     def integrated_gradients(self, steps: int = PATH_STEPS) -> list[np.ndarray]:
         """Each byte's share of the score above the all-padding baseline, by the midpoint rule."""
-        return self._attributions((torch.arange(steps, device=self.table.device) + 0.5) / steps)
+        return self.split(self.shares(steps).view(-1))
+
+    def shares(self, steps: int = PATH_STEPS) -> Tensor:
+        """`integrated_gradients`, in the shape of the rows."""
+        return self._attributions((self.packed.count_to(steps) + 0.5) / steps)
 
     def gradients(self) -> list[np.ndarray]:
         """Each byte's gradient, along the line from padding's embedding to its own."""
-        return self._attributions(self.table.new_ones(1))
+        return self.split(self._attributions(self.table.new_ones(1)).view(-1))
 
     @torch.no_grad()
-    def _attributions(self, alphas: Tensor) -> list[np.ndarray]:
+    def _attributions(self, alphas: Tensor) -> Tensor:
         rows, gradient = self.net.path_gradient(self.packed, self.states, alphas)
-        index = self.packed.index(rows)
-        displacement = kernels.embed(self.packed.as_read(index), self.table - self.table[PADDING])
-        shares = self.table.new_zeros(self.packed.rows.shape)
-        shares[index] = (gradient * displacement).sum(2)
-        return self.split(shares.view(-1))
+        displacement = kernels.of(rows).embed(self.packed.as_read(rows), self.table - self.table[PADDING])
+        return self.table.new_zeros(self.packed.rows.shape).index_copy_(
+            0, rows, displacement.mul_(gradient).sum(2)
+        )
 
 
 class Patch:
-    """Ascending positions that are rewritten again and again. Only the newest patch of a file is valid."""
+    """Ascending positions that are rewritten again and again. Only the newest patch of a file is valid.
+
+    With fixed shapes, they lie in at most `runs` unbroken runs, and the last may be repeated.
+    """
 
     @torch.no_grad()
-    def __init__(self, files: OpenFiles, positions: Indices, also_tiles: Indices | None = None) -> None:
-        net, packed = files.net, files.packed
-        self.files, self.positions = files, positions
-        position_rows = positions // net.stride
-        rows = distinct(position_rows)
-        row_owners = packed.owners(rows)
-        row_of_position = np.searchsorted(rows, position_rows)
-        self.owners = row_owners[row_of_position]
-        self.touched = distinct(row_owners)
+    def __init__(
+        self, files: OpenFiles, positions: Indices | Tensor, also_tiles: Indices | None = None, runs: int = 0
+    ) -> None:
+        packed, stride, halo = files.packed, files.net.stride, files.net.halo
+        self.files, self.places = files, packed.index(positions)
+        rows = self.places // stride
+        self.place_owners = packed.row_owners.index_select(0, rows)
+        self.is_touched = torch.zeros_like(files.logits, dtype=torch.bool).index_fill_(
+            0, self.place_owners, True
+        )
 
-        reach = np.arange(net.halo + 1)
-        first, last = packed.first_rows[row_owners, None], packed.tile_ends[row_owners, None] - 1
-        tiles = np.unique(np.clip(rows[:, None] - reach, first, last))
+        changed = packed.marks(rows, before=halo)[: len(files.states)]
         if also_tiles is not None:
-            tiles = np.union1d(tiles, also_tiles)
-        needed = np.union1d(tiles[:, None] + reach, rows)
-        local = positions + ((np.searchsorted(needed, rows) - rows) * net.stride)[row_of_position]
-
-        self._positions, self._local = packed.index(positions), packed.index(local)
-        self._tiles, self._needed = packed.index(tiles), packed.index(needed)
-        self._picks = packed.index(np.searchsorted(needed, tiles))
-        self._readout = net.readout(packed, files.states, tiles) if len(tiles) else None
+            changed[packed.index(also_tiles)] = True
+        self._tiles = tiles = packed.choose(changed, len(rows) // stride + runs * (2 + halo))
+        self._needed = packed.choose(packed.marks(tiles, after=halo), len(tiles) + (runs + 1) * halo)
+        slots = torch.zeros_like(packed.row_owners).index_copy_(
+            0, self._needed, packed.count_to(len(self._needed))
+        )
+        self._picks, self._local = slots[tiles], self.places + (slots.index_select(0, rows) - rows) * stride
+        self._readout = files.net.readout(packed, files.states, tiles) if len(tiles) else None
         self._graph: tuple | None = None
         self._original = self.read()
 
+    @cached_property
+    def positions(self) -> Indices:
+        return self.places.cpu().numpy()
+
+    @cached_property
+    def owners(self) -> Indices:
+        return self.place_owners.cpu().numpy()
+
+    @cached_property
+    def touched(self) -> Indices:
+        """The files that have positions."""
+        return np.flatnonzero(self.is_touched.cpu().numpy())
+
     def read(self) -> Tensor:
-        return self.files.packed.tokens.index_select(0, self._positions)
+        return self.files.packed.tokens.index_select(0, self.places)
 
-    def per_position(self, per_file: np.ndarray) -> Tensor:
-        return self.files.packed.index(per_file[self.owners])
+    def per_position(self, per_file: np.ndarray | Tensor) -> Tensor:
+        return self.files.packed.index(per_file).index_select(0, self.place_owners)
 
-    @torch.no_grad()
     def write(self, values: Tensor | np.ndarray) -> np.ndarray:
         """Set the positions to `values`, and return the scores of all the open files."""
+        self.put(self.files.packed.index(values))
+        return self.files.scores
+
+    @torch.no_grad()
+    def put(self, values: Tensor) -> Tensor:
+        """`write`, with the scores left on the device."""
         files = self.files
         if self._readout is None:
-            return files.scores.copy()
-        values = torch.as_tensor(values, device=self._positions.device).short()
-        files.packed.tokens.index_copy_(0, self._positions, values)
+            return files.logits
+        files.packed.tokens.index_copy_(0, self.places, values.short())
         encoded, pull_back = files.net.encode_with_pull_back(files.packed.as_read(self._needed))
         states = encoded.index_select(0, self._picks).to(files.states.dtype)
         files.states.index_copy_(0, self._tiles, states)
         with torch.enable_grad():
-            total = (scores := self._readout(states.requires_grad_())).sum()
-        self._graph = total, states, torch.zeros_like(encoded), pull_back
-        files.scores[self.touched] = scores.float().cpu().numpy()
-        return files.scores.copy()
+            scores = self._readout(states.requires_grad_())
+        self._graph = scores, states, encoded, pull_back
+        files.logits = torch.where(self.is_touched, scores.float(), files.logits)
+        return files.logits
 
     def undo(self) -> np.ndarray:
         """Put back the bytes that the patch found."""
@@ -157,13 +190,13 @@ class Patch:
     def gradient(self) -> Tensor:
         """Of each file's score on the embeddings at its positions, [positions, embedding]."""
         if self._graph is None:
-            self.write(self.read())
+            self.put(self.read())
         if self._graph is None:
             return self.files.table[:0]
-        (total, states, on_encoded, pull_back), self._graph = self._graph, None
-        (on_states,) = torch.autograd.grad(total, states)
-        on_encoded.index_copy_(0, self._picks, on_states.to(on_encoded.dtype))
+        (scores, states, encoded, pull_back), self._graph = self._graph, None
+        (on_states,) = torch.autograd.grad(scores, states, torch.ones_like(scores))
+        on_encoded = torch.zeros_like(encoded).index_copy_(0, self._picks, on_states.to(encoded.dtype))
         gradient, packed = pull_back(on_encoded).flatten(0, 1).index_select(0, self._local), self.files.packed
         if packed.cut_off is not None:
-            gradient[packed.offsets(self._positions) >= packed.cut_off] = 0
+            gradient.masked_fill_((packed.offsets(self.places) >= packed.cut_off)[:, None], 0)
         return gradient

@@ -2,22 +2,16 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.net import Net, TensorMap
-from bytewall.detectors.networks.engine.packing import (
-    BYTE_VALUES,
-    EMBEDDING_SIZE,
-    PADDING,
-    Indices,
-    Packed,
-    distinct,
-    ranges,
-)
+from bytewall.detectors.networks.engine.packing import BYTE_VALUES, EMBEDDING_SIZE, PADDING, Packed
+from bytewall.indices import Indices
 
 _PATH_ELEMENTS = 1 << 22
 
@@ -54,78 +48,78 @@ class MaxPoolNet(Net):
 
     def winners(self, packed: Packed) -> tuple[Tensor, Tensor]:
         """Each channel's highest activation in each file, and the tile that has it: [files, channels]."""
-        activations = self.activate(self.encode(packed.rows, packed.gain))
-        return kernels.segment_max(activations, packed.first_rows, packed.tile_ends)
+        return file_maxima(packed, self.activate(self.encode(packed.rows, packed.gain)))
 
-    def pair_states(self, packed: Packed, tiles: Tensor, channels: Tensor) -> Tensor:
-        """The exact state of each (tile, channel) pair, [groups, pairs]; `channels` ascending."""
+    def pair_responses(self, packed: Packed, tiles: Tensor, channels: Tensor) -> Tensor:
+        """Each (tile, channel) pair's exact state without the bias: [pairs, groups]. Channels ascend."""
         positions = self.locate(packed.tokens, tiles, channels, packed.gain)
-        raw = kernels.responses(packed.tokens, self.table(packed.gain), self.filters, positions, channels)
-        return raw.T + self.bias[:, channels]
+        return _Responses.apply(packed.tokens, self.table(packed.gain), self.filters, positions, channels)
 
     def states_at(self, packed: Packed, tiles: Tensor) -> Tensor:
         """Differentiable states at one tile for each channel: [n, channels] -> [n, groups, channels]."""
-        channels = torch.arange(self.channels, device=tiles.device).repeat_interleave(len(tiles))
-        states = self.pair_states(packed, tiles.T.flatten(), channels)
-        return states.unflatten(1, (self.channels, len(tiles))).permute(2, 0, 1)
+        channels = packed.count_to(self.channels)[:, None].expand(-1, len(tiles)).flatten()
+        responses = self.pair_responses(packed, tiles.T.flatten(), channels)
+        return responses.unflatten(0, (self.channels, len(tiles))).permute(1, 2, 0) + self.bias
 
     def pool(self, packed: Packed) -> Tensor:
         packed = replace(packed, rows=packed.as_read())
         with torch.no_grad():
             pooled, winners = self.winners(packed)
-        return self.activate(self.states_at(packed, winners)) if torch.is_grad_enabled() else pooled
+        if pooled.is_cpu and not torch.is_grad_enabled():
+            return pooled
+        return self.activate(self.states_at(packed, winners))  # in fp32, which a GPU's product only nears
 
-    def pool_except(self, packed: Packed, states: Tensor, files: Indices, tiles: Indices) -> Tensor:
+    def pool_except(
+        self, packed: Packed, states: Tensor, files: Indices | slice, tiles: Indices | Tensor
+    ) -> Tensor:
         """The pooled activations of `files`, without `tiles`."""
-        kept = ranges(packed.first_rows[files], packed.tile_counts[files])
-        kept = np.delete(kept, np.searchsorted(kept, tiles))
-        activations = self.activate(states.index_select(0, packed.index(kept)))
-        return kernels.segment_max(activations, *_segments(packed, kept, files))[0]
+        return file_maxima(packed, self.activate(states).index_fill(0, packed.index(tiles), -torch.inf))[0][
+            files
+        ]
 
-    def readout(self, packed: Packed, states: Tensor, tiles: Indices) -> TensorMap:
-        files = distinct(packed.owners(tiles))
-        rest = self.pool_except(packed, states, files, tiles)
-        starts, stops = _segments(packed, tiles, files)
+    def readout(self, packed: Packed, states: Tensor, tiles: Tensor) -> TensorMap:
+        rest = self.pool_except(packed, states, slice(None), tiles)
+        starts, stops = (torch.searchsorted(tiles, rows) for rows in packed.layout[:2])
 
         def score(edited: Tensor) -> Tensor:
             activations = self.activate(edited)
-            best, where = kernels.segment_max(activations, starts, stops)
+            best, where = kernels.of(edited).segment_max(activations, starts, stops)
             return self.head(torch.where(best > rest, activations.gather(0, where), rest))
 
         return score
 
     def encode_with_pull_back(self, rows: Tensor) -> tuple[Tensor, TensorMap]:
-        return self.encode(rows), lambda gradient: self._pull_back(rows, gradient)
+        return self.encode(rows), partial(self._pull_back, rows)
 
     def _pull_back(self, rows: Tensor, gradient: Tensor) -> Tensor:
-        tiles, channels = gradient.abs().sum(1).nonzero(as_tuple=True)
-        positions = self.locate(rows.view(-1), tiles, channels)
-        on_tokens = kernels.spread(
-            self.filters, positions, channels, gradient[tiles, :, channels], rows.numel()
+        return kernels.of(rows).spread(
+            self.filters.detach(), gradient, rows, partial(self.locate, rows.view(-1))
         )
-        return on_tokens.view(*rows.shape, -1)
 
-    def path_gradient(self, packed: Packed, states: Tensor, alphas: Tensor) -> tuple[Indices, Tensor]:
+    def path_gradient(self, packed: Packed, states: Tensor, alphas: Tensor) -> tuple[Tensor, Tensor]:
         """States are linear along the path, so each step is elementwise on the cached ones."""
-        baseline = self.filters.detach().sum(2) @ self.embedding.detach()[PADDING] + self.bias.detach()
+        baseline = self.encode(packed.rows.new_full((1 + self.halo, self.stride), PADDING))[0]
         found = []
         for some in alphas.split(max(1, _PATH_ELEMENTS // states.numel())):
             along = self.activate(torch.lerp(baseline, states[:, None], some[:, None, None]))
-            where = kernels.segment_max(along.flatten(1), packed.first_rows, packed.tile_ends)[1]
-            found.append(where.unflatten(1, (len(some), self.channels)))
-        winners = torch.cat(found, 1).flatten(0, 1)  # [files * steps, channels]
+            found.append(file_maxima(packed, along.flatten(1))[1].unflatten(1, (len(some), self.channels)))
+        winners = torch.cat(found, 1).transpose(0, 1).contiguous()  # [steps, files, channels]
 
         def by_group(tiles: Tensor) -> Tensor:
             return tiles[:, None].expand(-1, len(self.filters), -1)
 
-        weights = alphas.repeat(len(packed))[:, None, None]
-        points = torch.lerp(baseline, states.gather(0, by_group(winners)), weights).requires_grad_()
+        ends = states.gather(0, by_group(winners.flatten(0, 1))).unflatten(0, winners.shape[:2])
+        points = torch.lerp(baseline, ends, alphas[:, None, None, None]).requires_grad_()
         with torch.enable_grad():
             (on_points,) = torch.autograd.grad(self.head(self.activate(points)).sum(), points)
-        rows = np.unique(winners.unique().cpu().numpy()[:, None] + np.arange(self.halo + 1))
-        on_states = states.new_zeros(len(rows), *states.shape[1:])
-        on_states.scatter_add_(0, by_group(torch.searchsorted(packed.index(rows), winners)), on_points)
-        return rows, self._pull_back(packed.rows[packed.index(rows)], on_states / len(alphas))
+        rows = packed.choose(
+            packed.marks(winners.flatten(), after=self.halo), winners.numel() * (1 + self.halo)
+        )
+        on_states = states.new_zeros(len(rows) - self.halo, *states.shape[1:])
+        # A step at a time, no two terms meet, so a GPU adds them in the same order on every run.
+        for tiles, gradient in zip(torch.searchsorted(rows, winners), on_points / len(alphas), strict=True):
+            on_states.scatter_add_(0, by_group(tiles), gradient)
+        return rows, self._pull_back(packed.rows.index_select(0, rows), on_states)
 
     def maximisers(self) -> Tensor:
         """For each channel, the tile's worth of bytes that drives its filters highest: [channels, stride]."""
@@ -138,6 +132,18 @@ class MaxPoolNet(Net):
         return self.derived("maximisers", build)
 
 
-def _segments(packed: Packed, tiles: Indices, files: Indices) -> tuple[Indices, Indices]:
-    """Where each file's share of the ascending `tiles` starts and stops."""
-    return np.searchsorted(tiles, packed.first_rows[files]), np.searchsorted(tiles, packed.tile_ends[files])
+def file_maxima(packed: Packed, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's maximum over each file's tiles, and the first tile that has it."""
+    return kernels.of(values).segment_max(values, packed.layout.first_rows, packed.layout.tile_ends)
+
+
+class _Responses(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, *inputs: Tensor) -> Tensor:
+        context.kernels = kernels.of(inputs[0])  # a GPU's backward pass runs in another thread
+        context.save_for_backward(*inputs)
+        return context.kernels.responses(*inputs)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.kernels.responses_backward(*context.saved_tensors, gradient), None, None

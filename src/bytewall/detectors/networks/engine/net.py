@@ -1,7 +1,7 @@
 """What an architecture tells the engine, and plain autograd defaults for the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -12,14 +12,23 @@ from torch.nn import functional
 from bytewall.corpus.files.pe import HEAD_SIZE, disarmed_offsets
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.packing import PADDING, Indices, Packed, Piece, ranges
+from bytewall.detectors.networks.engine.kernels.plain import TensorMap as TensorMap
+from bytewall.detectors.networks.engine.packing import (
+    PADDING,
+    Layout,
+    Packed,
+    Piece,
+    RawBatch,
+    owners_of,
+    send,
+)
 from bytewall.detectors.networks.sizes import check_sizes
 from bytewall.detectors.proofs.threat import Certificate
 from bytewall.detectors.protocol import Arrays, Attribution
 from bytewall.detectors.readings import Content, Reading, as_array
+from bytewall.indices import Indices
 
 Dropout = Callable[[Tensor], Tensor]
-TensorMap = Callable[[Tensor], Tensor]
 Derived = TypeVar("Derived")
 
 
@@ -44,6 +53,7 @@ class Net(nn.Module, ABC):
     step_lengths: tuple[float, ...] = (50, 50, 50, 10, 3, 3, *[1] * 10)
     learning_rate = 3e-4
     mixed_precision = False  # whether training may run the encoder in bf16
+    capturable = True  # whether it keeps to a batch's `fixed_shapes`
     training_shifts = range(0)  # how far training may move a file along the tiles
     certifies: ClassVar[bool] = False
     exports: ClassVar[tuple[str, ...]] = ("onnx",)
@@ -54,7 +64,7 @@ class Net(nn.Module, ABC):
 
     def __init__(self) -> None:
         super().__init__()
-        self._derived: dict[str, Any] = {}
+        self._derived: dict[Hashable, Any] = {}
 
     @classmethod
     def untrained(cls, seed: int) -> Self:
@@ -81,8 +91,11 @@ class Net(nn.Module, ABC):
     def head(self, pooled: Tensor, dropout: Dropout = no_dropout) -> Tensor: ...
 
     @abstractmethod
-    def readout(self, packed: Packed, states: Tensor, tiles: Indices) -> TensorMap:
-        """The scores of the files that own `tiles`, as a function of those tiles' states alone."""
+    def readout(self, packed: Packed, states: Tensor, tiles: Tensor) -> TensorMap:
+        """Each file's score, as a function of the states of the ascending `tiles` alone.
+
+        Only the scores of files that own one need be right. A row that starts no file's tile is ignored.
+        """
 
     def encode_embedded(self, embedded: Tensor) -> Tensor:
         """[rows, stride, embedding] -> the states of the first `rows - halo` tiles."""
@@ -152,33 +165,31 @@ class Net(nn.Module, ABC):
         return functional.pad(self.byte_embedding() * gain, (0, 0, 0, 1))
 
     def encode(self, rows: Tensor, gain: float = 1.0) -> Tensor:
-        return self.encode_embedded(kernels.embed(rows, self.table(gain)))
+        return self.encode_embedded(functional.embedding(rows.int(), self.table(gain)))
 
     def encode_with_pull_back(self, rows: Tensor) -> tuple[Tensor, TensorMap]:
         """Tile states, and the map from a gradient on them to one on the rows' embeddings."""
-        embedded = kernels.embed(rows, self.table().detach()).requires_grad_()
+        embedded = kernels.of(rows).embed(rows, self.table()).requires_grad_()
         with torch.enable_grad():
             states = self.encode_embedded(embedded)
         return states.detach(), lambda gradient: torch.autograd.grad(states, embedded, gradient)[0]
 
-    def path_gradient(self, packed: Packed, states: Tensor, alphas: Tensor) -> tuple[Indices, Tensor]:
+    def path_gradient(self, packed: Packed, states: Tensor, alphas: Tensor) -> tuple[Tensor, Tensor]:
         """The score's gradient on the embeddings, averaged over points between padding (0) and file (1).
 
         Returns the rows where it may be non-zero, and the gradient on those rows.
         """
         table = self.table().detach()
-        embedded = kernels.embed(packed.rows, table)
-        tiles = ranges(packed.first_rows, packed.tile_counts)
-        readout = self.readout(packed, states, tiles)
+        embedded = kernels.of(table).embed(packed.rows, table)
+        readout = self.readout(packed, states, packed.count_to(len(states)))
         total = torch.zeros_like(embedded)
         for alpha in alphas:
             point = torch.lerp(table[PADDING], embedded, alpha).requires_grad_()
             with torch.enable_grad():
-                scores = readout(self.encode_embedded(point)[packed.index(tiles)])
-                total += torch.autograd.grad(scores.sum(), point)[0]
-        return np.arange(len(embedded)), total / len(alphas)
+                total += torch.autograd.grad(readout(self.encode_embedded(point)).sum(), point)[0]
+        return packed.count_to(len(embedded)), total / len(alphas)
 
-    def derived(self, name: str, build: Callable[[], Derived]) -> Derived:
+    def derived(self, name: Hashable, build: Callable[[], Derived]) -> Derived:
         """A form of the weights that is built once, and kept until `weights_changed`."""
         if name not in self._derived:
             with torch.no_grad():
@@ -205,32 +216,64 @@ class Net(nn.Module, ABC):
             return []
         return disarmed_offsets(as_array(content)[:HEAD_SIZE].astype(np.uint8, copy=False).tobytes())
 
-    def lay_out(self, lengths: Indices, device: torch.device, tile_counts: Indices | None = None) -> Packed:
-        """Room for files of these lengths, all padding."""
-        if tile_counts is None:
-            tile_counts = self.tile_counts(lengths)
-        row_counts = np.maximum(tile_counts + self.halo, -(-lengths // self.stride))
-        rows = torch.empty(int(row_counts.sum()), self.stride, dtype=torch.int16, device=device)
-        first_rows, cut_off = (
-            np.cumsum(row_counts) - row_counts,
-            self.max_bytes if self.pads_cut_tile else None,
+    @property
+    def cut_off_in_tile(self) -> int | None:
+        return self.max_bytes if self.pads_cut_tile else None
+
+    def raw_batch(self, contents: Sequence[Content | Piece]) -> RawBatch:
+        """The contents end to end. For a GPU they are in pinned memory, which torch reuses."""
+        pieces = [content if isinstance(content, Piece) else Piece(content) for content in contents]
+        arrays = [as_array(piece.content) for piece in pieces]
+        lengths = np.array([len(array) for array in arrays], dtype=np.int64)
+        kind = torch.uint8 if all(array.itemsize == 1 for array in arrays) else torch.int16
+        data = torch.empty(
+            int(lengths.sum()) + 1, dtype=kind, device="cpu", pin_memory=self.device.type == "cuda"
         )
-        return Packed(rows.fill_(PADDING), first_rows, tile_counts, lengths, cut_off=cut_off)
+        joined = np.concatenate([*arrays, [0]], out=data.numpy(), casting="unsafe")  # never empty
+        sources = np.cumsum(lengths) - lengths
+        masked = [
+            self.masked_offsets(array) if piece.first else []
+            for piece, array in zip(pieces, arrays, strict=True)
+        ]
+        joined[
+            [source + offset for source, own in zip(sources.tolist(), masked, strict=True) for offset in own]
+        ] = 0
+        return RawBatch(data, sources, lengths, masked)
+
+    def plan(
+        self, lengths: Indices, shifts: Indices | int = 0, tile_counts: Indices | None = None
+    ) -> tuple[Indices, Indices]:
+        """The fields of a `Layout` for files behind `shifts` tokens of padding, and where their rows end."""
+        if tile_counts is None:
+            tile_counts = self.tile_counts(lengths + shifts)
+        row_counts = np.maximum(tile_counts + self.halo, -(-(lengths + shifts) // self.stride))
+        first_rows = (row_ends := np.cumsum(row_counts)) - row_counts
+        return np.stack(
+            [first_rows, first_rows + tile_counts, first_rows * self.stride + shifts, lengths]
+        ), row_ends
+
+    def lay_out(self, raw: RawBatch, fields: Indices, row_count: int) -> Packed:
+        """The device makes the rows: the host only sends the bytes and says where they go."""
+        device = self.device
+        sources, *sent = send(np.vstack([raw.sources, fields]), device)
+        layout, data = Layout(*sent), raw.data.to(device, non_blocking=True)
+        owners = owners_of(layout.first_rows, torch.arange(row_count, device=device))
+        rows = kernels.of(data).lay_out(data, sources, layout.starts, layout.lengths, owners, self.stride)
+        return Packed(rows, layout, raw.masked, cut_off=self.cut_off_in_tile)
 
     def pack(self, contents: Sequence[Content | Piece]) -> Packed:
-        pieces = [content if isinstance(content, Piece) else Piece(content) for content in contents]
-        lengths = np.array([len(piece.content) for piece in pieces], dtype=np.int64)
-        tile_counts = self.tile_counts(lengths)
-        for index, piece in enumerate(pieces):
-            if not piece.last:
+        raw = self.raw_batch(contents)
+        tile_counts = self.tile_counts(raw.lengths)
+        for index, piece in enumerate(contents):
+            if isinstance(piece, Piece) and not piece.last:
                 tile_counts[index] = self.inner_tile_count(len(piece.content))
-        packed = self.lay_out(lengths, torch.device("cpu"), tile_counts)
-        packed.masked = [self.masked_offsets(piece.content) if piece.first else [] for piece in pieces]
-        tokens = packed.tokens.numpy()
-        for piece, start, masked in zip(pieces, packed.starts.tolist(), packed.masked, strict=True):
-            tokens[start : start + len(piece.content)] = as_array(piece.content)
-            for offset in masked:
-                tokens[start + offset] = 0
-        if self.device.type == "cuda":
-            packed.rows = packed.rows.pin_memory().to(self.device, non_blocking=True)
-        return packed
+        fields, row_ends = self.plan(raw.lengths, tile_counts=tile_counts)
+        return self.lay_out(raw, fields, int(row_ends.max(initial=0)))
+
+    def blank(self, lengths: Indices) -> Packed:
+        """Files of these lengths, all padding."""
+        fields, row_ends = self.plan(lengths)
+        rows = torch.full(
+            (row_ends.max(initial=0), self.stride), PADDING, dtype=torch.int16, device=self.device
+        )
+        return Packed(rows, Layout(*send(fields, rows.device)), cut_off=self.cut_off_in_tile)

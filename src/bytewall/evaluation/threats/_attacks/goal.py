@@ -34,7 +34,7 @@ class Goal:
 
     def still_falling(self, history: list[np.ndarray]) -> np.ndarray:
         """From the best gaps before each step and after the last: which files ran out of steps."""
-        if len(history) <= self.iterations:
+        if len(history) <= max(1, self.iterations):
             return np.zeros(len(self.malicious), dtype=bool)
         earlier, final = history[-1 - max(1, self.iterations // 10)], history[-1]
         return (final > 0) & (earlier - final > _PROGRESS * final)

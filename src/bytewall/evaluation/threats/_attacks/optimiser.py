@@ -1,12 +1,17 @@
 """The one byte optimiser: gradient steps on embeddings, projected back to bytes and rescored."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
+from torch import Tensor
 
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
-from bytewall.detectors.networks.engine.packing import BYTE_VALUES, Indices
+from bytewall.detectors.networks.engine.packing import BYTE_VALUES
 from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome, random_bytes
+from bytewall.evaluation.threats._attacks.patience import is_hopeless
+from bytewall.indices import Indices
 
 # The finished files leave the batch once they are this share of it.
 _NARROW_AT = 0.25
@@ -19,45 +24,62 @@ def optimise_from_random(files: OpenFiles, offsets: list[Indices], goal: Goal, r
     return optimise(patch, goal)
 
 
-@torch.no_grad()
 def optimise(patch: Patch, goal: Goal) -> Outcome:
     """Move the patch's bytes towards the goal, and leave each file at the best that any step reached."""
-    files, table = patch.files, patch.files.table
-    unit = float(table[:BYTE_VALUES].square().sum(1).mean().sqrt())
-    lengths = unit * np.array(goal.step_lengths or files.net.step_lengths, np.float32)
-    values = best = patch.read()
-    history = [gaps := goal.gaps(files.scores)]
-    failures = np.zeros(len(files), dtype=np.int64)
-    stalled = np.zeros(len(files), dtype=bool)
-    active = _any_in_file(patch, slice(None)) & (gaps > 0)
+    files = patch.files
+    signs = files.packed.index(goal.signs)
+    targets = goal.threshold - goal.overshoot * signs.double()
+    history, stalled = descend(
+        patch, signs, targets, goal.iterations, goal.step_lengths or files.net.step_lengths
+    )
+    return Outcome(files, stalled.cpu().numpy(), goal.still_falling(history))
 
-    while active.any() and len(history) <= goal.iterations:
-        if active.sum() <= (1 - _NARROW_AT) * len(patch.touched):
-            keep = patch.per_position(active)
-            patch.write(torch.where(keep, values, best))
-            patch = files.patch(patch.positions[active[patch.owners]])
-            values, best = values[keep], best[keep]
+
+@torch.no_grad()
+def descend(
+    patch: Patch, signs: Tensor, targets: Tensor, iterations: int, step_lengths: Sequence[float]
+) -> tuple[list[np.ndarray], Tensor]:
+    """Lower the scores whose sign is 1, and raise the others, until they reach their targets.
+
+    Returns the best gaps before each step and after the last, and which files met a zero gradient. With
+    fixed shapes it looks at neither, and takes every step: finished files stand still.
+    """
+    files, table = patch.files, patch.files.table
+    may_look = not files.packed.fixed_shapes
+    unit = table[:BYTE_VALUES].square().sum(1).mean().sqrt()
+    lengths = torch.stack([unit * length for length in step_lengths])
+    values = best = patch.read()
+    gaps = signs * (files.logits - targets)
+    history = [gaps.cpu().numpy()] if may_look else []
+    failures, stalled = torch.zeros_like(gaps, dtype=torch.long), torch.zeros_like(patch.is_touched)
+    active = patch.is_touched & (gaps > 0)
+
+    for _ in range(iterations):
+        if may_look:
+            if not (count := int(active.sum())):
+                break
+            if count <= (1 - _NARROW_AT) * int(patch.is_touched.sum()):
+                keep = patch.per_position(active)
+                patch.put(torch.where(keep, values, best))
+                patch, values, best = Patch(files, patch.places[keep]), values[keep], best[keep]
 
         gradient = patch.gradient()
-        norms = torch.linalg.vector_norm(gradient, dim=1)
-        moving = ((norms > 0) & patch.per_position(active)).nonzero().squeeze(1)
-        alphas = patch.per_position(goal.signs * lengths[failures % len(lengths)])
-        steps = gradient.index_select(0, moving) / norms[moving, None] * alphas[moving, None]
-        perturbed = kernels.embed(values[moving], table) - steps
-        values = values.index_copy(0, moving, kernels.nearest_bytes(perturbed, table))
-        reached = goal.gaps(patch.write(values))
+        distances = patch.per_position(signs * lengths[failures % len(lengths)] * active)
+        values = kernels.of(values).step_bytes(values, gradient, distances, table)
+        reached = signs * (patch.put(values) - targets)
 
         improved = active & (reached < gaps)
         best = torch.where(patch.per_position(improved), values, best)
-        history.append(gaps := np.where(improved, reached, gaps))
+        gaps = torch.where(improved, reached, gaps)
         failures += ~improved
-        stalled |= active & ~_any_in_file(patch, moving.cpu().numpy())
-        active &= ~stalled & (gaps > 0)
+        if may_look:
+            history.append(gaps.cpu().numpy())
+            if (failed := active & ~improved).any():
+                pull = table.new_zeros(len(files)).index_add_(0, patch.place_owners, gradient.square().sum(1))
+                stalled |= failed & (pull == 0)
+            active &= ~(stalled | files.packed.index(is_hopeless(history, iterations)))
+        active &= gaps > 0
 
-    if not torch.equal(values, best):
-        patch.write(best)
-    return Outcome(files, stalled, goal.still_falling(history))
-
-
-def _any_in_file(patch: Patch, chosen: Indices | slice) -> np.ndarray:
-    return np.bincount(patch.owners[chosen], minlength=len(patch.files)) > 0
+    if not (may_look and torch.equal(values, best)):
+        patch.put(best)
+    return history, stalled

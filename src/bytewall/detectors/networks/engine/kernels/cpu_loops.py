@@ -1,4 +1,4 @@
-"""Numba versions of the engine's hot loops, for the CPU. `kernels` holds their plain definitions."""
+"""The loops behind the CPU's kernels."""
 
 import types
 from collections.abc import Callable
@@ -13,6 +13,8 @@ from numba import prange
 from numba.extending import intrinsic
 
 from bytewall.compiling import jit, parallel_section
+from bytewall.detectors.networks.engine.kernels.plain import WHOLE_UNITS
+from bytewall.detectors.networks.engine.packing import PADDING
 
 Array = np.ndarray
 # An embedding row as one record, so that a gather is one move.
@@ -20,6 +22,16 @@ EMBEDDING_ROW = np.dtype([("values", np.float32, 8)])
 LANES = 64
 # Sums may be reordered, but infinities keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
+
+
+def arrays(*values: Any) -> list[Any]:
+    return [value.detach().numpy() if isinstance(value, torch.Tensor) else value for value in values]
+
+
+def pointer_to(context: Any, builder: Any, signature: Any, arguments: Any, number: int, kind: ir.Type) -> Any:
+    """In an intrinsic, the data of an array among its arguments, as items of `kind`."""
+    array = context.make_array(signature.args[number])(context, builder, arguments[number])
+    return builder.bitcast(array.data, kind.as_pointer())
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -30,18 +42,31 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     threaded = jit(twin, fastmath=_REORDER, parallel=True)
 
     def run(*arguments: Any) -> None:
-        arrays = [value.detach().numpy() if torch.is_tensor(value) else value for value in arguments]
         threads = torch.get_num_threads()
         if threads == 1:
-            return serial(*arrays)
+            return serial(*arrays(*arguments))
         with parallel_section(threads):
-            threaded(*arrays)
+            threaded(*arrays(*arguments))
         # Starting Numba's pool resets the OpenMP thread count, which torch shares.
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
         return None
 
     return run
+
+
+@kernel
+def lay_out(data: Array, sources: Array, starts: Array, lengths: Array, owners: Array, rows: Array) -> None:
+    stride = rows.shape[1]
+    for row in prange(len(rows)):
+        file = owners[row]
+        offset = np.int64(row) * stride - starts[file]
+        first, end = max(0, -offset), min(stride, lengths[file] - offset)
+        if end - first < stride:
+            rows[row] = PADDING
+        source = sources[file] + offset
+        for column in range(first, end):
+            rows[row, np.uint64(column)] = data[np.uint64(source + column)]
 
 
 @kernel
@@ -53,33 +78,41 @@ def gather(tokens: Array, table: Array, out: Array) -> None:
 @kernel
 def segment_max(values: Array, starts: Array, stops: Array, best: Array, where: Array) -> None:
     for segment in prange(len(starts)):
-        top, at = best[segment], where[segment]
+        top, at = best[segment], np.zeros(values.shape[1], np.int32)
+        top[:] = -np.inf
         for row in range(starts[segment], stops[segment]):
             line = values[row]
             for channel in range(len(line)):
                 higher = line[channel] > top[channel]
                 at[channel] = row if higher else at[channel]
                 top[channel] = line[channel] if higher else top[channel]
+        for channel in range(len(at)):
+            where[segment, channel] = at[channel]
 
 
 @jit
 def exceeding(values: Array, limits: Array, starts: Array, stops: Array) -> Array:
-    counts = np.zeros(len(values), np.int32)
+    firsts, hit = np.zeros(values.shape[1] + 1, np.int64), np.zeros(len(values), np.bool_)
+    counts = np.zeros(values.shape[1], np.int32)
     for segment in range(len(starts)):
         limit = limits[segment]
         for row in range(starts[segment], stops[segment]):
-            line, count = values[row], np.int32(0)
+            line, found = values[row], np.int32(0)
             for column in range(len(line)):
-                count += np.int32(line[column] > limit[column])
-            counts[row] = count
-    found, filled = np.empty((counts.sum(), 3), np.int64), 0
+                above = np.int32(line[column] > limit[column])
+                counts[column] += above
+                found |= above
+            hit[row] = found
+    for column in range(len(counts)):
+        firsts[column + 1] = firsts[column] + counts[column]
+    out = np.empty((3, firsts[-1]), np.int64)
     for segment in range(len(starts)):
         for row in range(starts[segment], stops[segment]):
-            for column in range(values.shape[1] if counts[row] else 0):
+            for column in range(values.shape[1] if hit[row] else 0):
                 if values[row, column] > limits[segment, column]:
-                    found[filled] = row, column, segment
-                    filled += 1
-    return found
+                    at = firsts[column]
+                    out[0, at], out[1, at], out[2, at], firsts[column] = row, column, segment, at + 1
+    return out
 
 
 @partial(jit, inline="always")
@@ -126,6 +159,9 @@ def responses_backward(
         embedded = records.view(np.float32)
         on_window = np.empty(size, np.float32)
         on_table = on_tables[channel]
+        on_table[:] = 0
+        for group in range(groups):
+            on_filters[group, channel] = 0
         for pair in range(channel_starts[channel], channel_starts[channel + 1]):
             window = tokens[positions[pair] : positions[pair] + width]
             _embed_window(window, table, records)
@@ -143,31 +179,68 @@ def responses_backward(
 
 
 @partial(jit, fastmath=_REORDER)
-def spread(filters: Array, positions: Array, channels: Array, gradient: Array, out: Array) -> None:
+def spread(
+    filters: Array, gradient: Array, positions: Array, tiles: Array, channels: Array, out: Array
+) -> None:
     groups, _, size = filters.shape
     for pair in range(len(positions)):
-        window = out[8 * positions[pair] : 8 * positions[pair] + size]
+        window, channel = out[8 * positions[pair] : 8 * positions[pair] + size], channels[pair]
         for group in range(groups):
-            weights, factor = filters[group, channels[pair]], gradient[pair, group]
+            weights, factor = filters[group, channel], gradient[tiles[pair], group, channel]
             for index in range(size):
                 window[index] += factor * weights[index]
 
 
+@partial(jit, inline="always")
+def _nearest(point: Array, axes: Array, squares: Array) -> int:
+    a, b, c, d, e, f, g, h = point[0], point[1], point[2], point[3], point[4], point[5], point[6], point[7]
+    lift = a * a + b * b + c * c + d * d + e * e + f * f + g * g + h * h
+    least = np.int32(0x7FFFFFFF)
+    for value in range(256):
+        dot = a * axes[0, value] + b * axes[1, value] + c * axes[2, value] + d * axes[3, value]
+        dot += e * axes[4, value] + f * axes[5, value] + g * axes[6, value] + h * axes[7, value]
+        bits = np.float32(abs(squares[value] + lift - dot - dot)).view(np.int32)
+        # Non-negative floats order as integers do: with the byte in the low bits, argmin is one min.
+        least = min(least, np.int32((bits & ~0xFF) | value))
+    return int(least & 0xFF)
+
+
 @kernel
-def nearest(points: Array, axes: Array, norms: Array, out: Array) -> None:
+def step_bytes(
+    values: Array, gradient: Array, distances: Array, table: Array, axes: Array, out: Array
+) -> None:
     """`axes` is the byte embedding transposed, [8, 256]."""
-    for index in prange(len(points)):
-        a, b, c, d = points[index, 0], points[index, 1], points[index, 2], points[index, 3]
-        e, f, g, h = points[index, 4], points[index, 5], points[index, 6], points[index, 7]
-        lift = a * a + b * b + c * c + d * d + e * e + f * f + g * g + h * h
-        least = np.int32(0x7FFFFFFF)
-        for value in range(256):
-            dot = a * axes[0, value] + b * axes[1, value] + c * axes[2, value] + d * axes[3, value]
-            dot += e * axes[4, value] + f * axes[5, value] + g * axes[6, value] + h * axes[7, value]
-            bits = np.float32(abs(norms[value] + lift - dot - dot)).view(np.int32)
-            # Non-negative floats order as integers do: with the byte in the low bits, argmin is one min.
-            least = min(least, np.int32((bits & ~0xFF) | value))
-        out[index] = least & 0xFF
+    for group in prange(-(-len(values) // 256)):
+        point, squares = np.empty(8, np.float32), np.zeros(256, np.float32)
+        for axis in range(8):
+            for value in range(256):
+                squares[value] += axes[axis, value] * axes[axis, value]
+        for index in range(256 * group, min(len(values), 256 * group + 256)):
+            square = np.float32(0)
+            for axis in range(8):
+                square += gradient[index, axis] * gradient[index, axis]
+            out[index] = values[index]
+            if square > 0 and distances[index] != 0:
+                factor = distances[index] / np.sqrt(square)
+                for axis in range(8):
+                    point[axis] = table[values[index], axis] - factor * gradient[index, axis]
+                out[index] = _nearest(point, axes, squares)
+
+
+@kernel
+def top_blocks(shares: Array, starts: Array, lengths: Array, sizes: Array, counts: Array, out: Array) -> None:
+    for file in prange(len(starts)):
+        own, size = shares[starts[file] : starts[file] + lengths[file]], sizes[file]
+        totals, running = np.empty(len(own) - size + 1, np.float32), np.int64(0)
+        for at in range(len(own)):
+            running += np.int64(own[at] * WHOLE_UNITS)
+            if at >= size - 1:
+                totals[at - size + 1] = running
+                running -= np.int64(own[at - size + 1] * WHOLE_UNITS)
+        for number in range(counts[file]):
+            best = totals.argmax()
+            out[file, number] = starts[file] + best
+            totals[max(0, best - size + 1) : best + size] = -np.inf
 
 
 @intrinsic
@@ -178,10 +251,9 @@ def _raise_to_sum(_: Any, best: Any, table: Any, rows: Any) -> tuple[Any, Callab
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        row_pointer = ir.VectorType(ir.FloatType(), LANES).as_pointer()
+        lanes = ir.VectorType(ir.FloatType(), LANES)
         best_at, table_at = (
-            builder.bitcast(context.make_array(kind)(context, builder, array).data, row_pointer)
-            for kind, array in zip(signature.args[:2], arguments, strict=False)
+            pointer_to(context, builder, signature, arguments, number, lanes) for number in (0, 1)
         )
         indices = (builder.extract_value(arguments[2], place) for place in range(len(rows)))
         total = reduce(builder.fadd, [builder.load(builder.gep(table_at, [at]), align=4) for at in indices])

@@ -1,0 +1,132 @@
+"""The loss and gradients of a part of a batch, GreedyBlock's search included.
+
+The host draws the random numbers and plans the layout from the files' lengths. On a GPU the rest has fixed
+shapes and reads nothing back, so it is captured once for each of a few sizes and then replayed.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.networks.devices import has_fast_bf16
+from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.net import Net
+from bytewall.detectors.networks.engine.packing import Layout, Packed, RawBatch, send
+from bytewall.evaluation.threats.suite import LARGEST_TARGET
+from bytewall.training.networks import _augmentations as augmentations
+from bytewall.training.networks.batches import Part
+from bytewall.training.networks.bound import bound_losses, losses
+from bytewall.training.networks.graphs import Graphs
+from bytewall.training.networks.noise import DRAWS, Noise, Patterns
+from bytewall.training.settings import Settings
+
+# Sizes are rounded up to so many for each doubling: the batch's rows, and those that GreedyBlock searches.
+_SIZES, _SEARCHED_SIZES = 4, 1
+_FEWEST_TOKENS = 1 << 18
+
+
+class Step:
+    def __init__(self, net: Net, settings: Settings) -> None:
+        self.net, self.settings, self.patterns = net, settings, Patterns(net, settings)
+        self.weights = [weight for weight in net.parameters() if weight.requires_grad]
+        self.half_precision = net.mixed_precision and has_fast_bf16(net.device)
+        self.on_bound = isinstance(net, CertifiedNet) and bool(settings.bound_budget)
+        # The proof runs on the host, so training on the bound waits for it in each step.
+        self.graphs = Graphs.on(net.device) if net.capturable and not self.on_bound else None
+
+    def __call__(self, part: Part, number: int, threshold: float) -> tuple[Tensor, ...]:
+        """The part's share of the mean loss, then of each weight's gradient. Valid until the next call."""
+        net, settings = self.net, self.settings
+        rng = np.random.default_rng([settings.seed, number, 1])
+        draws = rng.integers(1 << 40, size=(2 + DRAWS, settings.batch_size or 1))[:, part.places]
+        chosen = (
+            (part.places < augmentations.augmented_count(settings))
+            & part.sound
+            & (part.raw.lengths <= LARGEST_TARGET)
+        )
+        raw = part.raw
+        if settings.method != "greedyblock" and chosen.any():
+            raw, chosen = self._augmented_on_host(part, chosen, number, threshold), np.zeros_like(chosen)
+        block_counts = 1 + draws[0] % augmentations.SEARCH.most_blocks
+        block_sizes = chosen * (settings.budget * raw.lengths).astype(np.int64) // block_counts
+        order, searched = np.argsort(block_sizes == 0, kind="stable"), int(np.count_nonzero(block_sizes))
+
+        raw, shifts = raw.select(order), net.training_shifts or range(1)
+        fields, row_ends = net.plan(raw.lengths, shifts.start + shifts.step * (draws[1, order] % len(shifts)))
+        searched_rows = self._room(int(row_ends[searched - 1]), _SEARCHED_SIZES) if searched else 0
+        packed = net.lay_out(raw, fields, max(searched_rows, self._room(int(row_ends[-1]), _SIZES)))
+        integers = np.vstack([block_counts, block_sizes, draws[2:]]).take(order, 1)
+        reals = np.array([part.malicious, part.sound, np.full(len(order), threshold)], np.float32).take(
+            order, 1
+        )
+        inputs = packed.rows, torch.stack(packed.layout), send(integers, net.device), send(reals, net.device)
+        work = partial(self._gradients, searched, searched_rows, raw.masked, number)
+        return self.graphs.run((searched, searched_rows), work, inputs) if self.graphs else work(*inputs)
+
+    def _room(self, rows: int, sizes: int) -> int:
+        if not self.graphs:
+            return rows
+        rows = max(rows, _FEWEST_TOKENS // self.net.stride)
+        unit = max(1, (1 << (rows.bit_length() - 1)) // sizes)
+        return -(-rows // unit) * unit
+
+    def _autocast(self) -> torch.autocast:
+        kind = "cuda" if self.net.device.type == "cuda" else "cpu"
+        return torch.autocast(kind, torch.bfloat16, enabled=self.half_precision, cache_enabled=False)
+
+    def _augmented_on_host(self, part: Part, chosen: np.ndarray, number: int, threshold: float) -> RawBatch:
+        data, settings = part.raw.data.numpy(), self.settings
+        contents = [
+            data[source : source + length]
+            for source, length in zip(part.raw.sources, part.raw.lengths, strict=True)
+        ]
+        with self._autocast():
+            for file in np.flatnonzero(chosen):
+                rng = np.random.default_rng([settings.seed, number, part.places[file], 2])
+                contents[file] = augmentations.augment_on_host(
+                    self.net, contents[file], part.malicious[file], threshold, settings, rng
+                )
+        return self.net.raw_batch(contents)
+
+    def _gradients(
+        self, searched: int, searched_rows: int, masked: list[list[int]], number: int, *inputs: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The first `searched` files are rewritten. Only the uncaptured bound uses `masked` and `number`."""
+        net, settings = self.net, self.settings
+        rows, fields, integers, (malicious, weights, thresholds) = inputs
+        packed = Packed(
+            rows, Layout(*fields), masked, cut_off=net.cut_off_in_tile, fixed_shapes=bool(self.graphs)
+        )
+        noise = Noise(self.patterns, integers[2:])
+        net.weights_changed()  # a replay must derive its own forms of them
+        with self._autocast():
+            if searched:
+                files = OpenFiles.of(
+                    net, replace(packed, rows=rows[:searched_rows], layout=Layout(*fields[:, :searched]))
+                )
+                blocks = augmentations.Blocks(integers[0, :searched], integers[1, :searched], settings.budget)
+                augmentations.greedy_block(
+                    files, blocks, 2 * malicious[:searched] - 1, thresholds[:searched], noise
+                )
+            noise.drop_inputs(packed)
+            net.train()
+            if self.on_bound and isinstance(net, CertifiedNet):
+                each = bound_losses(
+                    net, packed, malicious, noise.dense_dropout(), settings.bound_budget, number
+                )
+            else:
+                each = losses(net.head(net.pool(packed), noise.dense_dropout()), malicious)
+            loss = (each * weights).sum() / (settings.batch_size or 1)
+        gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        net.eval()
+        net.weights_changed()
+        return loss.detach(), *map(_laid_out_like, self.weights, gradients)
+
+
+def _laid_out_like(weight: Tensor, gradient: Tensor) -> Tensor:
+    """The fused optimiser walks both in the order of their memory."""
+    return gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)

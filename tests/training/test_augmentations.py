@@ -1,0 +1,86 @@
+"""What the augmentations do to a batch, seen where the loss reads it."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bytewall.training.networks import _augmentations as augmentations
+from bytewall.training.networks.batches import Part
+from bytewall.training.networks.step import Step
+from bytewall.training.settings import Settings
+from tests.evaluation.tiny import byte_sum, summing
+from tests.imitations import make_pe
+from tests.plain_models import random_net
+
+FAR = 1e6
+
+
+def as_trained_on(net, contents, malicious, threshold, number=0, **options):
+    """The files that one step's loss is taken on."""
+    settings, pool, seen = Settings(batch_size=len(contents), bound_budget=0, **options), net.pool, []
+
+    def watched(packed):
+        tokens = packed.tokens.numpy()
+        seen.extend(
+            tokens[start : start + n].copy() for start, n in zip(packed.starts, packed.lengths, strict=True)
+        )
+        return pool(packed)
+
+    count = len(contents)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(net, "pool", watched, raising=False)
+        part = Part(
+            np.arange(count), np.full(count, malicious), np.ones(count, bool), net.raw_batch(contents)
+        )
+        Step(net.requires_grad_(), settings)(part, number, threshold)
+    return seen
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_greedy_block_rewrites_the_most_important_blocks_against_the_class(number, malicious):
+    content = np.full(3000, 128, np.uint8)
+    content[1000:1300] = 200 if malicious else 50
+    threshold = -FAR if malicious else FAR
+    (edited,) = as_trained_on(summing(0).scorer, [content], malicious, threshold, number, budget=0.02)
+    changed = np.flatnonzero(edited != content)
+    assert len(changed) == 60  # 1 to 5 blocks divide it evenly, so any overlap would show
+    assert 1000 <= changed[0] <= changed[-1] < 1300
+    assert set(edited[changed]) == {0 if malicious else 255}
+
+
+def test_greedy_block_stops_at_the_threshold():
+    content = np.full(3000, 200, np.uint8)
+    (edited,) = as_trained_on(summing(0).scorer, [content], True, byte_sum(content.tolist()) - 1, budget=0.02)
+    assert len(set(edited)) > 30  # the random start was already enough
+
+
+@pytest.mark.parametrize("name", ["malconv", "certified", "avastnet"])
+@pytest.mark.parametrize(("method", "count"), [("greedyblock", 1), ("greedy", 2), ("adversarial", 2)])
+def test_an_augmentation_reaches_the_loss_and_does_more_than_random_bytes(name, method, count, monkeypatch):
+    net, contents = random_net(name), [make_pe(seed, size=4096, disarmed=True) for seed in range(4)]
+    net.training_shifts = range(0)  # the files are scored again without
+
+    def run():
+        files = as_trained_on(net, contents, False, FAR, method=method, budget=0.2, attacks=("kreuk",))
+        with torch.no_grad():
+            return files, net.head(net.pool(net.pack(files))).numpy()
+
+    files, scores = run()
+    untouched = [own.tolist() == list(content) for own, content in zip(files, contents, strict=True)]
+    assert untouched == [False] * count + [True] * (4 - count)
+    monkeypatch.setattr(augmentations, "SEARCH", augmentations.Search(iterations=0))
+    assert (scores > run()[1] + 1e-3)[:count].all()
+
+
+def test_input_dropout_drops_its_share_of_other_bytes_at_each_step():
+    net, contents = random_net("malconv-small"), [bytes(20_000)] * 2
+    files = [
+        own
+        for number in (0, 1)
+        for own in as_trained_on(net, contents, True, 0, number, method="plain", input_dropout=0.3)
+    ]
+    dropped = np.array(files) != 0
+    np.testing.assert_allclose(dropped.mean(1), 0.3, atol=0.02)
+    np.testing.assert_allclose(np.corrcoef(dropped), np.eye(4), atol=0.05)
