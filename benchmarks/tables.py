@@ -1,25 +1,31 @@
-"""The robustness tables of the manual, on the one-trait task. Finished rows are kept in FOLDER."""
+"""The robustness tables of the manual, on stand-in data. Models and finished rows are kept in FOLDER."""
 
 import argparse
 import json
+import logging
+import math
 import time
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
+from pages import publish
 
+from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import Splits, split
 from bytewall.detectors.model_file import load
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.results import Rate, to_plain
+from bytewall.standin.families import family_labels
 from bytewall.standin.trait import package_of, stand_in_samples
 from bytewall.storage import write_atomically
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
-SEEDS = (3, 4, 5)
+SEEDS, DRAWS = (3, 4, 5), ("a", "b", "c")
 PLAIN, GREEDYBLOCK = Settings(arch="malconv", method="plain"), Settings(arch="malconv", method="greedyblock")
-CERTIFIED = Settings(arch="certified", method="plain")
+RULES, CERTIFIED = Settings(arch="rules", method="plain"), Settings(arch="certified", method="plain")
 HELD_OUT_PACKAGES = ("scikit-learn", "h5py", "pywin32", "pycryptodome")
 
 
@@ -36,6 +42,8 @@ TABLE_2 = {
     "Greedy-training": Settings(arch="malconv", method="greedy"),
     "GreedyBlock-training": GREEDYBLOCK,
 }
+# The robustness in the paper's own Table 2, on its 278,316 files.
+REPORTED = dict(zip(TABLE_2, ("0.01", "0.06", "0.29", "0.20", "0.67", "0.21", "0.83"), strict=True))
 
 
 def by_package(samples, seed):
@@ -52,7 +60,7 @@ def small_files(samples, seed):
 @dataclass(frozen=True)
 class Row:
     settings: Settings
-    seeds: tuple = SEEDS[:1]
+    seeds: tuple = SEEDS
     labelling: str = "cython"
     splitter: object = split
     evaluation: dict = field(default_factory=dict)
@@ -66,7 +74,10 @@ class Row:
 
 def table_7():
     original = Row(
-        replace(PLAIN, arch="avastnet", epochs=24), splitter=small_files, evaluation={"iterations": 30}
+        replace(PLAIN, arch="avastnet", epochs=24),
+        SEEDS[:1],
+        splitter=small_files,
+        evaluation={"iterations": 30},
     )
     hardened = {
         name: replace(
@@ -78,34 +89,38 @@ def table_7():
 
 
 DEFAULTS = {
-    "rules": Settings(arch="rules", method="plain"),
+    "rules": RULES,
     "plain MalConv": PLAIN,
     "GreedyBlock MalConv": GREEDYBLOCK,
     "certified": CERTIFIED,
 }
+EVERY_FILE = {"targets": 10_000}
 TABLES = {
-    "defaults": {name: Row(settings, SEEDS) for name, settings in DEFAULTS.items()},
-    "transfer": {
-        f"{name}, {case}": Row(DEFAULTS[name], SEEDS, labelling, splitter, {"attacks": ()})
-        for case, labelling, splitter in (
-            ("second labelling", "numpy", split),
-            ("split by package", "cython", by_package),
+    "bracket": {
+        f"{name}, {task}": Row(settings, labelling=labelling, evaluation=EVERY_FILE)
+        for task, labelling in (
+            ("many families", "families"),
+            ("one trait", "cython"),
+            ("second labelling", "numpy"),
         )
-        for name in ("plain MalConv", "certified")
+        for name, settings in (("rules", RULES), ("certified", CERTIFIED))
     },
-    "variants": {
-        "certified, with GreedyBlock": Row(replace(CERTIFIED, method="greedyblock")),
-        "MalConv, trained on pool-aware": Row(adversarial("pool-aware")),
-    },
-    "table-2": {name: Row(settings) for name, settings in TABLE_2.items()},
+    "defaults": {name: Row(settings) for name, settings in DEFAULTS.items()},
+    "table-2": {name: Row(settings) for name, settings in (TABLE_2 | {"rules": RULES}).items()},
     "table-7": table_7(),
 }
+
+
+def samples_of(labelling, seed):
+    if labelling == "families":
+        return load_corpus(family_labels(DRAWS[SEEDS.index(seed)])).samples
+    return stand_in_samples(labelling)
 
 
 def trained(folder, row, seed):
     """The model and its splits. It is kept in the folder, with what its training cost."""
     path = folder / f"{row.stem(seed)}.safetensors"
-    splits = row.splitter(stand_in_samples(row.labelling), seed)
+    splits = row.splitter(samples_of(row.labelling, seed), seed)
     if not path.with_suffix(".seconds").exists():
         detector = (
             trained(folder, row.start_from, seed)[0]
@@ -132,49 +147,85 @@ def pooled(details):
     return Rate(sum(detail["count"] for detail in details), sum(detail["total"] for detail in details))
 
 
-def cells(runs):
-    """Counts are pooled over seeds. Robustness is each seed's own, averaged."""
+def rate(runs, *keys):
+    """A rate of the evaluations' JSON, with its counts pooled over the runs."""
+    *outer, last = keys
+    parts = [reduce(lambda part, key: part.get(key, {}), outer, run) for run in runs]
+    return pooled([part[f"{last}_detail"] for part in parts if f"{last}_detail" in part])
 
-    def rates(family):
-        names = [name for name, attack in runs[0]["attacks"].items() if attack["family"] == family]
-        return " ".join(
-            f"{pooled([run['attacks'][name]['success_rate_detail'] for run in runs]):.2f}" for name in names
-        )
 
-    def mean(key):
-        return "" if runs[0][key] is None else f"{np.mean([run[key] for run in runs]):.2f}"
+def text(share):
+    return "" if math.isnan(share) else f"{share:.2f}"
 
-    fpr = pooled([run["fpr_detail"] for run in runs])
-    return {
-        "IPR (relaxed)": rates("ipr"),
-        "Disp 1/3/5% (relaxed)": rates("disp"),
-        "Kreuk 1/3/5%": rates("kreuk"),
-        "Pool-aware 1/3/5%": rates("pool-aware"),
-        "Robustness": mean("robustness"),
-        "Worst case": mean("worst_case_robustness"),
-        "Certified 1/3/5%": " ".join(
-            f"{pooled([run['certified_detail'][b] for run in runs]):.2f}" for b in runs[0]["certified"]
-        ),
-        "TPR": mean("tpr"),
-        "FPR": f"{fpr.count}/{fpr.total}",
+
+def detection(runs):
+    fpr = rate(runs, "fpr")
+    return {"TPR": text(rate(runs, "tpr")), "FPR": f"{fpr.count}/{fpr.total}"}
+
+
+def success(runs, name):
+    return text(rate(runs, "attacks", name, "success_rate"))
+
+
+def papers_measure(runs):
+    measures = [run["robustness"] for run in runs if run["robustness"] is not None]
+    return text(np.mean(measures)) if measures else ""
+
+
+def summary(runs):
+    return detection(runs) | {
+        "Paper's measure": papers_measure(runs),
+        "Worst case": text(rate(runs, "worst_case_tpr")),
+        "Proved at 5%": text(rate(runs, "bracket", "0.05", "proved")),
         "Training, CPU s": f"{np.mean([run['train_cpu_seconds'] for run in runs]):.0f}",
     }
 
 
-def print_table(rows):
-    columns = [name for name in next(iter(rows.values())) if any(row[name] for row in rows.values())]
-    print(f"\n| | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-    for name, row in rows.items():
-        print(f"| {name} | {' | '.join(row[column] for column in columns)} |", flush=True)
+def brackets(runs):
+    threats = {f"{float(key):.0%}": ("bracket", key) for key in runs[0]["bracket"]}
+    threats |= {f"{key} edit{'s' * (key != '1')}": ("bracket_edits", key) for key in runs[0]["bracket_edits"]}
+    return {"TPR": text(rate(runs, "tpr"))} | {
+        title: " to ".join(text(rate(runs, *keys, side)) for side in ("proved", "measured"))
+        for title, keys in threats.items()
+    }
 
 
-def by_size(runs):
-    def counts(bands):
-        tpr, fpr = (pooled([band[f"{key}_detail"] for band in bands]) for key in ("tpr", "fpr"))
-        return f"{tpr.count}/{tpr.total}, {fpr.count}/{fpr.total}"
+def papers_attacks(runs):
+    names = {"IPR": "ipr", "Disp at 5%": "disp-0.05", "Kreuk at 5%": "kreuk-0.05"}
+    return {title: success(runs, name) for title, name in names.items()}
 
-    all_bands = zip(*(run["by_size"] for run in runs), strict=True)
-    return {f"TPR, FPR from {bands[0]['smallest'] >> 10} KB": counts(bands) for bands in all_bands}
+
+def by_attack(results):
+    """A row for each attack at 5%, and a column for each model."""
+    attacks = next(iter(results.values()))[0]["attacks"]
+    chosen = [
+        name
+        for name, each in attacks.items()
+        if each["budget"] in (None, 0.05) and each["family"] != "random"
+    ]
+    rows = {f"`{name}`": {model: success(runs, name) for model, runs in results.items()} for name in chosen}
+    for budget in "0.01", "0.05":
+        alarms = {
+            model: [run["false_alarms_detail"][budget] for run in runs] for model, runs in results.items()
+        }
+        rows[f"`false-alarm-{budget}`"] = {model: text(pooled(each)) for model, each in alarms.items()}
+    return rows
+
+
+def each_row(cells):
+    return lambda results: {name: cells(runs) for name, runs in results.items()}
+
+
+def with_reported(results):
+    return {name: {"Reported": REPORTED.get(name, "")} | summary(runs) for name, runs in results.items()}
+
+
+VIEWS = {
+    "bracket": {"bracket": each_row(brackets)},
+    "defaults": {"one-trait": each_row(summary), "attacks": by_attack},
+    "table-2": {"table-2": with_reported, "table-2-attacks": each_row(papers_attacks)},
+    "table-7": {"table-7": each_row(lambda runs: detection(runs) | papers_attacks(runs) | summary(runs))},
+}
 
 
 def main():
@@ -182,15 +233,14 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("tables", nargs="*", default=list(TABLES), help=f"some of {', '.join(TABLES)}")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)
     for title in options.tables:
         results = {
             name: [measure(options.folder, row, seed) for seed in row.seeds]
             for name, row in TABLES[title].items()
         }
-        print(f"\n{title}: stand-in data, not malware")
-        print_table({name: cells(runs) for name, runs in results.items()})
-        if title == "defaults":
-            print_table({name: by_size(runs) for name, runs in results.items()})
+        for name, view in VIEWS[title].items():
+            publish(name, view(results))
 
 
 if __name__ == "__main__":
