@@ -230,6 +230,14 @@ def test_limits_on_size_time_and_connections(place):
         assert rest_of(silent) == "COMMAND READ TIMED OUT\n"
 
 
+def test_silent_clients_hold_up_no_other(served):
+    silent = [connect(served[0]) for _ in range(20)]
+    assert ask(served[0], b"zPING\0") == "PONG\0"
+    for client in silent:
+        client.sendall(b"zPING\0")
+        assert rest_of(client) == "PONG\0"
+
+
 def test_a_trickle_is_cut_off(place):
     with bytewall.serve(rules(), socket=place, idle_seconds=0.05), connect(place) as client:
         client.settimeout(0.005)

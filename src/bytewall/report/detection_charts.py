@@ -44,7 +44,7 @@ def _draw_roc(results: Results, figure: "Figure") -> None:
     (axes,) = panels(figure, 1)
     # A log axis has no zero, so "no false positive" is drawn at half of one.
     none = 0.5 / max(len(result.benign_scores) for result in results.values())
-    for name, result in results.items():
+    for result in results.values():
         malicious = np.repeat([False, True], [len(result.benign_scores), len(result.malicious_scores)])
         fpr, tpr, _ = roc_curve(malicious, result.benign_scores + result.malicious_scores)
         (line,) = axes.plot(np.maximum(fpr[1:], none), tpr[1:], drawstyle="steps-post")

@@ -28,7 +28,9 @@ class Service(Protocol):
 
     scanner: Scanner
     version: str
-    is_stopping: bool
+
+    @property
+    def is_stopping(self) -> bool: ...
 
     def reload(self) -> None: ...
 

@@ -1,16 +1,56 @@
 """The sockets that a server listens on."""
 
 import os
+import selectors
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 from bytewall.errors import BytewallError
+from bytewall.progress import log
 from bytewall.storage import StrPath
 
 _BACKLOG = 1024  # clients that wait for a free connection
+_RETRY_SECONDS = 0.1
 _LOOPBACK = "127.0.0.1"
+
+
+class Door:
+    """Takes clients from several listeners in turn. Any number of threads may wait at it."""
+
+    def __init__(self, listeners: list[socket.socket]) -> None:
+        self._listeners, self._is_shut = listeners, False
+        self._in_turn, self._selector = cycle(listeners), selectors.DefaultSelector()
+        self._alarm, self._bell = socket.socketpair()
+        for each in *listeners, self._alarm:
+            each.setblocking(False)
+            self._selector.register(each, selectors.EVENT_READ)
+
+    def admit(self) -> socket.socket | None:
+        """The next connection, or None once the door is shut."""
+        while not self._is_shut:
+            for listener in islice(self._in_turn, len(self._listeners)):
+                try:
+                    return listener.accept()[0]
+                except (BlockingIOError, ConnectionAbortedError):
+                    pass
+                except OSError as error:  # such as too many open files, which passes
+                    if not self._is_shut:
+                        log.error("cannot take a connection: %s", error.strerror)
+                        time.sleep(_RETRY_SECONDS)
+            self._selector.select()
+        return None
+
+    def shut(self) -> None:
+        self._is_shut = True
+        self._bell.send(b"!")
+
+    def close(self) -> None:
+        for each in self._selector, self._alarm, self._bell:
+            each.close()
 
 
 @contextmanager

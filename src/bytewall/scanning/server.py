@@ -1,11 +1,9 @@
 """A scanner behind sockets, with a thread for each connection."""
 
-import selectors
 import socket as sockets
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.metadata import version
@@ -17,13 +15,15 @@ from bytewall.detectors.model_file import model_hash
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.scanning.clamd import Conversation
-from bytewall.scanning.listening import tcp_listener, unix_listener
+from bytewall.scanning.crew import Crew, Job
+from bytewall.scanning.listening import Door, tcp_listener, unix_listener
 from bytewall.scanning.scanner import Scanner
 from bytewall.scanning.wire import Limits, Wire
 from bytewall.storage import StrPath
+from bytewall.threads import core_count
 
-_RETRY_SECONDS = 0.1
-_LARGEST_LIMIT = 10**6
+_MOST_TURNS = 3  # by then the GIL is in use all the time
+_LARGEST_LIMIT = 10_000
 
 
 class Server:
@@ -41,23 +41,25 @@ class Server:
         limits: Limits,
     ) -> None:
         self._model, self._open_scanner, self._limits = model, open_scanner, limits
-        self._reloading, self._room = threading.Lock(), threading.Semaphore(limits.max_connections)
+        self._reloading, self._stopping = threading.Lock(), threading.Event()
         self._conversations: set[Conversation] = set()
-        self.is_stopping = False
         self._load()
         with ExitStack() as cleanup:
-            self._pool = cleanup.enter_context(ThreadPoolExecutor(limits.max_connections, "bytewall client"))
-            cleanup.callback(self._end_waiting_sessions)
-            self._alarm, self._bell = map(cleanup.enter_context, sockets.socketpair())
             listeners = [cleanup.enter_context(unix_listener(socket))] if socket else []
             listeners += [cleanup.enter_context(tcp_listener(tcp))] if tcp is not None else []
             self.tcp_address: tuple[str, int] | None = (
                 None if tcp is None else listeners[-1].getsockname()[:2]
             )
-            self._thread = threading.Thread(
-                target=self._accept, args=(listeners, cleanup.pop_all()), daemon=True
+            self._door = Door(listeners)
+            crew = Crew(self._next_client, limits.max_connections, min(core_count(), _MOST_TURNS))
+            self._closer = threading.Thread(
+                target=self._wind_down, args=(cleanup.pop_all(), crew), daemon=True
             )
-        self._thread.start()
+        self._closer.start()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
 
     def reload(self) -> None:
         """Open the model's file again. Scans go on meanwhile, and if it fails, with the earlier model."""
@@ -70,13 +72,11 @@ class Server:
 
     def stop(self) -> None:
         """Take no new connection. It returns at once, and the requests that have begun are answered."""
-        self.is_stopping = True
-        with suppress(OSError):  # it has stopped already
-            self._bell.send(b"!")
+        self._stopping.set()
 
     def wait(self) -> None:
         """Until it has stopped."""
-        self._thread.join()
+        self._closer.join()
 
     def close(self) -> None:
         self.stop()
@@ -101,29 +101,12 @@ class Server:
             digest = (model_hash(self._model) or "memory")[:12]
             self.scanner, self.version = scanner, f"Bytewall {version('bytewall')}/{digest}/{time.ctime()}"
 
-    def _accept(self, listeners: list[sockets.socket], cleanup: ExitStack) -> None:
-        with cleanup, selectors.DefaultSelector() as selector:
-            for each in *listeners, self._alarm:
-                each.setblocking(False)
-                selector.register(each, selectors.EVENT_READ, each)
-            while not self.is_stopping:
-                for key, _ in selector.select():
-                    if key.data is not self._alarm and self._room.acquire(timeout=_RETRY_SECONDS):
-                        self._admit(key.data)
+    def _next_client(self) -> Job | None:
+        connection = self._door.admit()
+        return partial(self._converse, connection) if connection else None
 
-    def _admit(self, listener: sockets.socket) -> None:
-        try:
-            connection, _ = listener.accept()
-        except OSError as error:
-            self._room.release()
-            if not isinstance(error, BlockingIOError | ConnectionAbortedError):
-                log.error("cannot take a connection: %s", error.strerror)
-                time.sleep(_RETRY_SECONDS)
-            return
+    def _converse(self, connection: sockets.socket) -> None:
         self._conversations.add(conversation := Conversation(Wire(connection, self._limits), self))
-        self._pool.submit(self._converse, conversation)
-
-    def _converse(self, conversation: Conversation) -> None:
         try:
             conversation.run()
         except Exception as error:
@@ -131,13 +114,17 @@ class Server:
         finally:
             self._conversations.remove(conversation)
             conversation.wire.close()
-            self._room.release()
 
-    def _end_waiting_sessions(self) -> None:
+    def _wind_down(self, listeners: ExitStack, crew: Crew) -> None:
+        self._stopping.wait()
+        self._door.shut()
+        listeners.close()
         for conversation in self._conversations.copy():
             if conversation.is_waiting:
                 with suppress(OSError):
                     conversation.wire.connection.shutdown(sockets.SHUT_RD)
+        crew.join()
+        self._door.close()
 
 
 def serve(
@@ -156,7 +143,7 @@ def serve(
         raise BytewallError("say where to listen, with --socket PATH or --tcp PORT")
     limits = Limits(max_stream_mb, idle_seconds, max_connections)
     for name, value in vars(limits).items():
-        if not 0 < value < _LARGEST_LIMIT:
-            raise BytewallError(f"{name} must be above 0 and below {_LARGEST_LIMIT:,}, not {value}")
+        if not 0 < value <= _LARGEST_LIMIT:
+            raise BytewallError(f"{name} must be above 0 and at most {_LARGEST_LIMIT:,}, not {value}")
     open_scanner = partial(Scanner, hashed=False, device=device, read_options=read_options)
     return Server(model, open_scanner, socket, tcp, limits)
