@@ -3,6 +3,7 @@
 import io
 import os
 import socket
+import struct
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from bytewall.corpus.options import MEBIBYTE
 
 _ENDINGS = {b"z": b"\0", b"n": b"\n"}
 _LONGEST_COMMAND = 4200  # a command's name and the longest path
+_LENGTH = struct.Struct(">I")
 _STEP = 1 << 18
 _PATIENCE = 10  # a request may take this many times the idle limit, however steadily it trickles
 _LINGER_SECONDS = 1
@@ -52,7 +54,7 @@ class Wire:
 
     def command(self) -> Command:
         self._deadline = time.monotonic() + _PATIENCE * self.limits.idle_seconds
-        self._need(1)
+        self._need_a_byte()
         prefixed = _ENDINGS.get(self._data[self._at : self._at + 1])
         self.ending = prefixed or b"\n"
         while (end := self._data.find(self.ending, self._at, self._at + _LONGEST_COMMAND)) < 0:
@@ -67,23 +69,30 @@ class Wire:
         return Command(name, argument, bool(prefixed))
 
     def stream(self) -> bytes:
-        content, room = io.BytesIO(), self.limits.max_stream_bytes
+        """Chunks that have come together are joined in one step, as there are many small ones."""
+        content, room, due = io.BytesIO(), self.limits.max_stream_bytes, 0  # `due` of a chunk that has begun
         while True:
-            self._need(4)
-            self._at += 4
-            if not (size := int.from_bytes(self._data[self._at - 4 : self._at])):
-                return content.getvalue()
-            if (room := room - size) < 0:
+            data, start = memoryview(self._data), self._at
+            at, last = start + due, len(data) - _LENGTH.size
+            pieces, size = [data[start:at]], None
+            while at <= last and size != 0:
+                (size,) = _LENGTH.unpack_from(data, at)
+                start, at, room = at + _LENGTH.size, at + _LENGTH.size + size, room - size
+                pieces.append(data[start:at])
+            if room < 0:
                 raise Refusal("INSTREAM size limit exceeded. ERROR")
-            while size:
-                self._need(1)
-                taken = content.write(memoryview(self._data)[self._at : self._at + size])
-                self._at, size = self._at + taken, size - taken
+            self._at, due = min(at, len(data)), max(0, at - len(data))
+            if size == 0 and not content.tell():
+                return b"".join(pieces)
+            content.writelines(pieces)
+            if size == 0:
+                return content.getvalue()
+            self._receive()
 
     def descriptor(self) -> int:
         """The caller closes it. It comes with bytes that mean nothing, and one read never goes past those."""
         if self._descriptor is None:
-            self._need(1)
+            self._need_a_byte()
         if (descriptor := self._descriptor) is None:
             raise Refusal("No file descriptor received. ERROR")
         self._descriptor, self._at = None, len(self._data)
@@ -107,8 +116,8 @@ class Wire:
         self._hold(None)
         self.connection.close()
 
-    def _need(self, count: int) -> None:
-        while len(self._data) - self._at < count:
+    def _need_a_byte(self) -> None:
+        if self._at == len(self._data):
             self._receive()
 
     def _receive(self) -> None:
