@@ -13,7 +13,7 @@ import torch
 
 from bytewall.corpus.splits import split
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.jobs.runner import JobRunner
 from bytewall.search.architectures import Architecture
 from bytewall.search.grid import recipes
@@ -24,7 +24,13 @@ from bytewall.standin.trait import stand_in_samples
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
-ATTACK_OPTIONS = {"budgets": BUDGETS, "targets": 15, "iterations": 10, "seed": 0}
+ATTACK_OPTIONS = {
+    "attacks": attacks_named("all"),
+    "budgets": BUDGETS,
+    "targets": 15,
+    "iterations": 10,
+    "seed": 0,
+}
 WARM_UP = {"budget": [0.02], "dense_dropout": [0.2, 0.4], "input_dropout": [0.1], "epochs": [1]}
 TIMED = {"budget": [0.01, 0.03], "dense_dropout": [0.1, 0.3], "input_dropout": [0.0, 0.05], "epochs": [1, 2]}
 

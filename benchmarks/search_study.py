@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from bytewall.corpus.splits import Splits, split
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.jobs.runner import JobRunner
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
@@ -51,12 +51,12 @@ def main():
 
     splits, parts = split(stand_in_samples(), seed=0), read_grid(options.grid, Architectures())
     grid = recipes(parts, [Architecture("malconv")], {"min_epoch_steps": options.epoch_steps})
-    attack_options = {"attacks": ATTACKS, "budgets": BUDGETS, "seed": 0}
+    attack_options = {"attacks": attacks_named(ATTACKS), "budgets": BUDGETS, "seed": 0}
     attack_options |= {"targets": options.targets, "iterations": options.iterations}
     shared = SharedInputs(
         Splits(splits.train, splits.validation, []), attack_options, "cpu", options.folder.absolute()
     )
-    fingerprint = {"grid": parts, "epoch_steps": options.epoch_steps, **attack_options}
+    fingerprint = {"grid": parts, "epoch_steps": options.epoch_steps, **attack_options, "attacks": ATTACKS}
     with (
         claim_file(options.table, overwrite=False),
         JobRunner(options.folder, fingerprint, workers=options.workers) as runner,

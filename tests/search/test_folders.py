@@ -10,6 +10,8 @@ import torch
 import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.errors import BytewallError
+from bytewall.evaluation.threats.attack import Attack
+from bytewall.evaluation.threats.splices import Splice
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.search.architectures import Architectures
 from bytewall.search.earlier import Begun
@@ -76,6 +78,16 @@ def test_a_search_keeps_the_attacks_that_it_began_with(small, tmp_path):
     result = small.run(tmp_path, grid=ONE_MODEL)
     assert stored_fingerprint(tmp_path)["attacks"] == ["kreuk"] and "began without" in result.notes[0]
     assert "kreuk-0.01" in result.best.attacks and "ipr" not in {*result.best.attacks, *result.test.attacks}
+
+
+class Padding(Attack):
+    def propose(self, target, rng):
+        return [Splice(len(target), len(target), bytes(self.allowance(target)))]
+
+
+def test_the_pool_meets_the_users_own_attack_and_none_on_benign_files(small, tmp_path):
+    result = small.run(tmp_path, grid=ONE_MODEL, attacks=[Padding, "false-alarm"], budgets="2%")
+    assert list(result.best.attacks) == ["padding-0.02"] and list(result.test.false_alarms) == ["0.02"]
 
 
 def test_a_failed_rerun_keeps_the_winner_until_it_is_replaced(small, tmp_path, monkeypatch):

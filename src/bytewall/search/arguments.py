@@ -1,10 +1,9 @@
 """Refusing bad arguments before any work starts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats.robustness import AttackPlan
 from bytewall.storage import StrPath
 
 
@@ -16,11 +15,6 @@ def choice(what: str, given: str, known: Collection[str]) -> str:
     if (name := given.strip().lower().replace("-", "_")) not in known:
         raise BytewallError(f"unknown {what} {given!r}; choose from {', '.join(known)}")
     return name
-
-
-def read_budgets(budgets: str | Iterable[float]) -> list[float]:
-    """As `evaluate` reads them: in rising order."""
-    return list(AttackPlan("none", budgets).budgets)
 
 
 def check_min_tpr(min_tpr: float) -> None:

@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats.robustness import ALL_ATTACKS
+from bytewall.evaluation.threats.plan import ALL_ATTACKS
 from bytewall.search.architectures import Architecture
 from bytewall.search.grid import PAPER_GRID, Lists, Recipe, recipe_for
 from bytewall.search.results import Candidate
@@ -60,11 +60,12 @@ class Begun:
         self, attack_options: Mapping[str, Any], fpr: float | None, modules: Mapping[str, str]
     ) -> dict[str, Any]:
         """These options as its version records them. One that it never had makes the fingerprint differ."""
+        families = list(dict.fromkeys(attack.family for attack in attack_options["attacks"]))
         if self.is_current:
-            return {**attack_options, "fpr": fpr, "modules": modules, "version": VERSION}
+            return {**attack_options, "attacks": families, "fpr": fpr, "modules": modules, "version": VERSION}
         recorded = {name: attack_options[name] for name in ("seed", "targets", "iterations")}
-        if set(attack_options["attacks"]) != set(_EARLIER_ATTACKS):
-            recorded["attacks"] = attack_options["attacks"]
+        if set(families) != set(_EARLIER_ATTACKS):
+            recorded["attacks"] = families
         elif self.version == 2:
             recorded["attacks"] = _VERSION_2_ATTACKS
         if attack_options["budgets"] != _EARLIER_BUDGETS:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +19,13 @@ from bytewall.detectors.protocol import RULES
 from bytewall.evaluation.evaluate import require_malicious
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
-from bytewall.evaluation.threats.robustness import AttackPlan, choose_targets, measure_robustness
+from bytewall.evaluation.threats.plan import AttackPlan, Budgets, parse_budgets
+from bytewall.evaluation.threats.robustness import choose_targets, measure_robustness
 from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.explain.orderings import n_ord, s_ord
 from bytewall.progress import log
 from bytewall.results import Rate
-from bytewall.search.arguments import check_counts, read_budgets
+from bytewall.search.arguments import check_counts
 from bytewall.search.outcomes import with_worst_case_tpr
 from bytewall.search.predictor_file import load_predictors
 from bytewall.search.results import PROXY_NAMES, Proxies
@@ -40,7 +41,7 @@ def proxies(
     model: StrPath | Detector,
     data: Sources,
     *,
-    budgets: str | Iterable[float] = BUDGETS,
+    budgets: Budgets = BUDGETS,
     targets: int = PAPER_TARGETS,
     iterations: int = PROXY_ITERATIONS,
     predictor: StrPath | None = None,
@@ -52,7 +53,7 @@ def proxies(
 
     `predictor` is the `predictor.json` of an earlier search, which turns them into predicted outcomes.
     """
-    budgets = read_budgets(budgets)
+    budgets = parse_budgets(budgets)
     predictors = {} if predictor is None else load_predictors(predictor, budgets)
     detector = load(model, device=device)
     if predictors and not has_gradients(detector.architecture):
@@ -76,7 +77,7 @@ def measure_proxies(
     detector: Detector,
     samples: Sequence[Sample],
     *,
-    budgets: str | Iterable[float] = BUDGETS,
+    budgets: Budgets = BUDGETS,
     targets: int = PAPER_TARGETS,
     iterations: int = PROXY_ITERATIONS,
     seed: int = 0,
@@ -86,7 +87,7 @@ def measure_proxies(
     check_counts(targets=targets, iterations=iterations)
     require_malicious(samples)
 
-    budgets = read_budgets(budgets)
+    budgets = parse_budgets(budgets)
     scored = detector.score_samples(samples, certify=True)
     rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
     values: dict[str, Any] = {"thresh": detector.threshold, "TPR": rates.tpr}

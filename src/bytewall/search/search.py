@@ -5,7 +5,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +19,10 @@ from bytewall.detectors import model_file
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
+from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, AttackChoice, attacks_named
+from bytewall.evaluation.threats.attack import Attack
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
-from bytewall.evaluation.threats.robustness import ALL_ATTACKS
+from bytewall.evaluation.threats.plan import ALL_ATTACKS, Budgets, parse_budgets
 from bytewall.evaluation.threats.suite import ITERATIONS
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.jobs.runner import JobRunner
@@ -37,7 +38,6 @@ from bytewall.search.arguments import (
     check_folders,
     check_min_tpr,
     choice,
-    read_budgets,
 )
 from bytewall.search.assessment import assess, cautions, standings
 from bytewall.search.earlier import Begun
@@ -71,8 +71,8 @@ def search(
     predictor: StrPath | None = None,
     min_tpr: float | None = None,
     fpr: float | None = None,
-    attacks: str | Iterable[str] | None = None,
-    budgets: str | Iterable[float] = BUDGETS,
+    attacks: AttackChoice | None = None,
+    budgets: Budgets = BUDGETS,
     targets: int = PAPER_TARGETS,
     iterations: int = ITERATIONS,
     workers: int | None = None,
@@ -102,9 +102,9 @@ def search(
     Settings(**defaults)  # refuses bad values before anything is loaded
     architectures = Architectures()
     given = architectures.given(arch)
-    parts, budgets = read_grid(grid, architectures), read_budgets(budgets)
+    parts, budgets = read_grid(grid, architectures), parse_budgets(budgets)
     attack_options: dict[str, Any] = {
-        "attacks": _attack_families(attacks, begun, objective),
+        "attacks": _attacks(attacks, budgets, begun, objective),
         "budgets": budgets,
         "targets": targets,
         "iterations": iterations,
@@ -220,13 +220,15 @@ def _objective(objective: str | None, begun: Begun, *, has_success_rates: bool) 
     return objective
 
 
-def _attack_families(attacks: str | Iterable[str] | None, begun: Begun, objective: str) -> list[str]:
-    if attacks is None:
-        attacks = ALL_ATTACKS if begun.attacks is None else begun.attacks
-    families = list(dict.fromkeys(attack.family for attack in attacks_named(attacks)))
-    if not families and objective != CERTIFIED:
+def _attacks(
+    given: AttackChoice | None, budgets: Sequence[float], begun: Begun, objective: str
+) -> list[Attack]:
+    if given is None:
+        given = ALL_ATTACKS if begun.attacks is None else begun.attacks
+    attacks = attacks_named(given, budgets)
+    if objective != CERTIFIED and not any(attack.aims_at_malicious for attack in attacks):
         raise BytewallError(f"{objective} is measured by attacks; only the objective certified needs none")
-    return families
+    return attacks
 
 
 def _digest(fingerprint: Mapping[str, Any]) -> str:

@@ -114,9 +114,10 @@ def inspect(shared: SharedInputs, model: SavedModel) -> Record:
 
 @_job
 def attack(shared: SharedInputs, model: SavedModel) -> Record:
-    result = evaluate_samples(
-        model.open(shared.device), shared.splits.validation, self_checks=False, **shared.attack_options
-    )
+    """Attacks on benign files rank nothing, so only the winner's test runs them."""
+    evasions = [each for each in shared.attack_options["attacks"] if each.aims_at_malicious]
+    options: dict[str, Any] = shared.attack_options | {"attacks": evasions, "self_checks": False}
+    result = evaluate_samples(model.open(shared.device), shared.splits.validation, **options)
     counts = _counts(
         **{name: each.success_rate for name, each in result.attacks.items()},
         robustness=result.robustness,
