@@ -46,6 +46,7 @@ def test_a_mixed_pool_is_ranked_by_evaluates_own_figures(labels, tmp_path):
     validation = split(load_corpus(labels).samples, 0).validation
     plain = evaluate_samples(rules, validation, budgets=budgets, targets=3, iterations=2, self_checks=False)
     assert result.best.measured["worst_case_tpr"] == plain.worst_case_tpr
+    assert result.best.measured["tpr_at_budget"] == plain.bracket["0.02"].measured
     assert result.best.certified == plain.certified and list(result.test.certified) == ["0.005", "0.02"]
 
     (tmp_path / "search.json").unlink()

@@ -48,6 +48,7 @@ class PlantedPool(Pool):
                     "robustness": Rate(n, 10_000),
                     "worst_case_robustness": Rate(0, 9),
                     "worst_case_tpr": Rate(0, 9),
+                    "tpr_at_budget": Rate(0, 9),
                 },
             )
             for n in survivors
@@ -86,7 +87,10 @@ class MixedPool(PlantedPool):
             "worst_case_robustness": Rate(seed + 1, 10),
             "worst_case_tpr": Rate((10 - seed) * (seed + 1), 100),
         }
-        return Measurement({"ipr": Rate(9 - seed, 10)}, worst | {"robustness": Rate(seed + 1, 10)})
+        return Measurement(
+            {"ipr": Rate(9 - seed, 10)},
+            worst | {"robustness": Rate(seed + 1, 10), "tpr_at_budget": Rate((10 - seed) * (seed + 2), 100)},
+        )
 
 
 def run(scenario, pool=None, seed=0, objective="robustness", **options):
@@ -173,6 +177,11 @@ def test_a_detector_that_finds_little_cannot_win(scenario):
         for objective in ("worst_case_tpr", "certified")
     ]
     assert winners == ["certified-seed5"] * 2
+
+
+def test_the_threat_of_the_budget_may_have_another_winner():
+    search = run("admissible", MixedPool(), objective="tpr_at_budget", min_tpr=0)
+    assert search.finalists()[0].name == "certified-seed4"
 
 
 def test_on_the_detected_files_alone_it_would():

@@ -31,8 +31,8 @@ def search_command(
         str | None,
         Option(
             metavar="NAME",
-            help="Of all malicious files: worst_case_tpr or certified. Of the detected ones: robustness (the "
-            "paper's), mean_robustness or worst_case_robustness.  [default: worst_case_tpr]",
+            help="Of all malicious files: worst_case_tpr, tpr_at_budget or certified. Of the detected ones: "
+            "robustness (the paper's), mean_robustness or worst_case_robustness.  [default: worst_case_tpr]",
         ),
     ] = None,
     grid: Annotated[

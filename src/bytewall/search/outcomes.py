@@ -8,14 +8,15 @@ from statistics import fmean
 from bytewall.evaluation.threats._attacks.catalogue import PAPER_FAMILIES
 from bytewall.results import Rate
 
-WORST_CASE_TPR, CERTIFIED = "worst_case_tpr", "certified"
+WORST_CASE_TPR = "worst_case_tpr"
+TPR_AT_BUDGET, CERTIFIED = "tpr_at_budget", "certified"  # the two sides of the largest budget's bracket
 # Shares of all malicious files, so a detector that finds little scores little.
-OF_ALL_FILES = (WORST_CASE_TPR, CERTIFIED)
+OF_ALL_FILES = (WORST_CASE_TPR, TPR_AT_BUDGET, CERTIFIED)
 # Shares of the detected files, which only mean something beside a high TPR.
 OF_DETECTED_FILES = ("robustness", "worst_case_robustness", "mean_robustness")
 OBJECTIVES = (*OF_ALL_FILES, *OF_DETECTED_FILES)
 OUTCOMES = ("ipr", "disp", *OF_DETECTED_FILES)  # those that have a predictor
-_COUNTED = ("robustness", "worst_case_robustness", WORST_CASE_TPR)
+_COUNTED = ("robustness", "worst_case_robustness", WORST_CASE_TPR, TPR_AT_BUDGET)
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def predictors_for(objective: str) -> tuple[str, ...]:
     """
     if objective in OF_DETECTED_FILES:
         return (objective,)
-    return ("worst_case_robustness", "mean_robustness") if objective == WORST_CASE_TPR else ()
+    return () if objective == CERTIFIED else ("worst_case_robustness", "mean_robustness")
 
 
 def of_all_files(robustness: float, tpr: float) -> float:

@@ -98,9 +98,9 @@ class Candidate:
 class Standing:
     """One candidate on the validation files. `predicted` and `measured` are keyed by outcome.
 
-    The outcomes are `worst_case_tpr`, `robustness` (the paper's), `worst_case_robustness`, `mean_robustness`,
-    and `ipr` and `disp` (attack success). `predicted` always comes from a fit that did not see this model;
-    `measured` and `attacks` are empty unless it was attacked. `certified` is as in `Proxies`.
+    The outcomes are the objectives that attacks measure, and `ipr` and `disp` (attack success). `predicted`
+    always comes from a fit that did not see this model; `measured` and `attacks` are empty unless it was
+    attacked. `certified` is as in `Proxies`.
     """
 
     candidate: Candidate

@@ -97,7 +97,7 @@ class Search:
         """Those that a predictor ranks. Their proofs rank the others."""
         if self.objective in OF_DETECTED_FILES:
             return [each for each in models if has_gradients(each.arch)]
-        return [each for each in models if self.objective == WORST_CASE_TPR and not has_proofs(each.arch)]
+        return [each for each in models if self.objective != CERTIFIED and not has_proofs(each.arch)]
 
     def rank(self, models: Iterable[Candidate]) -> list[Candidate]:
         def key(model: Candidate) -> tuple[tuple[float, ...], str]:
@@ -117,8 +117,8 @@ class Search:
         own, tpr = self.pool.measured[model].outcomes(), self.pool.proxies[model]["TPR"]
         if self.objective in OF_DETECTED_FILES:
             return [own[self.objective], own["mean_robustness"], tpr]
-        worst, proved = [own[WORST_CASE_TPR]], self._proved(model)
-        first = proved + worst if self.objective == CERTIFIED else worst + proved
+        measured = [] if self.objective == CERTIFIED else [own[self.objective]]
+        first = [*measured, *self._proved(model), own[WORST_CASE_TPR]]
         return [*first, of_all_files(own["mean_robustness"], tpr), tpr]
 
     def _predicted(self, model: Candidate) -> list[float]:
@@ -127,11 +127,9 @@ class Search:
         known = [self.predictors.get(outcome) for outcome in predictors_for(self.objective)]
         shares = [each.predict(own) if each else math.nan for each in known]
         shares.append(1 - own.get("kreukmean", math.nan))
-        return (
-            shares
-            if self.objective in OF_DETECTED_FILES
-            else [of_all_files(each, own["TPR"]) for each in shares]
-        )
+        if self.objective in OF_DETECTED_FILES:
+            return shares
+        return [of_all_files(each, own["TPR"]) for each in shares]
 
     def _proved(self, model: Candidate) -> list[float]:
         """The certified shares, from the largest budget down. Without a proof they are zero."""

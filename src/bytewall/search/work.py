@@ -16,6 +16,7 @@ from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.attribution import benign_summary
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.threats.results import NOT_MEASURED
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.search.architectures import Architecture
@@ -123,6 +124,7 @@ def attack(shared: SharedInputs, model: SavedModel) -> Record:
         robustness=result.robustness,
         worst_case_robustness=result.worst_case_robustness,
         worst_case_tpr=result.worst_case_tpr,
+        tpr_at_budget=[*result.bracket.values()][-1].measured if evasions else NOT_MEASURED,
     )
     return {"counts": counts, "targets": result.targets}
 
