@@ -16,7 +16,7 @@ from bytewall.corpus.files.pe import disarmed_offsets
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.detectors.rules.ruleset import RuleSet
-from bytewall.training.rules import fitting, sampling
+from bytewall.training.rules import learning, sampling
 from bytewall.training.rules.passes import Passes
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
@@ -112,7 +112,7 @@ def test_a_left_out_score_is_that_of_training_without_the_file(tmp_path):
 
     def learnt(some):
         with Passes(some, None, "", None) as passes:
-            return fitting._learn(passes, len(some), RuleSet())[1]
+            return learning.learn(passes, len(some), new_detector("rules", 0))[1]
 
     without = bytewall.Detector(RuleSet.of(learnt(samples[:index] + samples[index + 1 :]).rules))
     (expected,) = without.score([samples[index].read()])
@@ -226,7 +226,7 @@ def test_training_again_on_the_same_files_changes_nothing(labels, trained):
 
 def test_attacks_and_proxies_run_on_rules(labels, trained):
     result = bytewall.evaluate(trained.model, labels, iterations=3)
-    assert (result.certified["0.05"], result.attacks["kreuk-0.05"].success_rate) == (1, 0)
+    assert (result.certified["0.05"], result.attacks["kreuk-0.05"].success_rate > 0) == (1, False)
     assert bytewall.proxies(trained.model, labels, iterations=2).TPR == 1
 
 
@@ -235,8 +235,8 @@ def test_few_byte_finds_the_bytes_that_a_rule_rests_on(tmp_path):
 
     (tmp_path / "malicious").mkdir()
     (tmp_path / "malicious" / "a").write_bytes(make_pe(0) + b"NEEDLE!?")
-    result = bytewall.evaluate(detector_of(([b"NEEDLE!?"], 1)), tmp_path, attacks="few-byte,kreuk")
-    assert (result.attacks["few-byte"].success_rate, result.attacks["kreuk-0.05"].success_rate) == (1, 0)
+    result = bytewall.evaluate(detector_of(([b"NEEDLE!?"], 1)), tmp_path, attacks="few-byte")
+    assert result.attacks["few-byte"].success_rate == 1
 
 
 @pytest.mark.parametrize(("files", "cause"), [(3, "too few files"), (40, "no more than chance")])

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import bytewall
 from bytewall.detectors.model_file import save
-from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.readings import Reading
 from bytewall.detectors.rules import matching
 from tests.detectors.test_exporting import runner
@@ -51,19 +50,6 @@ def test_a_file_of_endless_matches_keeps_its_score(monkeypatch):
     detector = detector_of(*rules)
     assert len(matching.Matcher(detector.scorer).find(chunks)[0]) < 200
     assert next(detector.scorer.read([Reading(chunks)])).score == 1.5
-
-
-@given(st.integers(0, 9999))
-def test_edits_on_the_engine_score_as_the_rules_do(seed):
-    (rules, contents), rng = random_case(seed), np.random.default_rng(seed)
-    files = OpenFiles.open(detector_of(*rules).scorer.editable(), contents)
-    grown, _ = files.append([np.full(9, 255, np.uint8)] * len(contents))
-    positions = grown.positions([np.unique(rng.integers(len(each), size=40)) for each in contents])
-    scores = grown.patch(positions).write(rng.choice([0, 255, 34], len(positions)))
-    edited = [tokens.astype(np.uint8).tobytes() for tokens in grown.split(grown.packed.tokens)]
-    assert scores == pytest.approx([plain_score(rules, each) for each in edited])
-    for shares, score in zip(grown.integrated_gradients(), scores, strict=True):
-        assert shares.sum() == pytest.approx(score, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(8))

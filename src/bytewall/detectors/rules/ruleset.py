@@ -10,9 +10,10 @@ import numpy as np
 
 from bytewall.detectors.proofs.threat import GRAM_BYTES
 from bytewall.detectors.protocol import RULES, Arrays, Attribution, Match
-from bytewall.detectors.readings import Reading, as_array
+from bytewall.detectors.readings import Reading
 from bytewall.detectors.rules.grams import GramTable, compiled, keys_of
-from bytewall.detectors.rules.matching import match_readings
+from bytewall.detectors.rules.matching import Matcher, match_readings
+from bytewall.errors import BytewallError
 
 if TYPE_CHECKING:
     from bytewall.detectors.networks.engine.net import Net
@@ -69,6 +70,8 @@ class RuleSet:
         return cls({name: np.asarray(values[name], kind) for name, kind in types.items()}, names)
 
     def with_supports(self, supports: np.ndarray) -> Self:
+        """An inherited rule keeps the support that it had, if that is more."""
+        supports = np.maximum(self._arrays["supports"], supports)
         return type(self)(self._arrays | {"supports": supports.astype(np.int32)}, self._family_names)
 
     def __len__(self) -> int:
@@ -125,9 +128,9 @@ class RuleSet:
         """Exact: each matched gram of the best rule adds the same, shared among the bytes of its copies."""
         from bytewall.detectors.rules.evidence import byte_shares, matched_runs
 
-        plain = len(content) < 1 << 22
-        places, offsets = self.table.find(as_array(content), plain=plain)
-        scores = self.rule_scores(places, plain=plain)
+        matcher = Matcher(self, one_off=True)
+        places, offsets, _ = matcher.find([content])
+        scores = self.rule_scores(places, plain=matcher.plain)
         if not scores.any():
             return Attribution(0.0, 0.0, np.zeros(len(content), np.float32), 0, "nothing")
         best = int(scores.argmax())
@@ -144,9 +147,7 @@ class RuleSet:
         return Attribution(float(scores[best]), 0.0, shares, 0, "nothing", match)
 
     def editable(self) -> "Net":
-        from bytewall.detectors.networks.rules_net import RulesNet
-
-        return RulesNet(self).eval()
+        raise BytewallError("rules are not a network, and have no gradient")
 
     def export(self, form: str, threshold: float) -> bytes:
         if form == "onnx":

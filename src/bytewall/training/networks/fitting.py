@@ -1,8 +1,8 @@
 """From samples to a calibrated network: its best epoch."""
 
-from dataclasses import replace
 from pathlib import Path
 
+from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.networks.attribution import benign_summary
@@ -10,6 +10,7 @@ from bytewall.detectors.networks.custom import CustomNet
 from bytewall.errors import BytewallError
 from bytewall.training.fit import Fit
 from bytewall.training.held_out import calibration_files
+from bytewall.training.judging.doubts import distrusted_among
 from bytewall.training.networks.loop import Trainer
 from bytewall.training.networks.processes import Processes
 from bytewall.training.settings import Settings
@@ -22,7 +23,7 @@ def start_training(
     checkpoint: Path | None,
     processes: Processes | None = None,
 ) -> Trainer:
-    """The checkpoint goes by the splits as they are given; the threshold, by the files that may set it."""
+    """The checkpoint goes by the splits as they are given; the rest, by the files that can be trusted."""
     validation = calibration_files(detector, splits)
     if len({sample.malicious for sample in validation}) < len({each.malicious for each in splits.validation}):
         raise BytewallError(
@@ -34,10 +35,22 @@ def start_training(
                 else ""
             )
         )
-    trainer = Trainer(detector, splits, settings, checkpoint, processes)
-    trainer.splits = replace(splits, validation=validation)
+    distrusted = _distrusted(detector, splits)
+    used = Splits(_trusted(splits.train, distrusted), _trusted(validation, distrusted), splits.test)
+    trainer = Trainer(detector, splits, settings, checkpoint, processes, used)
     detector.remember(splits.train, validation)
     return trainer
+
+
+def _distrusted(detector: Detector, splits: Splits) -> frozenset[Sample]:
+    samples = (*splits.train, *splits.validation)
+    return distrusted_among(samples, tuple(detector.vouched_for(samples)))
+
+
+def _trusted(samples: list[Sample], distrusted: frozenset[Sample]) -> list[Sample]:
+    """A class with no trusted file keeps them all."""
+    classes = {sample.malicious for sample in samples if sample not in distrusted}
+    return [sample for sample in samples if sample not in distrusted or sample.malicious not in classes]
 
 
 def fit(
@@ -51,6 +64,8 @@ def fit(
     if settings.method == "adversarial" and not settings.attacks:
         raise BytewallError("adversarial training needs at least one attack")
     trainer = start_training(detector, splits, settings, checkpoint, Processes.join(net.device))
+    unused = _distrusted(detector, splits).difference(trainer.splits.everything())
+    set_aside = [sample for sample in (*splits.train, *splits.validation) if sample in unused]
     splits = trainer.splits
     for _ in trainer.epochs():
         pass
@@ -69,7 +84,7 @@ def fit(
         settings=trainer.settings,
         calibration=validation.calibration,
         validation=dict(zip(validation.samples, validation.scores.tolist(), strict=True)),
-        set_aside=validation.set_aside,
+        set_aside=[*set_aside, *validation.set_aside],
         lost=[*trainer.lost.values(), *validation.lost],
         history=progress.history,
         epoch_kept=kept,

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bytewall.detectors.detector import Background
 from bytewall.detectors.protocol import Arrays
 from bytewall.detectors.rules.grams import GramTable, grams_of, keys_of
+from bytewall.training.rules.background import unknown_grams
 from bytewall.training.rules.passes import Job, Passes
 from bytewall.training.rules.sampling import Sampled, first_ranked, sample_grams
 from bytewall.training.rules.sketches import short_keys
@@ -31,15 +33,18 @@ class Candidates:
 
     @classmethod
     def take(
-        cls, passes: Passes, seeds: list[np.ndarray], common: np.ndarray, also: np.ndarray
+        cls,
+        passes: Passes,
+        seeds: list[np.ndarray],
+        common: np.ndarray,
+        also: np.ndarray,
+        background: Background,
     ) -> "Candidates":
         """`seeds` come by group. `common` are short keys to pass over, and the table holds `also` too."""
         quota = int(np.clip(_ALL_CANDIDATES // sum(map(len, seeds)), _PER_SEED[0], _PER_SEED[-1]))
         batches = (batch for group in seeds for batch in passes.batches(group, _SEEDS_COMPARED))
-        results = [
-            each
-            for _, each in passes.run("sampling", _candidates, batches, (quota, GramTable(_as_gram(common))))
-        ]
+        shared = quota, GramTable(_as_gram(common)), background
+        results = [each for _, each in passes.run("sampling", _candidates, batches, shared)]
         counts, keys, offsets, is_text = (
             np.concatenate([each.pop(name) for each in results])
             for name in ("counts", "keys", "offsets", "is_text")
@@ -57,11 +62,11 @@ class Candidates:
         return slice(self.starts[first_seed], self.starts[first_seed + seeds])
 
 
-def _candidates(shared: tuple[int, GramTable], job: Job) -> Arrays:
-    quota, common = shared
+def _candidates(shared: tuple[int, GramTable, Background], job: Job) -> Arrays:
+    quota, common, background = shared
     files = dict(job.each(lambda sample: sample_grams(sample, min(_SAMPLED, 16 * quota), _DENSEST)))
     nothing = Sampled(np.zeros(0, np.uint64), np.zeros(0, np.int64), np.zeros(0, bool))
-    sampled = [files.get(index, nothing) for index in range(len(job.samples))]
+    sampled = [unknown_grams(background, files.get(index, nothing)) for index in range(len(job.samples))]
     together = np.sort(keys_of(np.concatenate([each.grams for each in sampled])))
     recurring = GramTable(grams_of(together[1:][together[1:] == together[:-1]]))
     chosen = []

@@ -64,7 +64,8 @@ def sample_grams(sample: Sample, others: int, densest: float) -> Sampled:
 
     None overlaps a field that public collections zero in their malware, so a scan needs no mask.
     """
-    shares = min(1, _ALL_TEXT_BYTES / sample.size), min(densest, others / sample.size)
+    size = max(1, sample.size)  # a file that has gone has none
+    shares = min(1, _ALL_TEXT_BYTES / size), min(densest, others / size)
     limits = [np.uint64(min(int(share * 2**64), 2**64 - 1)) for share in shares]
     parts, masked = [], np.zeros(0, np.int64)
     for start, stretch in stretches(sample.chunks(CHUNK_BYTES)):

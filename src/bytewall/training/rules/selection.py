@@ -12,7 +12,7 @@ import numpy as np
 
 from bytewall.compiling import jit
 from bytewall.detectors.rules.grams import keys_of
-from bytewall.detectors.rules.ruleset import Rule
+from bytewall.detectors.rules.ruleset import Rule, RuleSet
 from bytewall.training.rules.candidates import Candidates
 from bytewall.training.rules.tally import NO_WITNESS, WITNESSES, Tally
 
@@ -22,6 +22,7 @@ _STEADY = 0.8
 _WITNESSES_TRIED = 16  # for each rule: those that alone hold the most of its candidates
 _FEWEST_GRAMS = 4
 _CORE_GRAMS = 12
+_PAYLOAD_KIN = 3
 # One benign file is outvoted if it holds this many of a core's grams, each against this many variants.
 _OUTVOTING_GRAMS, _OUTVOTING_KIN = 10, 3
 
@@ -82,6 +83,7 @@ class Recipe:
     turns: int
     gap: int  # bytes, of which one gram at most is taken
     chance_weight: float = 10
+    wariness: float = 1.6  # the power of a seed's caution: a wrong rule scores the higher, the less it needs
     covering: float = 0.5  # the share of an earlier rule that a seed must hold to need none of its own
 
     def scale(self, size: int, chance: int) -> float:
@@ -91,10 +93,23 @@ class Recipe:
 
 
 # The core detects. The others spread over the file, so that a few blocks cannot cover them.
-_CORE = Recipe("core", _core, size=_CORE_GRAMS, needed=6, parts=1, turns=_CORE_GRAMS, gap=1, covering=0.8)
+_CORE = Recipe(
+    "core", _core, size=_CORE_GRAMS, needed=6, parts=1, turns=_CORE_GRAMS, gap=1, wariness=0.8, covering=0.8
+)
 RECIPES = (
     _CORE,
-    Recipe("text", _text, size=128, needed=50, parts=256, turns=128, gap=1, chance_weight=1, covering=0.8),
+    Recipe(
+        "text",
+        _text,
+        size=128,
+        needed=50,
+        parts=256,
+        turns=128,
+        gap=1,
+        chance_weight=1,
+        wariness=1.3,
+        covering=0.8,
+    ),
     Recipe("shared", _shared, size=256, needed=48, parts=256, turns=1, gap=8),
     Recipe("build", _build, size=128, needed=34, parts=128, turns=2, gap=8),
 )
@@ -108,6 +123,7 @@ class Seed:
     length: int
     family: str | None
     doubtful: bool
+    caution: float  # from 1 up: it raises its rules' scales
 
 
 class _Choice:
@@ -143,7 +159,7 @@ class Selection:
         # For each kind, the last rule that took each gram.
         self._takers = {recipe.kind: np.full(len(tally.witness), -1, np.int32) for recipe in RECIPES}
 
-    def cores(self, seeds: Iterable[Seed], suspects: np.ndarray) -> tuple[list[Rule], list[int]]:
+    def cores(self, seeds: Iterable[Seed], suspects: np.ndarray) -> tuple[RuleSet, list[int]]:
         """The seeds' cores as the vetoes stand, and the suspects that alone veto one of several variants."""
         cores, outvoted = {}, set()
         for seed in seeds:
@@ -153,7 +169,7 @@ class Selection:
             for file, _, held in core.leaving_each_out():
                 if suspects[file] and np.count_nonzero(core.kin[held] >= _OUTVOTING_KIN) >= _OUTVOTING_GRAMS:
                     outvoted.add(file)
-        return list(cores.values()), sorted(outvoted)
+        return RuleSet.of(list(cores.values())), sorted(outvoted)
 
     def inherit(self, rule: Rule) -> None:
         """Keep an earlier model's rule, without the grams that the new benign files hold."""
@@ -161,7 +177,7 @@ class Selection:
         witnesses = self._tally.witness[places]
         files, counts = np.unique(witnesses[witnesses >= 0], return_counts=True)
         np.maximum.at(self.left_out, files, counts.astype(np.float32) / np.float32(rule.scale))
-        self._keep(places[witnesses == NO_WITNESS], rule.scale, rule.kind, rule.family)
+        self._keep(places[witnesses == NO_WITNESS], rule.scale, rule.kind, rule.family, rule.support)
 
     def learn(self, seed: Seed) -> None:
         facts = self._facts(seed)
@@ -170,7 +186,7 @@ class Selection:
         for recipe in RECIPES:
             # What the variants share is better evidence than what this one file holds.
             if not (covered[recipe.kind] or (covered["shared"] and recipe is not _CORE)):
-                self._learn(_Choice(recipe, facts, seed.length), seed.family)
+                self._learn(_Choice(recipe, facts, seed.length), seed)
 
     def _facts(self, seed: Seed) -> Facts:
         candidates, tally = self._candidates, self._tally
@@ -178,7 +194,7 @@ class Selection:
         places, kin = candidates.places[entries], tally.inside[entries]
         usable = tally.witness[places] != WITNESSES
         if seed.doubtful:  # it may be a benign program with a payload, which its variants will show
-            usable &= (kin > 1) | (tally.groups[places] >= _TRAIT_GROUPS)
+            usable &= (kin >= _PAYLOAD_KIN) | (tally.groups[places] >= _TRAIT_GROUPS)
         places = places[usable]
         return Facts(
             places=places,
@@ -197,21 +213,24 @@ class Selection:
         sizes = np.array([len(self.rules[rule].grams) for rule in rules.tolist()])
         return bool(np.any((counts >= recipe.covering * sizes) & (2 * sizes > min(recipe.size, len(places)))))
 
-    def _learn(self, choice: _Choice, family: str | None) -> None:
-        recipe = choice.recipe
+    def _learn(self, choice: _Choice, seed: Seed) -> None:
+        # What a doubtful seed may teach rests on its variants' labels.
+        recipe, caution = choice.recipe, 1 if seed.doubtful else seed.caution**choice.recipe.wariness
         trials = [(file, len(chosen), len(held)) for file, chosen, held in choice.leaving_each_out()]
         chance, next_chance, *_ = *sorted((held for _, _, held in trials), reverse=True), 0, 0
         for file, size, held in trials:
             if size >= _FEWEST_GRAMS:
-                scale = recipe.scale(size, next_chance if held == chance else chance)
+                scale = caution * recipe.scale(size, next_chance if held == chance else chance)
                 self.left_out[file] = max(self.left_out[file], np.float32(held) / np.float32(scale))
         places = choice.places[choice.without(NO_WITNESS)]
-        self._keep(places, recipe.scale(len(places), chance), recipe.kind, family)
+        self._keep(places, caution * recipe.scale(len(places), chance), recipe.kind, seed.family)
 
-    def _keep(self, places: np.ndarray, scale: float, kind: str, family: str | None) -> None:
+    def _keep(
+        self, places: np.ndarray, scale: float, kind: str, family: str | None, support: int = 0
+    ) -> None:
         if len(places) >= _FEWEST_GRAMS:
             self._takers[kind][places] = len(self.rules)
-            self.rules.append(Rule(self._candidates.grams(places), scale, kind, family))
+            self.rules.append(Rule(self._candidates.grams(places), scale, kind, family, support))
 
 
 @jit

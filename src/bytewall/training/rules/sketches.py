@@ -14,15 +14,6 @@ OTHER_GRAMS = 32
 _TEXT_GRAMS = range(128, 1025)
 _ALL_GRAMS = 1 << 25
 
-# A gram speaks for a class whose other files hold it this many times as often as the rest.
-_PURITY = 5
-_LOUDEST_GRAM = 4
-# A label is distrusted if the evidence against it passes this many times that for it, by a margin and by
-# all that is the file's own: a new program that merely shares a library with the other class has much.
-_ODDS, _MARGIN = 4, 16
-_MOST_OWN = 8  # times the evidence for the label, since random strings are any file's own
-_LEANING = 2
-_MOST_DISTRUSTED = 0.2  # of a class
 _KINSHIP = 0.25  # the share of its rare grams that a file has in common with its group
 # A file teaches nothing new if earlier seeds of its group hold these shares of its text and other grams.
 _KNOWN_TEXT, _KNOWN_OTHER = 0.9, 0.75
@@ -34,7 +25,7 @@ def short_keys(grams: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Sketches:
-    """`grams[file]` are indices into `keys`: `OTHER_GRAMS` other grams, then text. Zero fills the rest."""
+    """`grams[file]` are indices into `keys`: `OTHER_GRAMS` other grams, then mostly text. Zero fills gaps."""
 
     grams: np.ndarray
     keys: np.ndarray
@@ -57,22 +48,6 @@ class Sketches:
         """How many of these files hold each gram."""
         return _holders(self.grams, np.flatnonzero(files), len(self.keys))
 
-    def doubts(self, malicious: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The files whose rare grams are the other class's and hardly their own; those that lean so."""
-        counts = np.stack([self.holders(~malicious), self.holders(malicious)], 1)
-        sizes = np.maximum(1, np.bincount(malicious, minlength=2))
-        # What all programs have in common must not speak for the larger class.
-        purities = _PURITY * np.maximum(1, sizes / sizes[::-1])
-        support, against, unshared = _weigh_labels(self.grams, malicious.astype(np.int64), counts, purities)
-        suspicion = against / (_ODDS * support + np.minimum(unshared, _MOST_OWN * support) + _MARGIN)
-        distrusted = np.zeros(len(malicious), bool)
-        for members in map(np.flatnonzero, (malicious, ~malicious)):
-            worst = members[
-                np.argsort(-suspicion[members], kind="stable")[: int(_MOST_DISTRUSTED * len(members))]
-            ]
-            distrusted[worst] = suspicion[worst] > 1
-        return distrusted, against > _LEANING * support
-
     def groups(self, files: np.ndarray, benign: np.ndarray) -> np.ndarray:
         """A number for each of these malicious files, which it shares with its variants."""
         rare = (self.holders(benign) == 0) & (self.holders(files) > 1)
@@ -85,13 +60,12 @@ class Sketches:
 
 def _sketch(text: int, job: Job) -> Arrays:
     keys = np.zeros((len(job.samples), OTHER_GRAMS + text), np.uint32)
-    for index, sampled in job.each(lambda sample: sample_grams(sample, 4 * OTHER_GRAMS, 1)):
-        for row, kind in (
-            (keys[index, :OTHER_GRAMS], ~sampled.is_text),
-            (keys[index, OTHER_GRAMS:], sampled.is_text),
-        ):
-            first = sampled.grams[first_ranked(sampled.grams, np.flatnonzero(kind), len(row))]
-            row[: len(first)] = short_keys(first)
+    for index, sampled in job.each(lambda sample: sample_grams(sample, 4 * OTHER_GRAMS + text // 2, 1)):
+        words = first_ranked(sampled.grams, np.flatnonzero(sampled.is_text), text)
+        spare = max(0, text // 2 - len(words))  # a packed file has little text
+        others = first_ranked(sampled.grams, np.flatnonzero(~sampled.is_text), OTHER_GRAMS + spare)
+        for start, chosen in (0, others), (OTHER_GRAMS + spare, words):
+            keys[index, start : start + len(chosen)] = short_keys(sampled.grams[chosen])
     return {"keys": keys}
 
 
@@ -115,22 +89,6 @@ def _holders(grams: np.ndarray, files: np.ndarray, size: int) -> np.ndarray:
         for gram in grams[file]:
             counts[gram] += gram > 0
     return counts
-
-
-@jit
-def _weigh_labels(
-    grams: np.ndarray, classes: np.ndarray, counts: np.ndarray, purities: np.ndarray
-) -> np.ndarray:
-    """Each file's evidence for its label, that against it, and its grams that no other file holds."""
-    support, against, unshared = weights = np.zeros((3, len(grams)))
-    for file, own in enumerate(classes):
-        for gram in grams[file]:
-            if gram:
-                alike, unlike = counts[gram, own] - 1, counts[gram, 1 - own]
-                support[file] += min(max(alike - purities[own] * unlike, 0), _LOUDEST_GRAM)
-                against[file] += min(max(unlike - purities[1 - own] * alike, 0), _LOUDEST_GRAM)
-                unshared[file] += alike + unlike == 0
-    return weights
 
 
 @jit

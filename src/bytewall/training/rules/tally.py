@@ -10,6 +10,7 @@ from bytewall.training.rules.passes import MOST_FILES, Job, Passes
 from bytewall.training.rules.sampling import CHUNK_BYTES
 
 NO_WITNESS, WITNESSES = -1, -2
+_MOST_UNVETTED_GROUPS = 2
 _MOST_HELD = 1 << 22  # occurrences in one file, before its repeats are dropped
 
 
@@ -59,6 +60,10 @@ class Tally:
     def lift_vetoes(self, files: list[int]) -> None:
         """Of the grams that these benign files alone hold."""
         self.witness[np.isin(self.witness, files)] = NO_WITNESS
+
+    def veto_widespread(self) -> None:
+        """For an update with few benign files: what several groups hold may be a compiler's new release."""
+        self.witness[self.groups > _MOST_UNVETTED_GROUPS] = WITNESSES
 
     def add_benign(self, passes: Passes, files: np.ndarray) -> None:
         shared = self._table, self._first_copies

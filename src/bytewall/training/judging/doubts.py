@@ -1,0 +1,50 @@
+"""The labels that training does not rely on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import compress
+
+import numpy as np
+
+from bytewall.corpus.near_copies import clusters, clusters_by_class
+from bytewall.corpus.sample import Sample
+from bytewall.training.judging.judge import judge_labels
+from bytewall.training.rules.passes import Passes
+from bytewall.training.rules.sketches import Sketches
+
+# Of two variants that disagree, the benign one is trusted: a false alarm costs more than a miss.
+_DISTRUSTED_BENIGN, _DISTRUSTED_MALICIOUS = 0.6, 0.25
+_LEANING = 0.6
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """By file."""
+
+    chances: np.ndarray  # that its label is wrong
+    distrusted: np.ndarray
+    leaning: np.ndarray  # the other files suggest the other class, if only weakly
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], sketches: Sketches, vouched: np.ndarray) -> "Doubts":
+        """No label that is `vouched` for is doubted, nor its near-copies', nor a whole class."""
+        malicious = np.array([sample.malicious for sample in samples])
+        first_copies = clusters_by_class(samples)
+        doubtable = ~np.isin(first_copies, first_copies[vouched])
+        if len(np.unique(malicious[doubtable])) < 2:
+            return cls(np.zeros(len(samples)), *np.zeros((2, len(samples)), bool))
+        judgement = judge_labels(sketches, malicious, clusters(samples))
+        chances = doubtable * judgement.wrong[first_copies]
+        distrusted = chances > np.where(malicious, _DISTRUSTED_MALICIOUS, _DISTRUSTED_BENIGN)
+        for members in malicious, ~malicious:
+            distrusted[members] &= not distrusted[members].all()
+        return cls(chances, distrusted, doubtable & (judgement.expected[:, 1] > _LEANING)[first_copies])
+
+
+@lru_cache(1)  # a search trains many networks on the same files
+def distrusted_among(samples: tuple[Sample, ...], vouched: tuple[bool, ...]) -> frozenset[Sample]:
+    """For an architecture that has no sketches of its own."""
+    with Passes(samples, None, "", None) as passes:
+        doubts = Doubts.of(samples, Sketches.take(passes), np.array(vouched))
+    return frozenset(compress(samples, doubts.distrusted))

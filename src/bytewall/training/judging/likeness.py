@@ -1,0 +1,119 @@
+"""Which files are alike, by the rare grams of their sketches. Labels play no part in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bytewall.compiling import jit
+
+NEIGHBOURS = 12
+_COMPARED = 32  # of a gram's other holders, so that the work grows only with the number of files
+_THINNING = 4  # of the grams with still more holders, one in so many stands for them all
+# A gram that no other file holds counts just enough that a chance match does not pass for kinship.
+_OWN_WEIGHT = 0.01
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """Gram `g` is held by `holders[starts[g] : starts[g + 1]]`; by none, if no two files share it.
+
+    `neighbours[file]` come most alike first. A similarity is a cosine, and 0 where there is no neighbour.
+    """
+
+    starts: np.ndarray
+    holders: np.ndarray
+    neighbours: np.ndarray
+    similarities: np.ndarray
+
+    @classmethod
+    def of(cls, grams: np.ndarray, counts: np.ndarray) -> "Likeness":
+        """`grams` has a row for each file, and `counts` says how many of the rows hold each gram."""
+        starts = np.zeros(len(counts) + 1, np.uint32)
+        np.cumsum(np.where(counts > 1, counts, 0), out=starts[1:], dtype=np.uint32)
+        sizes = np.maximum(1, np.arange(len(grams) + 1))
+        weights = np.log((len(grams) + 1) / sizes) ** 2 / np.minimum(sizes, _COMPARED)
+        weights[0] *= _OWN_WEIGHT
+        weights[2 * _COMPARED :] *= _THINNING
+        holders, lengths = np.empty(starts[-1], np.int32), np.ones(len(grams))
+        _index(grams, starts, starts.copy(), weights, holders, lengths)
+        neighbours = np.repeat(np.arange(len(grams), dtype=np.int32)[:, None], NEIGHBOURS, 1)
+        similarities = np.zeros(neighbours.shape, np.float32)
+        _compare(grams, starts, starts.copy(), weights, holders, np.sqrt(lengths), neighbours, similarities)
+        return cls(starts, holders, neighbours, similarities)
+
+    def tree(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The forest of the strongest likenesses: the files with each after its parent, and for each file its
+        parent and their similarity. A root's parent is -1."""
+        from scipy.sparse import csgraph, csr_array
+
+        files = len(self.neighbours)
+        # Every file is also joined to one more node, more loosely than to any neighbour.
+        ends = np.column_stack([self.neighbours, np.full(files, files, np.int32)])
+        costs = np.column_stack([np.where(self.similarities, 2 - self.similarities, 0), np.full(files, 2)])
+        rows = np.minimum(np.arange(files + 2, dtype=np.int32), files) * np.int32(ends.shape[1])
+        graph = csr_array((costs.ravel(), ends.ravel(), rows), (files + 1, files + 1))
+        graph.eliminate_zeros()
+        tree = csgraph.minimum_spanning_tree(graph)
+        order, parents = csgraph.breadth_first_order(tree, files, directed=False)
+        parents = parents[:files]
+        return (
+            order[1:],
+            np.where(parents < files, parents, -1),
+            2 - (tree + tree.T)[np.arange(files), parents],
+        )
+
+
+@jit
+def _index(
+    grams: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    weights: np.ndarray,
+    holders: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
+    for file in range(len(grams)):
+        for gram in grams[file]:
+            count = starts[gram + 1] - starts[gram]
+            if count:
+                holders[ends[gram]] = file
+                ends[gram] += 1
+            if gram and (count < 2 * _COMPARED or gram % _THINNING == 0):
+                lengths[file] += weights[count]
+
+
+@jit
+def _compare(
+    grams: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+    weights: np.ndarray,
+    holders: np.ndarray,
+    lengths: np.ndarray,
+    neighbours: np.ndarray,
+    similarities: np.ndarray,
+) -> None:
+    """A common gram is compared with the holders listed beside the file, who are the same for most grams."""
+    shared, met = np.zeros(len(grams), np.float32), np.empty(len(grams) + 1, np.int32)
+    for file in range(len(grams)):
+        count = 0
+        for gram in grams[file]:
+            start, stop = np.int64(starts[gram]), np.int64(starts[gram + 1])
+            if stop - start >= 2 * _COMPARED and gram % _THINNING:
+                continue
+            first = max(start, min(places[gram] - _COMPARED // 2, stop - _COMPARED - 1))
+            places[gram] += 1
+            weight = np.float32(weights[stop - start])
+            for other in holders[first : min(stop, first + _COMPARED + 1)]:
+                met[count] = other
+                count += shared[other] == 0
+                shared[other] += weight
+        nearest, best = neighbours[file], similarities[file]
+        for other in met[:count]:
+            similarity, shared[other] = shared[other] / (lengths[file] * lengths[other]), 0
+            rank = NEIGHBOURS - 1
+            if other != file and similarity > best[rank]:
+                while rank and similarity > best[rank - 1]:
+                    nearest[rank], best[rank] = nearest[rank - 1], best[rank - 1]
+                    rank -= 1
+                nearest[rank], best[rank] = other, similarity

@@ -1,0 +1,45 @@
+"""Passes that match finished rules against files."""
+
+import numpy as np
+
+from bytewall.corpus.sample import Sample
+from bytewall.detectors.protocol import Arrays
+from bytewall.detectors.rules.matching import Matcher
+from bytewall.detectors.rules.ruleset import RuleSet
+from bytewall.training.rules.passes import Job, Passes
+from bytewall.training.rules.sampling import CHUNK_BYTES
+
+
+def best_scores(passes: Passes, description: str, files: np.ndarray, rules: RuleSet) -> np.ndarray:
+    """0 for a file that cannot be read."""
+    results = passes.run(description, _score, passes.batches(files), rules)
+    return np.concatenate([np.zeros(0, np.float32), *(result["scores"] for _, result in results)])
+
+
+def count_matches(
+    passes: Passes, description: str, files: np.ndarray, rules: RuleSet, threshold: float
+) -> np.ndarray:
+    """For each rule, how many of the files reach `threshold` by it."""
+    counts = np.zeros(len(rules), np.int32)
+    for _, result in passes.run(description, _count, passes.batches(files), (rules, threshold)):
+        counts[result["rules"]] += result["counts"]
+    return counts
+
+
+def _score(rules: RuleSet, job: Job) -> Arrays:
+    scores = np.zeros(len(job.samples), np.float32)
+    for index, by_rule in job.each(lambda sample: _rule_scores(rules, sample)):
+        scores[index] = by_rule.max(initial=0)
+    return {"scores": scores}
+
+
+def _count(shared: tuple[RuleSet, float], job: Job) -> Arrays:
+    rules, threshold = shared
+    counts = np.zeros(len(rules), np.int32)
+    for _, by_rule in job.each(lambda sample: _rule_scores(rules, sample)):
+        counts += by_rule.astype(np.float64) >= threshold
+    return {"rules": np.flatnonzero(counts), "counts": counts[counts > 0]}
+
+
+def _rule_scores(rules: RuleSet, sample: Sample) -> np.ndarray:
+    return rules.rule_scores(Matcher(rules).find(sample.chunks(CHUNK_BYTES))[0])
