@@ -12,6 +12,7 @@ import pytest
 import bytewall
 from tests.imitations import write_corpus
 from tests.labels.families import write_families
+from tests.months import write_months
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,6 +27,7 @@ def workplace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     write_families(folder / "families", {"zbot": 60, "winwebsec": 60, "zeroaccess": 60})
     bytewall.train(write_corpus(folder / "samples"), folder / "model.safetensors", arch="malconv", epochs=3)
+    write_months(folder)
     return folder
 
 
@@ -36,7 +38,7 @@ def test_examples_run(page, workplace, tmp_path, monkeypatch):
     for language, code in examples(page):
         if language == "python":
             exec(code, {"__name__": "example"})
-        else:
+        elif "clamdscan" not in code or shutil.which("clamdscan"):
             done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True, timeout=600)
             assert done.returncode == 0 and "exit code 2" not in done.stdout, code + done.stderr
 

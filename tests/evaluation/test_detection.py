@@ -140,6 +140,8 @@ def test_paired_intervals_cover_the_truth_95_times_in_100():
         ((5, 8), [], 1, 7, 0),
         ((8, 5), ["--strict"], 0, 0, 0),
         ((5, 8, 2), [], 1, 0, 5),
+        ((5, 2), ["--allow-fpr", 0.8], 1, 0, 5),
+        ((5, 2), ["--allow-fpr", 0.9], 0, 0, 5),
     ],
 )
 def test_compare_exits_with_1_if_the_last_is_worse(cli, tmp_path, thresholds, options, code, missed, flagged):

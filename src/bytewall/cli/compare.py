@@ -31,6 +31,9 @@ def compare_command(
     strict: Annotated[
         bool, Option("--strict", help="Call it worse for one newly missed or newly flagged file.")
     ] = False,
+    allow_fpr: Annotated[
+        float, Option(metavar="RATE", help="Hold no FPR of up to this against the last.")
+    ] = 0,
     out: ReportFolder = None,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -42,7 +45,9 @@ def compare_command(
     from bytewall.report.comparison import comparison_page
 
     with reporting(out, overwrite, models, data, read_options) as save_report:
-        result = compare(models, data, strict=strict, device=device, read_options=read_options)
+        result = compare(
+            models, data, strict=strict, allow_fpr=allow_fpr, device=device, read_options=read_options
+        )
         if json:
             print_json(result)
         else:

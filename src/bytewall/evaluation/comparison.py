@@ -59,15 +59,19 @@ def compare(
     data: Sources,
     *,
     strict: bool = False,
+    allow_fpr: float = 0,
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Comparison:
     """The last model is `worse` if its TPR is lower than the first's, or its FPR higher, by more than chance.
 
-    With `strict`, one file that it newly misses or flags makes it so. A mapping names the models.
+    With `strict`, one file that it newly misses or flags makes it so. An FPR of up to `allow_fpr` is never
+    held against it. A mapping names the models.
     """
     if isinstance(models, str | os.PathLike | Detector) or len(models) < 2:
         raise BytewallError("name at least two models to compare; `evaluate` measures one")
+    if not 0 <= allow_fpr < 1:
+        raise BytewallError(f"allow_fpr is a fraction below 1 (0.001 is 0.1%), not {allow_fpr}")
     named = dict(models) if isinstance(models, Mapping) else dict(zip(_names(models), models, strict=True))
     detectors = [load(model, device=device) for model in named.values()]
     corpus = load_corpus(data, options=read_options)
@@ -101,7 +105,7 @@ def compare(
     compared = list(map(beside_first, named, detectors, scores, flags))
     gained, lost = flags[-1] & ~flags[0], flags[0] & ~flags[-1]
     missed, flagged = paths(lost & malicious), paths(gained & ~malicious)
-    reasons = list(_faults(compared[-1], len(missed), len(flagged), strict))
+    reasons = list(_faults(compared[-1], len(missed), len(flagged), strict, allow_fpr))
     return Comparison(
         files=len(readable),
         models=compared,
@@ -126,11 +130,13 @@ def _names(models: Sequence[Model]) -> list[str]:
     return [name if counts[name] == 1 else f"{name} ({place})" for place, name in enumerate(names, 1)]
 
 
-def _faults(last: Compared, missed: int, flagged: int, strict: bool) -> Iterator[str]:
+def _faults(last: Compared, missed: int, flagged: int, strict: bool, allow_fpr: float) -> Iterator[str]:
     if last.tpr_change.high < 0:
         yield "it detects fewer malicious files"
     elif strict and missed:
         yield "it misses files that the first detects"
+    if last.fpr <= allow_fpr:
+        return
     if last.fpr_change.low > 0:
         yield "it flags more benign files"
     elif strict and flagged:

@@ -60,7 +60,10 @@ def _answer(result: Comparison) -> Iterator[str]:
         *["it flags fewer benign files"] * (last.fpr_change.high < 0),
     ]
     if result.worse:
-        yield f"{last.model} is worse than {first.model}: {listed(result.worse_because)}."
+        though = f", though {listed(gains)}" * bool(gains)
+        yield f"{last.model} is worse than {first.model}: {listed(result.worse_because)}{though}."
+    elif last.fpr_change.low > 0:
+        yield f"{last.model} flags more benign files than {first.model}, within the rate that you allow."
     elif gains:
         yield f"{last.model} is better than {first.model}: {listed(gains)}."
     else:

@@ -64,7 +64,7 @@ def detection_cautions(result: Detecting, subject: str = "It") -> Iterator[str]:
     if result.calibrated_fpr is not None and result.fpr.interval[0] > result.calibrated_fpr:
         yield (
             f"{subject} flags {percent(result.fpr)} of the benign test files, though its threshold was set "
-            f"for {percent(result.calibrated_fpr)}. `bytewall calibrate` sets a new one."
+            f"for {percent(result.calibrated_fpr)}. The calibrate command sets a new one."
         )
     if (periods := two_periods(result)) and periods[1][1].interval[1] < periods[0][1].interval[0]:
         yield (

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Results = Mapping[str, Detecting]
 
+_DODGE = 0.5  # of a row or a month, so that models with equal rates do not hide each other
 _MOST_FAMILIES, _MOST_TICKS, _LONGEST_LABEL = 12, 12, 24
 
 
@@ -66,7 +67,7 @@ def _weakest_families(results: Results) -> list[str]:
 
 def _draw_families(results: Results, families: list[str], figure: "Figure") -> None:
     (axes,) = panels(figure, 1)
-    first, step = next(iter(results.values())), 0.5 / len(results)
+    first, step = next(iter(results.values())), _DODGE / len(results)
     for place, result in enumerate(results.values()):
         heights = np.arange(len(families)) + step * (place - (len(results) - 1) / 2)
         axes.plot([result.by_family.get(name, np.nan) for name in families], heights, "o")
@@ -83,20 +84,23 @@ def _draw_months(results: Results, figure: "Figure") -> None:
     months, ratios = list(first.by_month), [3, 1][: 1 + bool(first.fpr.total)]
     above, *below = figure.subplots(len(ratios), sharex=True, height_ratios=ratios, squeeze=False).flat
     most = max(max(each.tpr.total, each.fpr.total) for each in first.by_month.values())
-    dots = []
+    lines = []
     for place, result in enumerate(results.values()):
+        dodge = _DODGE * (place - (len(results) - 1) / 2) / len(results)
         colour, rates = f"C{place}", [result.by_month[month] for month in months]
         for axes, series in zip(
             (above, *below), ([each.tpr for each in rates], [each.fpr for each in rates]), strict=False
         ):
             areas = [8 + 160 * rate.total / most for rate in series]
-            axes.scatter(range(len(months)), series, areas, colour, alpha=0.6, linewidths=0, clip_on=False)
+            axes.scatter(
+                np.arange(len(months)) + dodge, series, areas, colour, alpha=0.6, linewidths=0, clip_on=False
+            )
         # The same periods for every model, so that their lines compare.
         for part, _ in two_periods(first):
             rate, ends = pooled_tpr(result, part), [months.index(part[0]) - 0.4, months.index(part[-1]) + 0.4]
             (line,) = above.plot(ends, [rate, rate], color=colour)
             above.fill_between(ends, *rate.interval, color=colour, alpha=0.12, linewidth=0)
-        dots.append(line)
+        lines.append(line)
         if months[0] <= (result.trained_until or "") < months[-1]:
             end = sum(month <= (result.trained_until or "") for month in months) - 0.5
             above.axvline(end, color=colour, linestyle=":")
@@ -109,4 +113,4 @@ def _draw_months(results: Results, figure: "Figure") -> None:
         as_percent(axes.yaxis)
     ticks = range(len(months) - 1, -1, len(months) // -_MOST_TICKS)
     above.set_xticks(ticks, [months[at] for at in ticks])
-    legend_above(figure, dots, results)
+    legend_above(figure, lines, results)
