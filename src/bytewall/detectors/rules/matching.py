@@ -69,6 +69,9 @@ class Matcher:
             reading.certificate = certify_matches(
                 self.rules, scores, places, offsets, reading.length, self.certify_at
             )
+            if self.rules.flips.any():
+                matching = scores.astype(np.float64) >= self.certify_at
+                reading.certified_flips = int(self.rules.flips[matching].max())
         return reading
 
 

@@ -18,9 +18,16 @@ from bytewall.errors import BytewallError
 if TYPE_CHECKING:
     from bytewall.detectors.networks.engine.net import Net
 
-KINDS = ("core", "text", "shared", "build")
+VOTED = "voted"
+KINDS = ("core", "text", "shared", "build", VOTED)
 _PAIR_TYPES = {"grams": np.uint64, "owners": np.int32}
-_RULE_TYPES = {"scales": np.float32, "kinds": np.int32, "families": np.int32, "supports": np.int32}
+_RULE_TYPES = {
+    "scales": np.float32,
+    "kinds": np.int32,
+    "families": np.int32,
+    "supports": np.int32,
+    "flips": np.int32,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +37,7 @@ class Rule:
     kind: str
     family: str | None = None
     support: int = 0  # the malicious training files that it matches
+    flips: int = 0  # of training labels, which it is proved to survive
 
 
 class RuleSet:
@@ -46,7 +54,7 @@ class RuleSet:
         arrays = arrays or {name: np.zeros(0, kind) for name, kind in (_PAIR_TYPES | _RULE_TYPES).items()}
         self._arrays, self._family_names = arrays, list(family_names)
         self.grams, self.owners, self.scales = arrays["grams"], arrays["owners"], arrays["scales"]
-        self.kinds, self.table = arrays["kinds"], GramTable(self.grams)
+        self.kinds, self.flips, self.table = arrays["kinds"], arrays["flips"], GramTable(self.grams)
 
     @classmethod
     def untrained(cls, seed: int) -> Self:
@@ -65,6 +73,7 @@ class RuleSet:
             "kinds": [KINDS.index(rule.kind) for rule in rules],
             "families": [numbers.get(rule.family or "", -1) for rule in rules],
             "supports": [rule.support for rule in rules],
+            "flips": [rule.flips for rule in rules],
         }
         types = _PAIR_TYPES | _RULE_TYPES
         return cls({name: np.asarray(values[name], kind) for name, kind in types.items()}, names)
@@ -80,7 +89,9 @@ class RuleSet:
     def __getitem__(self, number: int) -> Rule:
         kind, support = KINDS[self.kinds[number]], int(self._arrays["supports"][number])
         grams = self.grams[self.members(number)]
-        return Rule(grams, float(self.scales[number]), kind, self.family(number), support)
+        return Rule(
+            grams, float(self.scales[number]), kind, self.family(number), support, int(self.flips[number])
+        )
 
     def __iter__(self) -> Iterator[Rule]:
         return (self[number] for number in range(len(self)))
@@ -180,6 +191,7 @@ class RuleSet:
             isinstance(names, list) and all(isinstance(name, str) for name in names)
         ):
             raise ValueError("its settings are malformed")
+        arrays = {"flips": np.zeros(arrays["scales"].shape, np.int32)} | arrays  # which earlier models lack
         for types, size in (_PAIR_TYPES, arrays["grams"].size), (_RULE_TYPES, arrays["scales"].size):
             if any(
                 arrays[name].dtype != kind or arrays[name].shape != (size,) for name, kind in types.items()
@@ -188,7 +200,7 @@ class RuleSet:
         rules = cls(arrays, names)
         keys, owners = rules.table.keys, rules.owners
         bounds = {"owners": (0, len(rules)), "kinds": (0, len(KINDS)), "families": (-1, len(names))}
-        bounds["scales"] = 1, 1 << 24
+        bounds |= {"scales": (1, 1 << 24), "flips": (0, 1 << 31)}
         ascending = (keys[1:] > keys[:-1]) | ((keys[1:] == keys[:-1]) & (owners[1:] > owners[:-1]))
         inside = (
             ((low <= arrays[name]) & (arrays[name] < high)).all() for name, (low, high) in bounds.items()

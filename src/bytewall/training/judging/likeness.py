@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csgraph, csr_array
 
 from bytewall.compiling import jit
 
@@ -41,11 +42,17 @@ class Likeness:
         _compare(grams, starts, starts.copy(), weights, holders, np.sqrt(lengths), neighbours, similarities)
         return cls(starts, holders, neighbours, similarities)
 
+    def groups(self, kinship: float) -> np.ndarray:
+        """A number for each file, shared with those that a chain of such similarities joins it to."""
+        files, ranks = np.nonzero(self.similarities >= kinship)
+        joins = csr_array(
+            (np.ones(len(files)), (files, self.neighbours[files, ranks])), 2 * (len(self.neighbours),)
+        )
+        return csgraph.connected_components(joins, directed=False)[1]
+
     def tree(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The forest of the strongest likenesses: the files with each after its parent, and for each file its
         parent and their similarity. A root's parent is -1."""
-        from scipy.sparse import csgraph, csr_array
-
         files = len(self.neighbours)
         # Every file is also joined to one more node, more loosely than to any neighbour.
         ends = np.column_stack([self.neighbours, np.full(files, files, np.int32)])

@@ -21,7 +21,8 @@ from bytewall.training.rules.learning import NATURAL_THRESHOLDS, Roles, learn
 from bytewall.training.rules.passes import Passes
 from bytewall.training.rules.scoring import best_scores, count_matches
 from bytewall.training.rules.standing import standing_threshold
-from bytewall.training.settings import Settings
+from bytewall.training.rules.voting import VOTED_SCORE, voted_rules
+from bytewall.training.settings import RuleSettings, Settings
 
 _PLAN = 3  # changes whenever the passes do, so that no older checkpoint is replayed
 
@@ -31,6 +32,10 @@ def fit(
 ) -> Fit:
     """Add to the detector's rules, if it has any, and set its threshold."""
     started = time.perf_counter()
+    tolerance = settings.tolerate_flips if isinstance(settings, RuleSettings) else 0
+    if tolerance and len(detector.seen):
+        log.warning("one benign label can strip an inherited rule, so an update proves nothing about flips")
+        tolerance = 0
     splits = replace(splits, validation=calibration_files(detector, splits))
     samples = [*splits.train, *splits.validation]
     with Passes(samples, checkpoint, _fingerprint(detector, splits, settings), scheduler) as passes:
@@ -39,6 +44,17 @@ def fit(
         malicious_training = roles.training & roles.malicious
         held_out = np.flatnonzero(~roles.vetoing & ~malicious_training)
         scores[held_out] = best_scores(passes, "scoring", held_out, rules)
+        unvoted = scores.copy()
+        if tolerance:
+            voted, others = (
+                voted_rules(passes, len(splits.train), tolerance),
+                np.flatnonzero(~malicious_training),
+            )
+            # No benign file vetoes these, so the training files are as good as new to them.
+            scores[others] = np.maximum(
+                scores[others], best_scores(passes, "scoring", others, RuleSet.of(voted))
+            )
+            rules = RuleSet.of([*selection.rules, *voted])
 
         present = ~np.isin(np.arange(len(samples)), list(passes.lost))
         if not len(detector.background.keys):  # which stands for the benign files in an update
@@ -48,7 +64,12 @@ def fit(
             present & roles.malicious & ~roles.training
         ):
             raise BytewallError("no malicious validation file could be read, so the model cannot be checked")
-        calibration = _calibrate(detector, samples, scores, present & ~roles.malicious, roles, settings.fpr)
+        benign = present & ~roles.malicious
+        calibration = _calibrate(
+            detector, samples, scores if settings.fpr else unvoted, benign, roles, settings.fpr
+        )
+        if tolerance:
+            calibration = _with_voted(calibration, scores[benign & ~roles.distrusted])
         supporters = np.flatnonzero(malicious_training)
         supports = count_matches(passes, "counting support", supporters, rules, calibration.threshold)
 
@@ -85,8 +106,16 @@ def _calibrate(
     )
 
 
+def _with_voted(calibration: Calibration, benign_scores: np.ndarray) -> Calibration:
+    """Unless a rate is asked for, voted rules' false positives raise the promised rate, not the threshold."""
+    if calibration.threshold > VOTED_SCORE:
+        log.warning("no voted rule reaches the threshold, so none proves anything; a higher --fpr lowers it")
+    passing = np.count_nonzero(benign_scores >= calibration.threshold)
+    return replace(calibration, fpr=max(calibration.fpr, (passing + 1) / (len(benign_scores) + 1)))
+
+
 def _fingerprint(detector: Detector, splits: Splits, settings: Settings) -> str:
-    digest = hashlib.sha256(f"{_PLAN} {settings.fpr}".encode())
+    digest = hashlib.sha256(f"{_PLAN} {settings}".encode())
     for part in splits.train, splits.validation:
         digest.update(ascii([(sample.digest, sample.malicious, sample.family) for sample in part]).encode())
     for array in *detector.scorer.arrays().values(), detector.background.keys, detector.cleared:

@@ -88,8 +88,11 @@ def _settle_vetoes(passes: Passes, roles: Roles, tally: Tally, cores: RuleSet, o
     distrusted[doubted] = best_scores(passes, "checking labels", doubted, cores) >= NATURAL_THRESHOLDS[0]
     distrusted = distrusted[roles.first_copies]
     tally.add_benign(passes, doubted[roles.training[doubted] & ~distrusted[doubted]])
+    unheard = distrusted | np.isin(roles.first_copies, outvoted)
+    if unheard[~roles.malicious].all():  # some benign file must set the threshold
+        return replace(roles, distrusted=distrusted)
     tally.lift_vetoes(outvoted)
-    return replace(roles, distrusted=distrusted | np.isin(roles.first_copies, outvoted))
+    return replace(roles, distrusted=unheard)
 
 
 def _groups(

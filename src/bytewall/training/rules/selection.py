@@ -4,6 +4,7 @@ A rule takes only grams that no benign file holds. So leaving one out changes ju
 holds: choosing again with those allowed gives the rule that would have been learnt without it.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -157,7 +158,7 @@ class Selection:
         self.rules: list[Rule] = []
         self.left_out = np.zeros(files, np.float32)
         # For each kind, the last rule that took each gram.
-        self._takers = {recipe.kind: np.full(len(tally.witness), -1, np.int32) for recipe in RECIPES}
+        self._takers: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(tally.witness), -1, np.int32))
 
     def cores(self, seeds: Iterable[Seed], suspects: np.ndarray) -> tuple[RuleSet, list[int]]:
         """The seeds' cores as the vetoes stand, and the suspects that alone veto one of several variants."""

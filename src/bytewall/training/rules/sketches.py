@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytewall.compiling import jit
+from bytewall.corpus.sample import Sample
 from bytewall.detectors.protocol import Arrays
 from bytewall.detectors.rules.grams import keys_of
 from bytewall.training.rules.passes import Job, Passes
@@ -31,11 +32,11 @@ class Sketches:
     keys: np.ndarray
 
     @classmethod
-    def take(cls, passes: Passes) -> "Sketches":
-        files = len(passes.samples)
-        text = int(np.clip(_ALL_GRAMS // files, _TEXT_GRAMS[0], _TEXT_GRAMS[-1]))
-        keys = np.zeros((files, OTHER_GRAMS + text), np.uint32)
-        for numbers, result in passes.run("sketching", _sketch, passes.batches(np.arange(files)), text):
+    def take(cls, passes: Passes, files: int | None = None) -> "Sketches":
+        """Of the first `files` samples, or of all."""
+        files = files or len(passes.samples)
+        keys = np.zeros((files, _width(files)), np.uint32)
+        for numbers, result in passes.run("sketching", _sketch, passes.batches(np.arange(files)), files):
             keys[numbers] = result["keys"]
         # Sorting each key together with its place is several times quicker than an indirect sort.
         pairs = keys.reshape(-1).astype(np.uint64)
@@ -58,14 +59,27 @@ class Sketches:
         return _novel(self.grams, files, groups, self.holders(benign) == 0)
 
 
-def _sketch(text: int, job: Job) -> Arrays:
-    keys = np.zeros((len(job.samples), OTHER_GRAMS + text), np.uint32)
-    for index, sampled in job.each(lambda sample: sample_grams(sample, 4 * OTHER_GRAMS + text // 2, 1)):
-        words = first_ranked(sampled.grams, np.flatnonzero(sampled.is_text), text)
-        spare = max(0, text // 2 - len(words))  # a packed file has little text
-        others = first_ranked(sampled.grams, np.flatnonzero(~sampled.is_text), OTHER_GRAMS + spare)
-        for start, chosen in (0, others), (OTHER_GRAMS + spare, words):
-            keys[index, start : start + len(chosen)] = short_keys(sampled.grams[chosen])
+def sketched_grams(sample: Sample, files: int) -> np.ndarray:
+    """The grams whose short keys are a file's row, in the sketches of so many `files`."""
+    row = np.zeros(_width(files), np.uint64)
+    text = len(row) - OTHER_GRAMS
+    sampled = sample_grams(sample, 4 * OTHER_GRAMS + text // 2, 1)
+    words = first_ranked(sampled.grams, np.flatnonzero(sampled.is_text), text)
+    spare = max(0, text // 2 - len(words))  # a packed file has little text
+    others = first_ranked(sampled.grams, np.flatnonzero(~sampled.is_text), OTHER_GRAMS + spare)
+    for start, chosen in (0, others), (OTHER_GRAMS + spare, words):
+        row[start : start + len(chosen)] = sampled.grams[chosen]
+    return row
+
+
+def _width(files: int) -> int:
+    return OTHER_GRAMS + min(max(_ALL_GRAMS // files, _TEXT_GRAMS[0]), _TEXT_GRAMS[-1])
+
+
+def _sketch(files: int, job: Job) -> Arrays:
+    keys = np.zeros((len(job.samples), _width(files)), np.uint32)
+    for index, grams in job.each(lambda sample: sketched_grams(sample, files)):
+        keys[index] = short_keys(grams)
     return {"keys": keys}
 
 

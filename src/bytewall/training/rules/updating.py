@@ -61,7 +61,7 @@ def _clear(detector: Detector, samples: Sequence[Sample], scheduler: str | None)
         if needed and len(left) < needed:
             retired.append(Retired(rules.name(number), rule.family, rule.support))
         elif len(left):
-            kept.append(replace(rule, grams=left))
+            kept.append(replace(rule, grams=left, flips=0))
     detector.scorer = RuleSet.of(kept)
     return retired
 
