@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import torch
+from search_study import ATTACKS
 
 from bytewall.corpus.splits import split
 from bytewall.evaluation.evaluate import evaluate_samples
@@ -25,7 +26,7 @@ from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
 ATTACK_OPTIONS = {
-    "attacks": attacks_named("all"),
+    "attacks": attacks_named(ATTACKS),
     "budgets": BUDGETS,
     "targets": 15,
     "iterations": 10,
