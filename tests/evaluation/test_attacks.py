@@ -242,7 +242,7 @@ def test_the_suite_ignores_the_score_that_an_attack_claims(tmp_path):
     class Boastful(Kreuk):
         def descend(self, *arguments):
             outcome = super().descend(*arguments)
-            outcome.files.scores = outcome.files.scores - 100
+            outcome.files.logits = outcome.files.logits - 100
             return outcome
 
     (run,) = run_attacks(trapdoor(), samples_of(tmp_path, [make_pe(0)]), [Boastful(0.01)]).values()

@@ -190,5 +190,4 @@ def keep_to_one_core() -> None:
     _libraries().limit(limits=1, user_api="openmp")
 
 
-_keep_to_one_core = keep_to_one_core
 _libraries = cache(ThreadpoolController)  # finding them takes longer than scoring a file

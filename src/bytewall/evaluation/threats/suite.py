@@ -150,12 +150,12 @@ def _in_batches(
     if has_gradient(detector):
         import torch
 
-        from bytewall.detectors.networks.scoring import _keep_to_one_core
+        from bytewall.detectors.networks.scoring import keep_to_one_core
 
         device, threads, set_up = (
             detector.scorer.editable().device.type,
             torch.get_num_threads(),
-            _keep_to_one_core,
+            keep_to_one_core,
         )
     threads = min(threads, _MOST_THREADS[device]) if ours and detector.architecture != CUSTOM else 1
     total = sum(sample.size for sample in samples)
