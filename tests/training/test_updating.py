@@ -15,6 +15,7 @@ import bytewall
 from bytewall import BytewallError
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Background
+from bytewall.training import updating
 from bytewall.training.rules import background
 from tests.corpus.packing import write
 from tests.imitations import MARKERS, make_pe, write_corpus
@@ -84,11 +85,12 @@ def test_new_malware_alone_makes_no_rule_of_what_old_benign_files_hold(parent, t
         bytewall.train(labels, start_from=forgetful)
 
 
-def test_what_many_new_families_share_is_not_learnt_without_benign_files(parent, tmp_path):
+def test_what_many_new_families_share_is_not_learnt_without_benign_files(parent, tmp_path, caplog):
     compiler = b"".join(words(random.Random("compiler"), 60))
     labels = write_month(tmp_path, variants(range(21, 41, 2), 3, extra=compiler))
     result = bytewall.train(labels, start_from=parent.model)
     assert flags(result, variant(21, 99), variant(20, 0, extra=compiler)) == [True, False]
+    assert "hardly any benign files" in caplog.text
 
 
 @pytest.mark.parametrize("with_variants", [False, True])
@@ -136,6 +138,24 @@ def test_a_network_trains_on_its_false_positives_and_needs_both_classes(tmp_path
     assert (result.update.still_flagged, result.tpr, result.settings.method) == ([], 1, "plain")
     with pytest.raises(BytewallError, match="forgets a class"):
         bytewall.train(f"benign={reported}", start_from=first.detector)
+
+
+def test_a_false_positive_too_large_to_train_on_is_cleared(parent, tmp_path, monkeypatch):
+    monkeypatch.setattr("bytewall.training.train.LARGEST_TRAINING_FILE", 1000)
+    result = bytewall.train(f"benign={write(tmp_path / 'setup', LOOKALIKE)}", start_from=parent.model)
+    assert flags(result, LOOKALIKE) == [False] and len(result.update.false_positives) == 1
+
+
+@pytest.mark.parametrize("began_as_update", [True, False])
+def test_a_networks_update_resumes_with_the_split_that_it_began_with(tmp_path, monkeypatch, began_as_update):
+    first = bytewall.train(write_corpus(tmp_path / "old", 10), arch="malconv", method="plain", epochs=1)
+    arguments = write_corpus(tmp_path / "new", 20, seed=1), tmp_path / "model"
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(updating, "brings_news", lambda *_: began_as_update)
+        patch.setattr("bytewall.training.train.month_of", None)  # it stops before the model is written
+        bytewall.train(*arguments, start_from=first.detector, epochs=1)
+    result = bytewall.train(*arguments, start_from=first.detector, epochs=1)
+    assert result.files["test"] in (range(1, 5) if began_as_update else [8])
 
 
 def test_bad_options(parent, tmp_path):

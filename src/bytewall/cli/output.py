@@ -18,7 +18,7 @@ def print_line(text: object = "") -> None:
 def print_names(label: str, summary: str, names: Sequence[str]) -> None:
     """A line of a command's summary, with the first few names under it. Nothing if there are none."""
     if names:
-        print_line(f"  {label:10} {summary}:")
+        print_line(f"  {label:10} {summary} ({len(names):,}):")
         more = [f"and {len(names) - _NAMES_SHOWN:,} more (--json lists them)"] * (len(names) > _NAMES_SHOWN)
         for name in *names[:_NAMES_SHOWN], *more:
             print_line(f"{'':15}{name}")

@@ -180,13 +180,11 @@ def _print_update(update: "Update") -> None:
     held_out = sum(map(len, update.held_out.values()))
     print_line(f"  learnt     {update.new_files - held_out:,} of the {update.new_files:,} new files")
     for part, paths in update.held_out.items():
-        print_names("held out", f"{len(paths):,} as {part} files", paths)
+        print_names("held out", f"as {part} files", paths)
     cleared = sorted(set(update.false_positives).difference(update.still_flagged))
-    print_names("cleared", f"{len(cleared):,} false positives", cleared)
-    print_names("flagged", f"{len(update.still_flagged):,} false positives still", update.still_flagged)
-    print_names(
-        "missed", f"{len(update.still_missed):,} of the new training files still", update.still_missed
-    )
+    print_names("cleared", "false positives", cleared)
+    print_names("flagged", "false positives that are still flagged", update.still_flagged)
+    print_names("missed", "new training files that it does not detect", update.still_missed)
     retired = [f"{each.rule}, which matched {each.support:,} training files" for each in update.retired_rules]
-    print_names("retired", f"{len(retired):,} rules that the false positives left too short", retired)
+    print_names("retired", "rules that the false positives left too short", retired)
     print_line("`bytewall compare` sets it beside the earlier model.")

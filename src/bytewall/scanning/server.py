@@ -89,11 +89,8 @@ class Server:
         self.close()
 
     def statistics(self) -> str:
-        live, most = len(self._conversations), self._limits.max_connections
-        return (
-            f"POOLS: 1\n\nSTATE: VALID PRIMARY\nTHREADS: live {live}  idle 0 max {most}\nQUEUE: 0 "
-            "items\n\nEND"
-        )
+        busy, most = len(self._conversations), self._limits.max_connections
+        return f"POOLS: 1\n\nTHREADS: live {most}  idle {most - busy} max {most}\nEND"
 
     def _load(self) -> None:
         with self._reloading:

@@ -17,10 +17,12 @@ _FEW_FILES, _FEW_SHARE = 5, 0.05
 
 def split_record(splits: Splits) -> Arrays:
     """For each part, a row for each file: its digest, then its class."""
-    return {
-        _RECORD + part: np.frombuffer(b"".join(map(_row, getattr(splits, part))), np.uint8).reshape(-1, 33)
-        for part in SPLITS
-    }
+    return {_RECORD + part: _rows(getattr(splits, part)) for part in SPLITS}
+
+
+def began_with(checkpoint: Path, splits: Splits) -> bool:
+    record = model_file.stored_extra(checkpoint, _RECORD) or {}
+    return all(np.array_equal(record.get(part, []), _rows(getattr(splits, part))) for part in SPLITS)
 
 
 def splits_as_begun(checkpoint: Path, splits: Splits, blind: Splits) -> Splits:
@@ -31,7 +33,7 @@ def splits_as_begun(checkpoint: Path, splits: Splits, blind: Splits) -> Splits:
     """
     record = model_file.stored_extra(checkpoint, _RECORD) or {}
     rows = [[row.tobytes() for row in np.atleast_2d(record.get(part, []))] for part in SPLITS]
-    if not record or rows == [list(map(_row, getattr(blind, part))) for part in SPLITS]:
+    if not record or began_with(checkpoint, blind):
         if blind != splits:
             log.warning(
                 "%s: began with a split that ignores near-copies and an earlier model's files. It keeps that "
@@ -52,6 +54,10 @@ def splits_as_begun(checkpoint: Path, splits: Splits, blind: Splits) -> Splits:
     for row in sorted(added):
         log.warning("%s: is new or has changed since the run began, and is not used", present[row].path)
     return Splits(*([present.get(row) or gone(row[:-1].hex(), _label(row)) for row in part] for part in rows))
+
+
+def _rows(samples: list[Sample]) -> np.ndarray:
+    return np.frombuffer(b"".join(map(_row, samples)), np.uint8).reshape(-1, 33)
 
 
 def _row(sample: Sample) -> bytes:

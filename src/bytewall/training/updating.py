@@ -21,9 +21,11 @@ from bytewall.detectors.calibration import Detection, detection_rates
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
 from bytewall.errors import BytewallError
+from bytewall.progress import log
 from bytewall.training.held_out import with_fresh_validation
 
 HOLD_OUT = 0.1
+_FEW = 0.1
 
 
 @dataclass(frozen=True)
@@ -104,15 +106,22 @@ def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_
 
 
 def require_enough(detector: Detector, splits: Splits) -> None:
-    classes = {each.malicious for each in splits.train}
-    if detector.architecture != RULES and len(classes) < 2:
-        raise BytewallError(
-            "a network forgets a class that it no longer sees: give the earlier data beside the new files"
-        )
-    if detector.architecture == RULES and False not in classes and not len(detector.background.keys):
+    malicious = sum(each.malicious for each in splits.train)
+    ordinary = len(splits.train) - malicious - int(detector.vouched_for(splits.train).sum())  # benign files
+    if detector.architecture != RULES:
+        if not (malicious and ordinary):
+            raise BytewallError(
+                "a network forgets a class that it no longer sees: give the earlier data beside the new files"
+            )
+    elif malicious and not len(detector.background.keys) and ordinary <= _FEW * len(detector.seen):
         raise BytewallError(
             "the model to start from keeps no record of benign grams, so new rules would match any program: "
             "give its benign training files beside the new files, this once"
+        )
+    elif ordinary < _FEW * malicious:
+        log.warning(
+            "there are hardly any benign files, so new rules may match new compilers and libraries; "
+            "check the FPR on recent clean files"
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress, islice
+from itertools import compress
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from bytewall.training.rules.sampling import _RANK_FACTOR, Sampled, sample_grams
 from bytewall.training.rules.sketches import Sketches, short_keys
 
 _MOST_KEYS = 1 << 20
-_MOST_FILES = 10_000
+_MOST_BYTES = 512 << 20  # of benign files in one training, which show what is common well enough
 # All text is kept, and this share of the other grams. An update makes its rules of no others.
 _OTHER_SHARE = 1 / 16
 _TEXT_WEIGHT, _HEAVIEST, _PINNED = 3, 254, 255
@@ -24,7 +24,8 @@ def with_files(detector: Detector, benign: Sequence[Sample], scheduler: str | No
     """Add these files' grams. The rarest make room, and those of false positives are the last to go."""
     background, is_cleared = detector.background, detector.vouched_for(benign)
     cleared = list(compress(benign, is_cleared))
-    samples = [*cleared, *islice(compress(benign, ~is_cleared), _MOST_FILES)]
+    others = list(compress(benign, ~is_cleared))
+    samples = [*cleared, *compress(others, np.cumsum([each.size for each in others]) <= _MOST_BYTES)]
     entries = [_packed(background.keys, background.weights)]
     with Passes(samples, None, "", scheduler) as passes:
         numbers = np.arange(len(samples))

@@ -26,12 +26,16 @@ from bytewall.training.updating import Retired
 
 
 def fit_updatable(
-    detector: Detector, splits: Splits, settings: Settings, checkpoint: Path | None, scheduler: str | None
+    detector: Detector,
+    splits: Splits,
+    reported: list[Sample],
+    settings: Settings,
+    checkpoint: Path | None,
+    scheduler: str | None,
 ) -> tuple[Fit, list[Retired]]:
-    """`fitting.fit`, after the false positives are cleared and before the benign files are noted."""
+    """`fitting.fit`, after the `reported` files are cleared and before the benign files are noted."""
     benign = [each for each in splits.train if not each.malicious]
     unnoted = detector.untrained(benign) if len(detector.background.keys) else benign
-    reported = list(compress(benign, detector.vouched_for(benign)))
     retired = _clear(detector, reported, scheduler) if reported else []
     if len(benign) == len(splits.train):
         fit = _fit_benign_alone(detector, splits, settings)
