@@ -17,7 +17,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
 from bytewall.labels.defences import Auditor
-from bytewall.labels.protocol import flip_labels
+from bytewall.labels.protocol import Target, flip_labels
 from bytewall.labels.samples import read_samples
 
 
@@ -32,7 +32,7 @@ def cleanlab_flags(table: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarr
 def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> None:
     truth, families = dataset.labels, len(dataset.families)
     table = dataset.features.table(dataset.rows)[dataset.rows]
-    auditor = Auditor(dataset.features, dataset.rows, seed=0)
+    auditor = Auditor(dataset, np.arange(len(truth)), seed=0)
     print(f"\n{title}: {len(truth)} samples, {families} families, seeds {seeds[0]}-{seeds[-1]}\n")
     print("| Flips | Audit F1 | cleanlab F1 | Error ratio | Unflipped flagged: audit | cleanlab |")
     print("|---|---|---|---|---|---|")
@@ -41,7 +41,7 @@ def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> N
         for seed in seeds if rate else seeds[:1]:
             labels = flip_labels(truth, families, rate, seed, target)
             flipped = labels != truth
-            flags = auditor.repair(labels, families) != labels, cleanlab_flags(table, labels, seed)
+            flags = auditor.repair(labels) != labels, cleanlab_flags(table, labels, seed)
             scores.append([f1_score(flipped, each, zero_division=0) for each in flags])
             false_alarms.append([each[~flipped].mean() for each in flags])
         ours, theirs = np.mean(scores, axis=0)
@@ -66,18 +66,21 @@ def main() -> None:
     given = parser.parse_args()
 
     if given.data:
-        found = read_samples(given.data, None, None, images=False, pairs=True)
+        found = read_samples(given.data, None, None, pairs=True)
         versions, least = {"Duplicates kept": True, "Duplicates collapsed": False}, given.min_family_size
     else:
         counts, truth = many_families(given.rows, given.families, given.seed)
         table = TfidfTransformer().fit_transform(counts).toarray()
-        found = read_samples(table, truth, None, images=False, pairs=False)
+        found = read_samples(table, truth, None)
         versions, least = {"Made-up families": True}, 2
     for title, keep in versions.items():
         dataset = Dataset.select(found, keep_duplicates=keep, min_family_size=least)
         names = given.targeted or sorted(dataset.families, key=dataset.summary.families.get)[-2:]
         flips = [(rate, None) for rate in given.rates]
-        flips += [(rate, tuple(map(dataset.families.index, names))) for rate in given.targeted_rates]
+        flips += [
+            (rate, Target(dataset.named(names[0]), dataset.families.index(names[1])))
+            for rate in given.targeted_rates
+        ]
         compare(title, dataset, flips, range(given.seed, given.seed + given.seeds))
 
 

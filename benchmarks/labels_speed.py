@@ -62,7 +62,7 @@ def timed(work: Callable[[], Any]) -> tuple[Any, Timing]:
 
 
 def load(folder: Path, keep_duplicates: bool) -> tuple[Dataset, np.ndarray]:
-    found = read_samples(folder, None, None, images=False, pairs=False)
+    found = read_samples(folder, None, None)
     dataset = Dataset.select(found, keep_duplicates=keep_duplicates, min_family_size=MIN_FAMILY_SIZE)
     return dataset, np.array([found.samples[member].path for member in dataset.members])
 

@@ -16,19 +16,23 @@ import bytewall
 from benchmarks.labels_synthetic import many_families
 from bytewall.corpus.loading import load_corpus
 from bytewall.errors import BytewallError
-from bytewall.labels import smoothing
+from bytewall.labels import shortlist, smoothing
+from bytewall.labels.dataset import Dataset
 from bytewall.labels.defences import NeighbourVote
-from bytewall.labels.features import GivenFeatures
-from bytewall.labels.protocol import flip_labels
+from bytewall.labels.protocol import Target, flip_labels
+from bytewall.labels.samples import read_samples
+from bytewall.labels.shortlist import Shortlist
 from bytewall.labels.smoothing import Geometry, Smoother
 from tests.labels.families import blobs, write_families
+
+BOTH = Shortlist(np.tile([0, 1], (20, 1)), 2)
 
 
 def test_the_closed_form_equals_refitting_without_each_sample():
     points, labels = blobs([12, 8])
     geometry, targets, weights = Geometry(points, 0), np.eye(2)[labels], np.arange(20) % 3 + 1
     features, mean = geometry.kernel_features, targets.mean(axis=0)
-    for row, predicted in enumerate(Smoother(geometry, weights).ridge(targets, 0.5)):
+    for row, predicted in enumerate(Smoother(geometry, weights, BOTH).ridge(targets, 0.5)):
         others = np.arange(20) != row
         plain = Ridge(0.5, fit_intercept=False).fit(features[others], targets[others] - mean, weights[others])
         np.testing.assert_allclose(predicted, mean + plain.predict(features[[row]])[0], atol=1e-4)
@@ -37,7 +41,7 @@ def test_the_closed_form_equals_refitting_without_each_sample():
 def test_distances_to_centres_equal_refitting_without_each_sample(monkeypatch):
     monkeypatch.setattr(smoothing, "_SHRINKAGE", 0)
     points, labels = blobs([12, 8], width=4)
-    distances = Smoother(Geometry(points, 0), np.ones(20)).centre_distances(np.eye(2)[labels])
+    distances = Smoother(Geometry(points, 0), np.ones(20), BOTH).centre_distances(np.eye(2)[labels])
     for row in range(20):
         others, families = np.delete(points, row, 0), np.delete(labels, row)
         centres = np.array([others[families == family].mean(axis=0) for family in (0, 1)])
@@ -54,19 +58,49 @@ def test_neighbour_relabelling_equals_a_plain_loop():
         tally = np.bincount(labels[near], minlength=3)
         if tally.max() >= 5 and tally.max() > tally[labels[row]]:
             expected[row] = tally.argmax()
-    assert (NeighbourVote(GivenFeatures(points), np.arange(100), 0).repair(labels, 3) == expected).all()
+    dataset = Dataset.select(read_samples(points, labels, None), keep_duplicates=True, min_family_size=1)
+    assert (
+        NeighbourVote(dataset, np.arange(100), 0).repair(dataset.labels) == expected[dataset.members]
+    ).all()
 
 
-@pytest.mark.parametrize(("rate", "targeted"), [(0.4, None), (0.3, (1, 0))])
+@pytest.mark.parametrize(("rate", "targeted"), [(0.4, False), (0.3, True)])
 def test_it_halves_cleanlabs_error_on_many_imbalanced_families(rate, targeted):
     find_label_issues = pytest.importorskip("cleanlab.filter").find_label_issues
     counts, truth = many_families(900, 12, seed=7, mnemonics=100, distinctness=0.4)
-    table, labels = TfidfTransformer().fit_transform(counts), flip_labels(truth, 12, rate, 7, targeted)
+    target = Target(truth == 1, 0) if targeted else None
+    table, labels = TfidfTransformer().fit_transform(counts), flip_labels(truth, 12, rate, 7, target)
     shares = cross_val_predict(LogisticRegression(max_iter=300), table, labels, method="predict_proba")
     theirs = f1_score(labels != truth, find_label_issues(labels, shares, n_jobs=1))
     ours = f1_score(labels != truth, bytewall.audit(table, labels=labels, min_family_size=2).labels != labels)
     assert ours > 0.9
     assert 1 - ours < (1 - theirs) / 2
+
+
+def test_a_shortlist_finds_what_weighing_every_family_does(monkeypatch):
+    counts, truth = many_families(900, 30, seed=3, mnemonics=100, distinctness=0.5)
+    labels = flip_labels(truth, 30, 0.2, 3)
+    short = bytewall.audit(counts, labels=labels, min_family_size=2).labels
+    monkeypatch.setattr(shortlist, "_LENGTH", 30)
+    whole = bytewall.audit(counts, labels=labels, min_family_size=2).labels
+    assert np.mean(short == whole) > 0.99 and np.mean(short == truth) > 0.98
+
+
+def test_only_sure_suggestions_are_applied_and_each_has_its_neighbours():
+    points, truth = blobs([70, 70, 70], seed=1, width=2)
+    labels = flip_labels(truth, 3, 0.3, 0)
+    result = bytewall.audit(points, labels=labels, min_confidence=0.95)
+    sure = {int(each.path) for each in result.suspects if each.confidence >= 0.95}
+    assert set(np.flatnonzero(result.labels != labels)) == sure and 0 < len(sure) < len(result.suspects)
+    scaled = points / points.std(axis=0)
+    for suspect in result.suspects:
+        nearest = np.argsort(cdist(scaled[[int(suspect.path)]], scaled)[0])[1:6]
+        assert [(each.path, each.label) for each in suspect.neighbours] == [
+            (str(n), str(labels[n])) for n in nearest
+        ]
+        assert suspect.corrected == (int(suspect.path) in sure)
+    with pytest.raises(BytewallError, match="from 0 to 1"):
+        bytewall.audit(points, labels=labels, min_confidence=90)
 
 
 def test_right_labels_are_left_alone_even_if_families_overlap():
@@ -76,7 +110,7 @@ def test_right_labels_are_left_alone_even_if_families_overlap():
 
 def test_the_noise_between_families_is_estimated():
     points, truth = blobs([200, 100, 100])
-    result = bytewall.audit(points, labels=flip_labels(truth, 3, 0.3, 0, (1, 0)))
+    result = bytewall.audit(points, labels=flip_labels(truth, 3, 0.3, 0, Target(truth == 1, 0)))
     np.testing.assert_allclose(result.noise, [[1, 0, 0], [0.3, 0.7, 0], [0, 0, 1]], atol=0.02)
     assert result.noise_rate == pytest.approx(30 / 400, abs=0.005)
     assert (result.labels == truth).all()

@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -29,7 +31,7 @@ def flip_blobs(out=None, **settings):
 
 
 def test_scores_equal_a_plain_script():
-    found = read_samples(TABLE, LABELS, None, images=False, pairs=False)
+    found = read_samples(TABLE, LABELS, None)
     members = (dataset := Dataset.select(found, keep_duplicates=False, min_family_size=50)).members
     train, test = members[~hold_out(dataset, 7)], members[hold_out(dataset, 7)]
     model = KNeighborsClassifier(1).fit(TABLE[train], flip_labels(LABELS[train], 3, 0.4, 7))
@@ -58,6 +60,41 @@ def test_a_total_targeted_flip_erases_only_its_family():
     assert result.fits[0].family_recall == {"0": 1, "1": 0, "2": 1}
     two = bytewall.flip(TABLE[:300], labels=LABELS[:300], models="svm", rates=[1], targeted=(0, 1), workers=1)
     assert two.fits[0].family_recall == {"0": 0, "1": 1}
+
+
+def test_the_tpr_at_a_fixed_fpr_is_scikit_learns():
+    table, names = (
+        TABLE[:300] + np.random.default_rng(0).normal(0, 40, (300, 8)),
+        np.array(["benign", "Zbot"]),
+    )
+    dataset = Dataset.select(
+        read_samples(table, names[LABELS[:300]], None), keep_duplicates=False, min_family_size=50
+    )
+    train, test = dataset.members[~hold_out(dataset, 0)], dataset.members[hold_out(dataset, 0)]
+    scores = GaussianNB().fit(table[train], LABELS[train]).predict_proba(table[test])[:, 1]
+    fprs, tprs, _ = metrics.roc_curve(LABELS[test], scores, drop_intermediate=False)
+    settings = {"labels": names[LABELS[:300]], "models": "gnb", "rates": [0], "seeds": 1, "workers": 1}
+    (curve,) = bytewall.flip(table, fpr=0.1, **settings).curves
+    assert 0.2 < curve.tpr_at_fpr.mean[0] == pytest.approx(tprs[fprs <= 0.1].max()) != 1
+    assert bytewall.flip(table, **settings).curves[0].tpr_at_fpr is None  # 40 files cannot show 1%
+
+
+def test_the_worst_case_does_more_harm_than_random_flips():
+    settings = {"models": {"vote": KNeighborsClassifier(15)}, "rates": [0, 0.2]}
+    random, worst = flip_blobs(**settings), flip_blobs(worst_case=True, **settings)
+    assert random.curves[0].accuracy.mean == [1, 1]
+    assert worst.curves[0].accuracy.mean == [1, min(fit.accuracy for fit in worst.fits)]
+    assert worst.curves[0].accuracy.mean[1] < 0.85 and len(worst.fits) == 5
+
+
+def test_a_stored_study_names_no_folder_above_the_data(family_folder, tmp_path):
+    data = shutil.copytree(family_folder, tmp_path / "data")
+    (data / "ash" / "listing.txt").write_text("mov\npush\npop\npush ebp\n")
+    result = bytewall.flip(data, tmp_path / "out", models="gnb", rates=[0], seeds=1, workers=1)
+    stored = json.loads((tmp_path / "out" / "flip.json").read_text())["data"]["skipped"]
+    assert list(stored) == [os.path.join("ash", "listing.txt")] and list(result.data.skipped) == [
+        str(data / "ash" / "listing.txt")
+    ]
 
 
 def test_defences_repair_training_labels():
@@ -105,6 +142,9 @@ def test_two_workers_give_the_result_of_one(family_folder):
         ({"rates": [20]}, "fractions"),
         ({"rates": [np.nan]}, "fractions"),
         ({"seeds": 0}, "--seeds"),
+        ({"fpr": 1}, "between 0 and 1"),
+        ({"models": "rules"}, "need files"),
+        ({"worst_case": True, "targeted": (0, 1)}, "leave out --targeted"),
         ({"targeted": (0, 0)}, "two different families"),
         ({"targeted": (0, "oak")}, "oak"),
         ({"labels": None}, "labels="),

@@ -7,24 +7,11 @@ from scipy import sparse
 
 import bytewall
 from bytewall.errors import BytewallError
-from bytewall.labels.models import PAPER_MODELS, choose_models, fit_and_predict
+from bytewall.labels.models import choose_models
 from bytewall.labels.networks import ImageClassifier
-from bytewall.labels.protocol import flip_labels
 from tests.labels.families import blobs
 
 ONE_FIT = {"rates": [0], "seeds": 1, "workers": 1, "device": "cpu"}
-
-
-@pytest.mark.parametrize("name", [name for name, model in PAPER_MODELS.items() if model.weighs_copies])
-def test_weighted_rows_predict_as_the_copies_would(name):
-    table, truth = blobs([60, 40, 30])
-    table += np.random.default_rng(0).normal(0, 8, table.shape)
-    train = np.repeat(np.arange(0, 130, 2), np.arange(65) % 8 + 1)
-    labels, every_row = flip_labels(truth[train], 3, 0.4, 0), np.arange(130)
-    plain = PAPER_MODELS[name].build().set_params(random_state=0).fit(table[train], labels).predict(table)
-    merged = fit_and_predict(PAPER_MODELS[name], table, train, labels, every_row, 0)
-    assert (merged == plain)[train].all()
-    assert np.mean(merged == plain) > 0.95  # trees break ties between equally good splits by rounding
 
 
 def test_the_seven_tabular_models_take_a_sparse_matrix():
@@ -46,11 +33,11 @@ def test_the_seven_tabular_models_take_a_sparse_matrix():
 )
 def test_bad_choices_of_models(wanted, message):
     with pytest.raises(BytewallError, match=message):
-        choose_models(wanted, have_images=False)
+        choose_models(wanted, have_files=False)
 
 
 def test_all_means_the_papers_ten():
-    assert len(choose_models("all", have_images=True)) == 10
+    assert len(choose_models("all", have_files=True)) == 10
 
 
 def test_a_missing_extra_is_named(family_folder, monkeypatch):
@@ -100,5 +87,5 @@ def test_fine_tuning_trains_a_copy_of_the_backbone():
     state = torch.random.get_rng_state()
     for fine_tune, accuracy in [(True, 1), (False, 0.5)]:
         classifier = ImageClassifier.prepare(images, rows, backbone, fine_tune, "cpu")
-        assert np.mean(classifier.fit_and_predict(rows, labels, rows, 0, 10) == labels) == accuracy
+        assert np.mean(classifier.fit_and_predict(rows, labels, rows, 0, 10).labels == labels) == accuracy
     assert torch.equal(state, torch.random.get_rng_state())

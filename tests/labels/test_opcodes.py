@@ -29,10 +29,6 @@ def test_lists_read_as_their_words(lines):
     assert words_of("".join(word + end for word, end in lines).encode()) == [word for word, _ in lines]
 
 
-def test_lines_with_equal_hashes_stay_apart():
-    assert words_of(b"xaz\nxb;\nxc0\nxbO\nxc0") == ["xaz", "xb", "xc0", "xbo", "xc0"]
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -78,7 +74,7 @@ def test_a_list_and_a_pe_file_of_the_same_code_are_one_sample(tmp_path):
         "a/list.txt": "jz\nrep movsb\nretn\n".encode("utf-16"),
         "b/x.exe": make_pe(0, code=b"\x74\x00\xf3\xa4\xc3"),
     }
-    assert read_samples(write_all(tmp_path, files), None, None, images=False, pairs=False).rows.tolist() == [
+    assert read_samples(write_all(tmp_path, files), None, None).rows.tolist() == [
         0,
         0,
     ]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bytewall.errors import BytewallError
 from bytewall.labels.dataset import Dataset
-from bytewall.labels.protocol import flip_labels, hold_out
+from bytewall.labels.protocol import HARMFUL, Target, flip_harmfully, flip_labels, hold_out
 from bytewall.labels.samples import read_samples
 from tests.labels.families import write_families
 
@@ -15,7 +15,7 @@ SIZES = st.lists(st.integers(1, 40), min_size=2, max_size=6)
 
 
 def load(source, keep_duplicates=False, min_family_size=5):
-    found = read_samples(source, None, None, images=False, pairs=False)
+    found = read_samples(source, None, None)
     dataset = Dataset.select(found, keep_duplicates=keep_duplicates, min_family_size=min_family_size)
     return dataset, np.array([found.samples[member].path for member in dataset.members])
 
@@ -32,9 +32,17 @@ def test_each_family_loses_its_share_and_higher_rates_add_flips(sizes, rate, see
 def test_random_flips_spread_evenly_and_targeted_ones_do_not():
     labels = np.repeat([0, 1, 2, 3], 3000)
     np.testing.assert_allclose(np.bincount(flip_labels(labels, 4, 1, 0)[:3000]), [0, 1000, 1000, 1000], 0.1)
-    targeted = flip_labels(labels, 4, 0.4, 0, (2, 0))
+    targeted = flip_labels(labels, 4, 0.4, 0, Target(labels == 2, 0))
     assert np.bincount(targeted).tolist() == [4200, 3000, 1800, 3000]
     assert set(labels[targeted != labels]) == {2}
+
+
+@given(SIZES, st.floats(0, 1), st.integers(0, 99), st.sampled_from(HARMFUL))
+def test_harmful_flips_spend_just_their_budget(sizes, rate, seed, strategy):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    neighbours = np.random.default_rng(seed).integers(len(labels), size=(len(labels), 3))
+    flipped = flip_harmfully(labels, len(sizes), rate, seed, strategy, neighbours)
+    assert np.count_nonzero(flipped != labels) == round(rate * len(labels)) and set(flipped) <= set(labels)
 
 
 def test_a_fifth_of_each_family_is_held_out_and_small_ones_are_named(family_folder, caplog):

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.flip import MinFamilySize
 from bytewall.cli.options import Data, Overwrite, Seed
 from bytewall.cli.output import print_json, print_line, print_table
 from bytewall.cli.pages import reporting
@@ -32,7 +31,12 @@ def audit_command(
         Path | None, Option(metavar="DIR", help="Write an HTML report, figures and CSV tables here.")
     ] = None,
     top: Annotated[int, Option(min=0, help="Rows in each table.")] = 20,
-    min_family_size: MinFamilySize = 50,
+    min_confidence: Annotated[
+        float, Option(help="Correct a label only from this confidence on; list the rest for review.")
+    ] = 0.7,
+    min_family_size: Annotated[
+        int | None, Option(min=1, help="Drop smaller families.  [default: 50; for PE files, 1]")
+    ] = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each suspect.")] = False,
@@ -44,6 +48,7 @@ def audit_command(
         result = audit(
             data,
             out,
+            min_confidence=min_confidence,
             min_family_size=min_family_size,
             seed=seed,
             overwrite=overwrite,
@@ -65,15 +70,14 @@ def show_audit(result: "AuditResult", top: int) -> None:
         f"{len(suspects)} of {sum(result.data.families.values())} labels in {len(families)} families are "
         f"suspect; an estimated {result.noise_rate:.1%} are wrong."
     )
+    sure = sum(each.corrected for each in suspects)
+    print_line(f"--out corrects {sure} of them, and leaves {len(suspects) - sure} for you to review.")
     print_line()
-    if rows := [(f"{each.confidence:.3f}", each.label, each.suggested, each.path) for each in suspects[:top]]:
+    if rows := [
+        (f"{each.confidence:.3f}", each.outcome, each.label, each.suggested, each.reason, each.path)
+        for each in suspects[:top]
+    ]:
         title = "Suspects" if len(suspects) <= top else f"The first {top} suspects (--json lists them all)"
-        print_table(["confidence", "label", "suggested", "path"], rows, title)
-    flows = [
-        (share, family, label)
-        for family, shares in zip(families, result.noise, strict=True)
-        for label, share in zip(families, shares, strict=True)
-        if label != family and share >= _LEAST_NOISE_SHOWN
-    ]
-    if largest := [(*names, f"{share:.1%}") for share, *names in sorted(flows, reverse=True)[:top]]:
+        print_table(["confidence", "outcome", "label", "suggested", "most like", "path"], rows, title)
+    if largest := [(*names, f"{share:.1%}") for *names, share in result.flows(_LEAST_NOISE_SHOWN)[:top]]:
         print_table(["true family", "labelled as", "share of the family"], largest, "Estimated noise")

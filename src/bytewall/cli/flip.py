@@ -16,11 +16,9 @@ from bytewall.errors import BytewallError
 if TYPE_CHECKING:
     from bytewall.labels.results import Curve, FlipResult
 
-MinFamilySize = Annotated[int, Option(min=2, help="Drop smaller families.")]
-
 _MODELS_HELP = (
-    "Any of svm, rf, gnb, gbm, lightgbm, xgboost, mlp, cnn, mobilenet and densenet, or all.  "
-    "[default: all but the last two, which download weights]"
+    "The paper's svm, rf, gnb, gbm, lightgbm, xgboost, mlp, cnn, mobilenet and densenet, or all ten; and "
+    "Bytewall's rules, certified, malconv and avastnet.  [default: the first eight, which download nothing]"
 )
 _TITLES = {
     "none": "Accuracy in % by share of flipped labels",
@@ -43,11 +41,16 @@ def flip_command(
     targeted: Annotated[
         tuple[str, str] | None, Option(metavar="FROM TO", help="Flip only one family, to one other.")
     ] = None,
+    worst_case: Annotated[
+        bool,
+        Option("--worst-case", help="Also try three ways to choose harmful flips, and report the worst."),
+    ] = False,
+    fpr: Annotated[float, Option(help="For two classes, the false-positive rate to give the TPR at.")] = 0.01,
     defend: Annotated[bool, Option("--defend", help="Also train on repaired labels.")] = False,
     keep_duplicates: Annotated[
         bool, Option("--keep-duplicates", help="Let copies straddle the split, as the paper does.")
     ] = False,
-    min_family_size: MinFamilySize = 50,
+    min_family_size: Annotated[int, Option(min=2, help="Drop smaller families.")] = 50,
     epochs: Annotated[int, Option(min=1, help="Epochs of the image models.")] = 10,
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Train all of a pretrained network, not only its head.")
@@ -72,6 +75,8 @@ def flip_command(
             seeds=seeds,
             seed=seed,
             targeted=targeted,
+            worst_case=worst_case,
+            fpr=fpr,
             defend=defend,
             keep_duplicates=keep_duplicates,
             min_family_size=min_family_size,
@@ -99,17 +104,28 @@ def _parse_rates(text: str) -> list[float]:
 def show_flip(result: "FlipResult") -> None:
     data = result.data
     copies = "kept" if result.keep_duplicates else f"collapsed ({data.duplicates_collapsed})"
-    flips = "from {} to {}".format(*result.targeted) if result.targeted else "at random in each family"
     print_line(
         f"{sum(data.families.values())} samples in {len(data.families)} families; duplicates {copies}."
     )
-    print_line(f"Flipped {flips}; from {result.collapse_rate:.0%} on, the true label is not the commonest.")
+    print_line(
+        f"Flipped {result.how}; from {result.collapse_rate:.0%} on, the true label is not the commonest."
+    )
     print_line(f"Means over {len(result.seeds)} seed(s); the area is the mean height of a curve.")
     print_line()
     header = ["model", "area", "balanced", *(f"{100 * rate:g}%" for rate in result.rates)]
     for defence, title in _TITLES.items():
         if rows := [_row(curve) for curve in result.curves if curve.defence == defence]:
             print_table(header, rows, title)
+    if rows := [
+        [curve.model, curve.defence, *(f"{100 * each:.1f}" for each in curve.tpr_at_fpr.mean)]
+        for curve in result.curves
+        if curve.tpr_at_fpr
+    ]:
+        print_table(["model", "defence", *header[3:]], rows, f"TPR in % at an FPR of {100 * result.fpr:g}%")
+    elif len(data.families) == 2:
+        print_line(
+            f"There is no TPR at an FPR of {100 * result.fpr:g}%: the test set is too small; see --fpr."
+        )
 
 
 def _row(curve: "Curve") -> list[str]:

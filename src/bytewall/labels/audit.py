@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from bytewall.corpus.labels.vocabulary import TEST, VALIDATION, identity_of
@@ -10,17 +11,19 @@ from bytewall.corpus.loading import Corpus, Sources
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
 from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
-from bytewall.labels.defences import Auditor
+from bytewall.labels.defences import Auditor, Findings
 from bytewall.labels.features import Matrix
-from bytewall.labels.inference import Beliefs
 from bytewall.labels.label_file import claim_label_file, write_label_file
-from bytewall.labels.results import AuditResult, Suspect
+from bytewall.labels.results import AuditResult, Neighbour, Suspect
 from bytewall.labels.samples import SampleSet, read_samples
 from bytewall.progress import log
 from bytewall.storage import StrPath
 
+MIN_CONFIDENCE = 0.7
 _LEAST_SKILL = 0.02
 _LEAST_LEAD = 0.15  # of a family's own label over its commonest wrong one
+_LEAST_CONTESTED = 10  # samples; in a smaller family, one or two flips look like a contest
+_FAMILIES_NAMED = 10
 
 
 def audit(
@@ -28,79 +31,120 @@ def audit(
     out: StrPath | None = None,
     *,
     labels: Any = None,
-    min_family_size: int = MIN_FAMILY_SIZE,
+    min_confidence: float = MIN_CONFIDENCE,
+    min_family_size: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
     read_options: ReadOptions | None = None,
 ) -> AuditResult:
     """Audit labelled files, or a feature matrix with its `labels`. Neither is changed.
 
-    `out` names a corrected label file to write. Held-out samples, and those that could not be audited, keep
-    their labels in it.
+    `out` names a corrected label file to write. A label is corrected only if the suggestion has
+    `min_confidence`, and never that of a held-out sample. By default, no family of PE files is too small.
     """
+    if not 0 <= min_confidence <= 1:
+        raise BytewallError(f"--min-confidence is a fraction from 0 to 1, not {min_confidence}")
     if out is not None and labels is not None:
         raise BytewallError("a feature matrix has no paths for a label file; use the result's labels")
     with claim_label_file(out, [data, read_options], overwrite=overwrite) as claim:
-        found = read_samples(data, labels, read_options, images=False, pairs=True, classes_first=True)
+        found = read_samples(data, labels, read_options, disassemble=False, pairs=True, classes_first=True)
         if found.corpus:
             claim.protect_corpus(found.corpus)
-        result = _audit(found, labels, min_family_size, seed)
+        if min_family_size is None:
+            min_family_size = 1 if found.are_programs else MIN_FAMILY_SIZE
+        # Every copy stays: each has a label of its own, which may be the wrong one.
+        dataset = Dataset.select(found, keep_duplicates=True, min_family_size=min_family_size)
+        result = _audit(found, dataset, labels, min_confidence, seed)
         if out is not None and found.corpus:
             _write_corrections(out, found.corpus, result.suspects)
     return result
 
 
 def _write_corrections(out: StrPath, corpus: Corpus, suspects: list[Suspect]) -> None:
-    changes = {(each.path, identity_of(each.label)): each.suggested for each in suspects if not each.held_out}
+    changes = {(each.path, identity_of(each.label)): each.suggested for each in suspects if each.corrected}
     write_label_file(out, corpus, changes)
     if count := sum(each.held_out for each in suspects):
         log.warning("%d suspects are in your validation or test set, and keep their labels in %s", count, out)
 
 
-def _audit(found: SampleSet, labels: Any, min_family_size: int, seed: int) -> AuditResult:
-    # Every copy stays: each has a label of its own, which may be the wrong one.
-    dataset = Dataset.select(found, keep_duplicates=True, min_family_size=min_family_size)
-    families = dataset.families
+def _audit(found: SampleSet, dataset: Dataset, labels: Any, min_confidence: float, seed: int) -> AuditResult:
+    samples, families = dataset.samples, dataset.families
     with threadpool_limits(1):  # sums, and so borderline verdicts, would vary with the number of cores
-        beliefs = Auditor(dataset.features, dataset.rows, seed).infer(dataset.labels, len(families))
-    suggested = beliefs.corrected(dataset.labels)
+        findings = Auditor(dataset, np.arange(len(samples)), seed).examine(dataset.labels)
+    suggested, confidences = findings.suggestions()
+    numbers = np.flatnonzero(suggested != dataset.labels)
+    # A score must not be measured against labels that a model chose. This holds for copies too.
+    held_out = {sample.digest for sample in found.samples if sample.split in (VALIDATION, TEST)}
+    is_held_out = np.array([sample.digest in held_out for sample in samples])
+    is_corrected = (suggested != dataset.labels) & (confidences >= min_confidence) & ~is_held_out
+    suspects = (
+        [
+            Suspect(
+                path=samples[number].path,
+                label=samples[number].label,
+                suggested=families[suggested[number]],
+                confidence=float(confidences[number]),
+                held_out=bool(is_held_out[number]),
+                corrected=bool(is_corrected[number]),
+                neighbours=[
+                    Neighbour(samples[other].path, samples[other].label, min(1.0, float(similarity)))
+                    for other, similarity in zip(others, similarities, strict=True)
+                    if similarity
+                ],
+            )
+            for number, others, similarities in zip(numbers, *findings.nearest(numbers), strict=True)
+        ]
+        if len(numbers)
+        else []
+    )
 
     corrected = np.array([sample.label for sample in found.samples] if labels is None else labels)
     spellings = corrected[dataset.members[np.unique(dataset.labels, return_index=True)[1]]]
-    # A score must not be measured against labels that a model chose. This holds for copies too.
-    held_out = {sample.digest for sample in found.samples if sample.split in (VALIDATION, TEST)}
-    kept = np.array([found.samples[member].digest in held_out for member in dataset.members])
-    corrected[dataset.members[~kept]] = spellings[suggested[~kept]]
-    suspects = [
-        Suspect(
-            path=found.samples[dataset.members[number]].path,
-            label=families[dataset.labels[number]],
-            suggested=families[suggested[number]],
-            confidence=float(beliefs.probabilities[number, suggested[number]]),
-            held_out=bool(kept[number]),
-        )
-        for number in np.flatnonzero(suggested != dataset.labels)
-    ]
+    corrected[dataset.members[is_corrected]] = spellings[suggested[is_corrected]]
+    noise = _noise(findings, len(families))
     return AuditResult(
         data=dataset.summary,
         suspects=sorted(suspects, key=lambda suspect: (-suspect.confidence, suspect.path)),
-        noise_rate=float(1 - beliefs.probabilities[np.arange(len(suggested)), dataset.labels].mean()),
-        noise=beliefs.noise.tolist(),
-        flags=_reasons_for_doubt(beliefs, families),
+        noise_rate=float(findings.wrong.mean()),
+        noise=_as_lists(noise),
+        flags=_reasons_for_doubt(findings.skill, noise, dataset.summary.families),
         paths=[sample.path for sample in found.samples],
         labels=corrected,
     )
 
 
-def _reasons_for_doubt(beliefs: Beliefs, families: list[str]) -> list[str]:
+def _noise(findings: Findings, families: int) -> sparse.csr_array:
+    """For each true family, the shares of its samples under each label."""
+    samples, slots = np.nonzero(findings.candidates >= 0)
+    cells = findings.candidates[samples, slots], findings.labels[samples]
+    tally = sparse.csr_array((findings.probabilities[samples, slots], cells), (families, families))
+    tally += 1e-9 * sparse.eye_array(families)
+    return sparse.csr_array(tally / tally.sum(axis=1)[:, None])
+
+
+def _as_lists(matrix: sparse.csr_array) -> list[list[float]]:
+    """Its zeros are all one object, which `tolist` would make anew for every pair of families."""
+    rows, cells = [[0.0] * matrix.shape[1] for _ in range(matrix.shape[0])], matrix.tocoo()
+    for row, column, value in zip(cells.row.tolist(), cells.col.tolist(), cells.data.tolist(), strict=True):
+        rows[row][column] = value
+    return rows
+
+
+def _reasons_for_doubt(skill: float, noise: sparse.csr_array, sizes: dict[str, int]) -> list[str]:
     flags = []
-    if beliefs.skill < _LEAST_SKILL:
+    if skill < _LEAST_SKILL:
         flags.append("the features barely predict the labels: most may be wrong, or the families look alike")
-    own = np.diag(beliefs.noise)
-    leads = own - (beliefs.noise - np.diag(own)).max(axis=1)
-    if contested := [family for family, lead in zip(families, leads, strict=True) if lead < _LEAST_LEAD]:
+    own = noise.diagonal()
+    leads = own - (noise - sparse.diags_array(own)).max(axis=1).toarray().ravel()
+    if contested := [
+        family
+        for (family, size), lead in zip(sizes.items(), leads, strict=True)
+        if lead < _LEAST_LEAD and size >= _LEAST_CONTESTED
+    ]:
+        more = f" and {len(contested) - _FAMILIES_NAMED} more" * (len(contested) > _FAMILIES_NAMED)
+        named = ", ".join(contested[:_FAMILIES_NAMED]) + more
         flags.append(
-            f"another label is nearly as common as their own in {', '.join(contested)}, "
+            f"another label is nearly as common as their own in {named}, "
             "so suggestions for them may be the wrong way round"
         )
     return flags

@@ -18,10 +18,13 @@ def draw_curves(fits: Sequence[Fit], groups: Mapping[str, str]) -> list[Curve]:
 
 
 def _curve(fits: list[Fit], group: str) -> Curve:
-    rates = sorted({fit.rate for fit in fits})
+    rates, seeds = sorted({fit.rate for fit in fits}), sorted({fit.seed for fit in fits})
+    trials = defaultdict(list)  # one for each strategy
+    for fit in fits:
+        trials[fit.rate, fit.seed].append(fit)
 
     def spread(score: Callable[[Fit], float]) -> Spread:
-        scores = np.array([[score(fit) for fit in fits if fit.rate == rate] for rate in rates])
+        scores = np.array([[min(map(score, trials[rate, seed])) for seed in seeds] for rate in rates])
         return Spread(scores.mean(axis=1).tolist(), scores.min(axis=1).tolist(), scores.max(axis=1).tolist())
 
     def family_spread(family: str) -> Spread:
@@ -40,7 +43,14 @@ def _curve(fits: list[Fit], group: str) -> Curve:
         balanced_accuracy=balanced_accuracy,
         precision=spread(lambda fit: fit.precision),
         recall=spread(lambda fit: fit.recall),
-        family_recall={family: family_spread(family) for family in fits[0].family_recall},
+        family_recall={
+            family: family_spread(family)
+            for family in fits[0].family_recall
+            if all(family in fit.family_recall for fit in fits)
+        },
         area=area(accuracy.mean),
         balanced_area=area(balanced_accuracy.mean),
+        tpr_at_fpr=None
+        if any(fit.tpr_at_fpr is None for fit in fits)
+        else spread(lambda fit: fit.tpr_at_fpr or 0),
     )

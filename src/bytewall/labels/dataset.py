@@ -4,18 +4,21 @@ import hashlib
 import itertools
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from bytewall.corpus.labels.vocabulary import TEST
-from bytewall.corpus.sample import Problem
+from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
 from bytewall.labels.features import GivenFeatures, OpcodeFeatures
 from bytewall.labels.results import DataSummary
 from bytewall.labels.samples import SampleSet, warn_of
 from bytewall.progress import log
+from bytewall.training.rules.passes import Passes
+from bytewall.training.rules.sketches import Sketches
 
 MIN_FAMILY_SIZE = 50
 _FAMILIES_SHOWN = 20
@@ -26,11 +29,13 @@ class Dataset:
     """Parallel arrays over the samples, in an order that file names have no say in."""
 
     members: np.ndarray  # places in the SampleSet
+    samples: list[Sample]
+    are_programs: bool  # PE files, every one
     rows: np.ndarray  # of `features`
     labels: np.ndarray  # places in `families`
     held_out: np.ndarray | None  # the user's own test set, if there is one
     dates: np.ndarray | None  # if every sample has one
-    features: OpcodeFeatures | GivenFeatures
+    features: OpcodeFeatures | GivenFeatures | None
     summary: DataSummary
     digest: str  # of everything that results depend on
 
@@ -38,10 +43,27 @@ class Dataset:
     def families(self) -> list[str]:
         return list(self.summary.families)
 
+    def named(self, name: str) -> np.ndarray:
+        """A mask of the samples with this label or, if none has it, of this family."""
+        if name in self.summary.families:
+            return self.labels == self.families.index(name)
+        return np.array([sample.family == name for sample in self.samples])
+
+    def sketches(self, some: np.ndarray) -> Sketches:
+        """Of the PE files at these places."""
+        return replace(self._sketches, grams=self._sketches.grams[some])
+
+    @cached_property
+    def _sketches(self) -> Sketches:
+        with Passes(self.samples, None, "", None) as passes:
+            sketches = Sketches.take(passes)
+        warn_of(list(passes.lost.values()))
+        return sketches
+
     @classmethod
     def select(cls, found: SampleSet, *, keep_duplicates: bool, min_family_size: int) -> Self:
-        if min_family_size < 2:
-            raise BytewallError(f"--min-family-size must be at least 2, not {min_family_size}")
+        if min_family_size < 1:
+            raise BytewallError(f"--min-family-size must be at least 1, not {min_family_size}")
         samples = found.samples
 
         def order(member: int) -> tuple:
@@ -63,6 +85,8 @@ class Dataset:
         skipped = found.skipped | {problem.path: problem.reason for problem in conflicts}
         return cls(
             members=np.array(members),
+            samples=chosen,
+            are_programs=found.are_programs,
             rows=rows,
             labels=np.array([number_of[each.label] for each in chosen]),
             held_out=np.array(held_out) if any(held_out) else None,

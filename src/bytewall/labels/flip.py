@@ -1,7 +1,10 @@
 """`flip`: train classifiers on ever more flipped labels, and rank them by what accuracy they keep."""
 
+import hashlib
 import json
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,15 +13,18 @@ import sklearn
 
 from bytewall.corpus.loading import Sources
 from bytewall.corpus.options import ReadOptions
+from bytewall.corpus.splits import require_both_classes
 from bytewall.errors import BytewallError
+from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.jobs.runner import JobRunner
 from bytewall.labels.curves import draw_curves
 from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
 from bytewall.labels.defences import DEFENCES
 from bytewall.labels.features import Matrix
 from bytewall.labels.models import Model, Models, choose_models
-from bytewall.labels.results import UNDEFENDED, Fit, FlipResult
-from bytewall.labels.samples import read_samples
+from bytewall.labels.protocol import HARMFUL
+from bytewall.labels.results import RANDOM, UNDEFENDED, USUAL_FPR, Fit, FlipResult
+from bytewall.labels.samples import SampleSet, read_samples
 from bytewall.labels.study import Study
 from bytewall.labels.sweep import run_sweep
 from bytewall.outputs.claims import Claim, claim_folder
@@ -41,6 +47,8 @@ def flip(
     seeds: int = 3,
     seed: int = 0,
     targeted: tuple[Any, Any] | None = None,
+    worst_case: bool = False,
+    fpr: float = USUAL_FPR,
     defend: bool = False,
     keep_duplicates: bool = False,
     min_family_size: int = MIN_FAMILY_SIZE,
@@ -56,35 +64,57 @@ def flip(
     """Run the experiment on labelled files, or on a feature matrix with its `labels`.
 
     `models` holds names and scikit-learn estimators. The seeds are `seed`, `seed + 1`, ..., and each draws
-    its own split and flips. `targeted` is (from, to). `epochs` and `fine_tune` are for the image models.
+    its own split and flips. `targeted` is (from, to). `worst_case` also tries flips chosen to do harm.
+    With two classes, the TPR is given at `fpr`. `epochs` and `fine_tune` are for the image models.
     With a folder `out`, a rerun resumes where the last one stopped.
     """
     rates = _checked_rates(rates)
     if min(seeds, epochs) < 1 or not 0 <= seed <= 2**32 - seeds:
         raise BytewallError("--seeds and --epochs must be at least 1, and every seed from 0 to 2^32 - 1")
+    if not 0 < fpr < 1:
+        raise BytewallError(f"fpr is a fraction between 0 and 1 (0.01 is 1%), not {fpr}")
+    if worst_case and targeted:
+        raise BytewallError("--worst-case chooses its own flips; leave out --targeted")
     seed_list = list(range(seed, seed + seeds))
-    chosen = choose_models(models, have_images=labels is None)
-    images = any(model.takes_images for model in chosen)
-    backbones, device = _prepare_networks(chosen, device) if images else ({}, "cpu")
+    chosen = choose_models(models, have_files=labels is None)
+    takes = {model.takes for model in chosen}
+    images, detectors = "images" in takes, "files" in takes
+    needs_torch = any(model.needs_torch for model in chosen)
+    backbones, device = _prepare_networks(chosen, device) if needs_torch else ({}, "cpu")
 
-    found = read_samples(data, labels, read_options, images=images, pairs=defend)
+    found = read_samples(
+        data,
+        labels,
+        read_options,
+        images=images,
+        disassemble=takes != {"files"},
+        pairs=defend,
+        classes_first=detectors,
+    )
+    if detectors:
+        found = _for_detectors(found)
     select = partial(Dataset.select, keep_duplicates=keep_duplicates, min_family_size=min_family_size)
     dataset = select(found)
     # Classes may also go by the label file's 0 and 1: in `targeted`, or in a study that is resumed.
-    if by_flags := found.named_by_flags():
+    if not detectors and (by_flags := found.named_by_flags()):
         other = select(by_flags)
-        is_resumed = out is not None and not overwrite and _data_of_study(out) == other.digest
+        is_resumed = out is not None and not overwrite and stored_fingerprint(out).get("data") == other.digest
         if is_resumed or (targeted and set(map(str, targeted)) <= set(other.families)):
             dataset = other
     families = dataset.families
-    target = None if targeted is None else _family_numbers(targeted, families)
-    study = Study(dataset, {each.name: each for each in chosen}, target, backbones, epochs, fine_tune, device)
+    target = None if targeted is None else _checked_target(targeted, dataset)
+    study = Study(
+        dataset, {each.name: each for each in chosen}, target, fpr, backbones, epochs, fine_tune, device
+    )
     fingerprint = {
         "data": dataset.digest,
         "models": {model.name: model.identity for model in chosen},
         "rates": rates,
         "seeds": seed_list,
-        "targeted": target,
+        "targeted": target and [families.index(name) if name in families else name for name in target],
+        "worst case": worst_case or None,  # a study that is stored without these has their defaults
+        "fpr": None if fpr == USUAL_FPR else fpr,
+        "families": _families_digest(dataset) if detectors else None,
         "defend": defend,
         "image training": [epochs, fine_tune] if images else None,
         "version": [FORMAT_VERSION, sklearn.__version__],
@@ -106,7 +136,11 @@ def flip(
         if found.corpus:
             claim.protect_corpus(found.corpus)
         fits = []
-        for fit in run_sweep(study, open_runner, seed_list, rates, list(DEFENCES) if defend else []):
+        defences, strategies = (
+            list(DEFENCES) if defend else [],
+            [RANDOM, *HARMFUL] if worst_case else [RANDOM],
+        )
+        for fit in run_sweep(study, open_runner, seed_list, rates, defences, strategies):
             fits.append(fit)
             if on_fit:
                 on_fit(fit)
@@ -115,15 +149,17 @@ def flip(
             data=dataset.summary,
             rates=rates,
             seeds=seed_list,
-            targeted=target and (families[target[0]], families[target[1]]),
+            targeted=target,
             keep_duplicates=keep_duplicates,
             collapse_rate=0.5 if target else 1 - 1 / len(families),
             ranking=[curve.model for curve in curves if curve.defence == UNDEFENDED],
             curves=curves,
             fits=fits,
+            fpr=fpr,
+            worst_case=worst_case,
         )
         if out is not None:
-            _save(result, Path(out), claim)
+            _save(_without_folders(result, found), Path(out), claim)
     return result
 
 
@@ -135,11 +171,26 @@ def _save(result: FlipResult, folder: Path, claim: Claim) -> None:
             write_atomically(stage / RESULT_FILE, document)
 
 
-def _data_of_study(folder: StrPath) -> str | None:
-    try:
-        return json.loads(Path(folder, "jobs", "run.json").read_bytes())["fingerprint"]["data"]
-    except (OSError, ValueError, LookupError, TypeError):
-        return None  # the runner says what is wrong with the folder
+def _without_folders(result: FlipResult, found: SampleSet) -> FlipResult:
+    """A stored result is passed on, so its paths start at the folder that the samples have in common."""
+    if not (skipped := result.data.skipped):
+        return result
+    paths = [*skipped, *(sample.path for sample in found.samples)]
+    root = os.path.commonprefix(paths).rpartition(os.sep)[0] + os.sep  # noqa: RUF071 (drives may differ)
+    relative = {path.removeprefix(root): reason.replace(f" {root}", " ") for path, reason in skipped.items()}
+    return replace(result, data=replace(result.data, skipped=relative))
+
+
+def _for_detectors(found: SampleSet) -> SampleSet:
+    if not found.are_programs:
+        raise BytewallError("Bytewall's detectors need PE files, not opcode lists")
+    require_both_classes(found.samples, "the data for a detector")
+    return found.by_class()
+
+
+def _families_digest(dataset: Dataset) -> str:
+    """Rules use the names beside the labels, and a detector the user's validation split."""
+    return hashlib.sha256(ascii([(each.family, each.split) for each in dataset.samples]).encode()).hexdigest()
 
 
 def _checked_rates(rates: Sequence[float]) -> list[float]:
@@ -148,11 +199,16 @@ def _checked_rates(rates: Sequence[float]) -> list[float]:
     return sorted(set(map(float, rates)))
 
 
-def _family_numbers(targeted: tuple[Any, Any], families: list[str]) -> tuple[int, int]:
-    names = [str(family) for family in targeted]
-    if len(names) != 2 or len(set(names) & set(families)) != 2:
+def _checked_target(targeted: tuple[Any, Any], dataset: Dataset) -> tuple[str, str]:
+    """Where labels are classes, flips may also be aimed at one family of a class."""
+    names, families = [str(family) for family in targeted], dataset.families
+    if (
+        len(names) != 2
+        or names[1] not in families
+        or not (dataset.named(names[0]) & ~dataset.named(names[1])).any()
+    ):
         raise BytewallError(f"--targeted needs two different families of {', '.join(families)}; not {names}")
-    return families.index(names[0]), families.index(names[1])
+    return names[0], names[1]
 
 
 def _prepare_networks(models: list[Model], device: str | None) -> tuple[dict[str, Any], str]:

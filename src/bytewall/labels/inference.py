@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import gammaln, softmax
 
+from bytewall.indices import ranges
+from bytewall.labels.shortlist import Shortlist
 from bytewall.labels.smoothing import Geometry, Smoother
 
 _ROUNDS = 8
@@ -19,69 +22,63 @@ _REFINED_PENALTIES = (0.03, 0.3)  # of the penalty that suited the raw labels: b
 _ANCHOR_SHARE = 0.8
 _SHARPENING = 1.5
 _DAMPING = 0.3
+_EMPTY_CELL = 1e-3
 # Under heavy noise, vague predictions with few flips explain the labels as well as sharp ones with many.
 # A prior on the weight of each piece of evidence settles that for sharp ones.
 _LEAST_WEIGHT, _USUAL_WEIGHT, _WEIGHT_PRECISION = 0.2, 0.6, 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class Beliefs:
-    probabilities: np.ndarray  # sample x true family
-    noise: np.ndarray  # true family x label
-    skill: float  # the share of the labels' variance that the features predict, out of sample
+class Inference:
+    """`probabilities` are of the `candidates`, a row for each sample. `geometry` was the most telling."""
 
-    def corrected(self, labels: np.ndarray) -> np.ndarray:
-        """Each label that is more likely wrong than right, replaced by the likeliest other family."""
-        own = np.arange(len(labels)), labels
-        others = self.probabilities.copy()
-        others[own] = -1
-        return np.where(self.probabilities[own] < 0.5, others.argmax(axis=1), labels)
+    candidates: np.ndarray
+    probabilities: np.ndarray
+    skill: float  # the share of the labels' variance that the features predict, out of sample
+    geometry: Geometry
 
 
 def infer_families(
     geometries: Sequence[Geometry], places: np.ndarray, labels: np.ndarray, families: int
-) -> Beliefs:
-    """`places` says which point of the geometries each label is for. The most telling geometry is used."""
-    counts = np.zeros((len(geometries[0].points), families))
-    np.add.at(counts, (places, labels), 1)
+) -> Inference:
+    """`places` says which point of the geometries each label is for."""
+    counts = sparse.csr_array((np.ones(len(labels)), (places, labels)), (len(geometries[0].points), families))
     # Copies that agree may have been labelled once. Copies that disagree were labelled one by one.
-    votes = np.where(np.count_nonzero(counts, axis=1)[:, None] > 1, counts, counts > 0)
+    votes, distinct = counts.copy(), np.diff(counts.indptr)
+    votes.data[np.repeat(distinct == 1, distinct)] = 1
     smoother, penalty, skill = _tune(geometries, votes)
+    noise = _NoiseModel(smoother.shortlist, counts, votes)
 
-    targets = _shares(votes)
+    targets = smoother.shortlist.shares(votes)
     first_guess = smoother.ridge(targets, penalty)
-    noise = _noise_among_anchors(first_guess, counts)
+    likelihoods = noise.likelihoods(_anchors(first_guess, smoother.shortlist))
     evidence = _evidence(smoother, targets, [first_guess, first_guess])
     weights = np.full(len(evidence), _USUAL_WEIGHT / 2)
     for number in range(_ROUNDS):
         for _ in range(2):
-            weights = _fit_weights(evidence, _likelihoods(votes, noise), weights)
+            weights = _fit_weights(evidence, likelihoods, weights)
             predicted = _predict(evidence, weights)
             # Predictions from raw labels are too vague to refit the noise: it would shrink to match them.
             for _ in range(8 if number else 0):
-                noise = _estimate_noise(_shares(predicted * _likelihoods(votes, noise)).T @ counts)
-        beliefs = _shares(predicted * _likelihoods(votes, noise))
+                likelihoods = noise.likelihoods(_shares(predicted * likelihoods))
+        beliefs = _shares(predicted * likelihoods)
         if number + 1 < _ROUNDS:
             sharpened = _shares(beliefs**_SHARPENING)
             targets = _DAMPING * targets + (1 - _DAMPING) * sharpened if number else sharpened
             fits = [smoother.ridge(targets, penalty * share) for share in _REFINED_PENALTIES]
             evidence = _evidence(smoother, targets, fits)
-    return Beliefs(beliefs[places], _shares(beliefs.T @ counts + 1e-9 * noise), skill)
+    return Inference(smoother.shortlist.families[places], beliefs[places], skill, smoother.geometry)
 
 
-def _tune(geometries: Sequence[Geometry], votes: np.ndarray) -> tuple[Smoother, float, float]:
+def _tune(geometries: Sequence[Geometry], votes: sparse.csr_array) -> tuple[Smoother, float, float]:
     """The smoother and penalty that best predict the raw labels: the noisier they are, the smoother."""
-    targets, weights = _shares(votes), votes.sum(axis=1)
-
-    def error(predicted: np.ndarray) -> float:
-        return float(weights @ ((predicted - targets) ** 2).sum(axis=1))
-
-    smoothers = [Smoother(geometry, weights) for geometry in geometries]
-    trials = [
-        (error(each.ridge(targets, penalty)), each, penalty) for each in smoothers for penalty in _PENALTIES
-    ]
-    least, smoother, penalty = min(trials, key=lambda trial: trial[0])
-    return smoother, penalty, 1 - (least + 1e-9) / (error(targets.mean(axis=0)) + 1e-9)
+    weights, trials = votes.sum(axis=1), []
+    for geometry in geometries:
+        shortlist = Shortlist.of(votes, geometry.kernel_features)
+        smoother, targets = Smoother(geometry, weights, shortlist), shortlist.shares(votes)
+        errors, variance = smoother.errors(targets, _PENALTIES)
+        trials.append((smoother, _PENALTIES[np.argmin(errors)], 1 - (min(errors) + 1e-9) / (variance + 1e-9)))
+    return max(trials, key=lambda trial: trial[-1])
 
 
 def _evidence(smoother: Smoother, targets: np.ndarray, fits: list[np.ndarray]) -> np.ndarray:
@@ -110,32 +107,50 @@ def _fit_weights(evidence: np.ndarray, likelihoods: np.ndarray, start: np.ndarra
     return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25}).x
 
 
-def _likelihoods(votes: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """How likely each sample's labels are under each true family, up to a factor."""
-    return softmax(votes @ np.log(noise).T, axis=1)
+def _anchors(scores: np.ndarray, shortlist: Shortlist) -> np.ndarray:
+    """First beliefs, which take the most confident guesses of each family for the truth."""
+    slots = scores.argmax(axis=1)
+    guesses = shortlist.families[np.arange(len(slots)), slots]
+    order, sizes = np.lexsort((-scores.max(axis=1), guesses)), np.bincount(guesses)
+    sure = order[ranges(np.cumsum(sizes) - sizes, np.ceil(_ANCHOR_SHARE * sizes).astype(np.int64))]
+    beliefs = np.zeros(scores.shape)
+    beliefs[sure, slots[sure]] = 1
+    return beliefs
 
 
-def _noise_among_anchors(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A first estimate, which takes the most confident guesses of each family for the truth."""
-    guesses, order = scores.argmax(axis=1), np.argsort(-scores.max(axis=1), kind="stable")
-    tally = np.zeros((counts.shape[1],) * 2)
-    for family in np.unique(guesses):
-        members = order[guesses[order] == family]
-        tally[family] = counts[members[: int(np.ceil(_ANCHOR_SHARE * len(members)))]].sum(axis=0)
-    return _estimate_noise(tally)
+class _NoiseModel:
+    """The cells of the noise matrix (true family x label) that some sample's shortlist and label call for."""
 
+    def __init__(self, shortlist: Shortlist, counts: sparse.csr_array, votes: sparse.csr_array) -> None:
+        self._families, self._starts = shortlist.count, counts.indptr[:-1]
+        self._samples, self._counts, self._votes = (
+            counts.tocoo().row,
+            counts.data[:, None],
+            votes.data[:, None],
+        )
+        codes = shortlist.families[self._samples] * self._families + counts.indices[:, None]
+        cells, self._cells = np.unique(codes, return_inverse=True)
+        self._rows, self._is_right = cells // self._families, np.equal(*np.divmod(cells, self._families))
 
-def _estimate_noise(tally: np.ndarray) -> np.ndarray:
-    """The tally's rows as shares, drawn toward uniform flips as far as the tally allows (empirical Bayes)."""
-    families, total = len(tally), tally.sum()
-    rate = (total - np.trace(tally) + 0.5) / (total + 1)
-    uniform = np.where(np.eye(families, dtype=bool), 1 - rate, rate / (families - 1))
+    def likelihoods(self, beliefs: np.ndarray) -> np.ndarray:
+        """How likely each sample's labels are under each true family, at the noise that `beliefs` imply."""
+        tally = np.bincount(self._cells.ravel(), (beliefs[self._samples] * self._counts).ravel())
+        terms = self._votes * np.log(self._estimate(tally))[self._cells]
+        return softmax(np.add.reduceat(terms, self._starts), axis=1)
 
-    def log_evidence(strength: float) -> float:
-        cells = gammaln(tally + strength * uniform) - gammaln(strength * uniform)
-        return cells.sum() + (gammaln(strength) - gammaln(strength + tally.sum(axis=1))).sum()
+    def _estimate(self, tally: np.ndarray) -> np.ndarray:
+        """Shares of the rows, drawn toward uniform flips as far as the tally allows (empirical Bayes)."""
+        rate = (tally[~self._is_right].sum() + 0.5) / (tally.sum() + 1)
+        uniform = np.where(self._is_right, 1 - rate, rate / (self._families - 1))
+        totals, filled = np.bincount(self._rows, tally), tally > _EMPTY_CELL
 
-    return _shares(tally + max(families * 4.0 ** np.arange(7), key=log_evidence) * uniform)
+        def log_evidence(strength: float) -> float:
+            prior = strength * uniform[filled]
+            cells = gammaln(tally[filled] + prior) - gammaln(prior)
+            return cells.sum() + (gammaln(strength) - gammaln(strength + totals)).sum()
+
+        strength = max(self._families * 4.0 ** np.arange(7), key=log_evidence)
+        return (tally + strength * uniform) / (totals[self._rows] + strength)
 
 
 def _shares(rows: np.ndarray) -> np.ndarray:

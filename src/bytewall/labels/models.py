@@ -1,10 +1,10 @@
-"""The paper's ten classifiers, with their libraries' default settings, and the user's own."""
+"""The paper's ten classifiers with their libraries' defaults, Bytewall's detectors, and the user's own."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import joblib
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from bytewall.detectors.protocol import ARCHITECTURES, RULES
 from bytewall.errors import BytewallError
 from bytewall.labels.features import Matrix
 
@@ -23,17 +24,24 @@ class Model:
     name: str
     group: str
     cost: int  # rough seconds for a fit to some thousands of samples; it only orders the jobs
-    build: Callable[[], Any] | None = None  # None for the image models
-    weighs_copies: bool = False  # a row of weight n trains it as n copies of the row do
+    build: Callable[[], Any] | None = None  # for a model that takes a table
+    takes: Literal["table", "images", "files"] = "table"
     weights: str | None = None  # timm's name of a pretrained network
 
     @property
-    def takes_images(self) -> bool:
-        return self.build is None
+    def needs_torch(self) -> bool:
+        return self.takes != "table" and self.name != RULES
 
     @property
     def identity(self) -> str:
         return joblib.hash(self.build()) if self.build and self.group == "custom" else self.name
+
+
+class Predictions(NamedTuple):
+    """Labels count from 0. Where there are two, `scores` rise towards the second."""
+
+    labels: np.ndarray
+    scores: np.ndarray | None
 
 
 def _from(module: str, name: str, **settings: Any) -> Callable[[], Any]:
@@ -43,24 +51,27 @@ def _from(module: str, name: str, **settings: Any) -> Callable[[], Any]:
 PAPER_MODELS = {
     model.name: model
     for model in [
-        Model("svm", "classic", 2, _from("sklearn.svm", "SVC"), weighs_copies=True),
+        Model("svm", "classic", 2, _from("sklearn.svm", "SVC")),
         Model("rf", "classic", 1, _from("sklearn.ensemble", "RandomForestClassifier")),
         Model("gnb", "classic", 0, _from("sklearn.naive_bayes", "GaussianNB")),
-        Model("gbm", "boosting", 20, _from("sklearn.ensemble", "GradientBoostingClassifier"), True),
+        Model("gbm", "boosting", 20, _from("sklearn.ensemble", "GradientBoostingClassifier")),
         Model("lightgbm", "boosting", 2, _from("lightgbm", "LGBMClassifier", n_jobs=1, verbose=-1)),
-        Model("xgboost", "boosting", 3, _from("xgboost", "XGBClassifier", n_jobs=1), weighs_copies=True),
+        Model("xgboost", "boosting", 3, _from("xgboost", "XGBClassifier", n_jobs=1)),
         Model("mlp", "deep", 5, _from("sklearn.neural_network", "MLPClassifier")),
-        Model("cnn", "deep", 10),
-        Model("mobilenet", "deep", 8, weights="mobilenetv2_100.ra_in1k"),
-        Model("densenet", "deep", 9, weights="densenet121.ra_in1k"),
+        Model("cnn", "deep", 10, takes="images"),
+        Model("mobilenet", "deep", 8, takes="images", weights="mobilenetv2_100.ra_in1k"),
+        Model("densenet", "deep", 9, takes="images", weights="densenet121.ra_in1k"),
     ]
+}
+_NAMED = PAPER_MODELS | {
+    name: Model(name, "bytewall", 4 if name == RULES else 60, takes="files") for name in ARCHITECTURES
 }
 
 
-def choose_models(wanted: Models | None, *, have_images: bool) -> list[Model]:
-    """Names and scikit-learn estimators, in a list or by name. By default, all that need no download."""
+def choose_models(wanted: Models | None, *, have_files: bool) -> list[Model]:
+    """Names and scikit-learn estimators, in a list or by name. By default, the paper's first eight."""
     if wanted is None:
-        usable = (model for model in PAPER_MODELS.values() if have_images or not model.takes_images)
+        usable = (model for model in PAPER_MODELS.values() if have_files or model.takes == "table")
         return [model for model in usable if not model.weights]
     if isinstance(wanted, Mapping):
         models = [_model(each, name) for name, each in wanted.items()]
@@ -70,18 +81,16 @@ def choose_models(wanted: Models | None, *, have_images: bool) -> list[Model]:
     names = [model.name for model in models]
     if not names or len(set(names)) < len(names):
         raise BytewallError(f"--models needs one or more different names, not {names}")
-    if not have_images and (needy := [model.name for model in models if model.takes_images]):
-        raise BytewallError(f"{', '.join(needy)}: images are made from files, not from a feature matrix")
+    if not have_files and (needy := [model.name for model in models if model.takes != "table"]):
+        raise BytewallError(f"{', '.join(needy)}: images and detectors need files, not a feature matrix")
     return models
 
 
 def _model(wanted: Any, name: str | None = None) -> Model:
     if isinstance(wanted, str):
-        if wanted not in PAPER_MODELS:
-            raise BytewallError(
-                f"no model is called {wanted!r}; choose from {', '.join(PAPER_MODELS)}, or all"
-            )
-        return PAPER_MODELS[wanted]
+        if wanted not in _NAMED:
+            raise BytewallError(f"no model is called {wanted!r}; choose from {', '.join(_NAMED)}, or all")
+        return _NAMED[wanted]
     if isinstance(wanted, type) or not all(
         hasattr(wanted, each) for each in ("fit", "predict", "get_params")
     ):
@@ -91,34 +100,30 @@ def _model(wanted: Any, name: str | None = None) -> Model:
 
 def fit_and_predict(
     model: Model, table: Matrix, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int
-) -> np.ndarray:
-    """Train on the rows `train` of `table`, and predict the rows `test`. Labels count from 0."""
+) -> Predictions:
+    """Train on the rows `train` of `table`, and predict the rows `test`."""
     assert model.build is not None
     estimator = model.build()
     unseeded = [key for key, value in estimator.get_params().items() if value is None]
     estimator.set_params(**{key: seed for key in unseeded if key.endswith("random_state")})
     if model.group != "custom":
         table = _suited_to(model, table)
-        if model.name == "svm":
-            estimator.set_params(gamma=_default_gamma(table[train]))
-    weighting = {}
-    if model.weighs_copies:
-        pairs, weighting["sample_weight"] = np.unique([train, labels], axis=1, return_counts=True)
-        train, labels = pairs
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # wrong labels cannot be fitted, by design
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        return estimator.fit(table[train], labels, **weighting).predict(table[test])
+        estimator.fit(table[train], labels)
+        return Predictions(
+            estimator.predict(table[test]), _scores(estimator, table[test]) if labels.max() == 1 else None
+        )
+
+
+def _scores(estimator: Any, rows: Matrix) -> np.ndarray | None:
+    if hasattr(estimator, "decision_function"):
+        return estimator.decision_function(rows)
+    return estimator.predict_proba(rows)[:, 1] if hasattr(estimator, "predict_proba") else None
 
 
 def _suited_to(model: Model, table: Matrix) -> Matrix:
     if model.name == "gnb" and sparse.issparse(table):
         return table.toarray()
     return table.astype(np.float32) if model.name == "mlp" else table
-
-
-def _default_gamma(rows: Matrix) -> float:
-    """SVC's own rule, applied before copies are merged, since it pays no heed to weights."""
-    squares = rows.multiply(rows) if sparse.issparse(rows) else rows**2
-    variance = squares.mean() - rows.mean() ** 2
-    return 1 / (rows.shape[1] * variance) if variance > 0 else 1.0

@@ -10,7 +10,7 @@ from torch import nn
 
 from bytewall.errors import BytewallError
 from bytewall.labels.features import IMAGE_SIDE
-from bytewall.labels.models import Model
+from bytewall.labels.models import Model, Predictions
 
 _BATCH = 64
 
@@ -52,7 +52,7 @@ class ImageClassifier:
 
     def fit_and_predict(
         self, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int, epochs: int
-    ) -> np.ndarray:
+    ) -> Predictions:
         with torch.random.fork_rng([] if self.device == "cpu" else [self.device]):
             torch.manual_seed(seed)
             network = self._new_network(int(labels.max()) + 1).to(self.device).train()
@@ -67,7 +67,8 @@ class ImageClassifier:
                     optimiser.zero_grad()
                     nn.functional.cross_entropy(scores, targets[batch].to(self.device)).backward()
                     optimiser.step()
-        return _outputs(network, self.inputs[test], self.device).argmax(dim=1).numpy()
+        logits = _outputs(network, self.inputs[test], self.device).numpy()
+        return Predictions(logits.argmax(axis=1), logits[:, 1] - logits[:, 0] if labels.max() == 1 else None)
 
     def _new_network(self, families: int) -> nn.Module:
         if self.body is not None:

@@ -2,13 +2,13 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from bytewall.compiling import jit
 from bytewall.corpus.files import instructions, pe
 from bytewall.errors import BytewallError
 
@@ -17,7 +17,6 @@ _INSTRUCTION = re.compile(rf"(?:(?:{_PREFIXES})\s+)*[a-z][a-z0-9_]{{1,31}}")
 _PADDING = " \t\xa0\x1a\"',;"  # what spreadsheets and editors leave around a word
 _COLUMN_TITLES = {"opcode", "opcodes", "mnemonic", "mnemonics", "instruction", "instructions"}
 _MOST_DISTINCT_LINES = 4096  # x86 has under 2,000 mnemonics
-_SLOTS = 2 * _MOST_DISTINCT_LINES
 _CONDITIONS = "z:e nz:ne c:b nae:b nc:ae nb:ae na:be nbe:a nge:l nl:ge ng:le nle:g pe:p po:np"
 _SYNONYMS = {
     "retn": "ret",
@@ -64,22 +63,22 @@ def _disassemble(content: bytes) -> Opcodes:
 
 def _parse_list(content: bytes) -> Opcodes:
     """Only the few distinct lines of a list are decoded and checked."""
-    content = content.decode(json.detect_encoding(content), "replace").encode()
-    uses, spans = _number_lines(np.frombuffer(content, np.uint8))
-    meanings = []
-    for start, stop in spans.tolist():
-        if (words := _words_of(content[start:stop])) is None:
-            line, shown = len(content[: start + 1].splitlines()), content[start:stop][:40]
-            raise BytewallError(f"line {line}: expected one mnemonic a line, not {repr(shown)[1:]}")
+    lines = content.decode(json.detect_encoding(content), "replace").encode().splitlines()
+    distinct, meanings = dict.fromkeys(lines), []
+    for line in itertools.islice(distinct, _MOST_DISTINCT_LINES):
+        if (words := _words_of(line)) is None:
+            shown = repr(line[:40])[1:]
+            raise BytewallError(f"line {lines.index(line) + 1}: expected one mnemonic a line, not {shown}")
         meanings.append(words)
-    if len(spans) == _MOST_DISTINCT_LINES:
+    if len(distinct) > _MOST_DISTINCT_LINES:
         raise BytewallError(f"is not an opcode list: it has over {_MOST_DISTINCT_LINES} different lines")
     if not any(meanings):
         raise BytewallError("has no mnemonics")
-    return _expand(meanings, uses)
+    numbers = dict(zip(distinct, itertools.count()))
+    return _expand(meanings, np.fromiter(map(numbers.get, lines), np.int16, len(lines)))
 
 
-@functools.lru_cache(_SLOTS)
+@functools.lru_cache(2 * _MOST_DISTINCT_LINES)
 def _words_of(line: bytes) -> tuple[str, ...] | None:
     """A line's prefixes and mnemonic; None if it holds something else."""
     text = line.decode("utf-8-sig", "replace").lower().strip(_PADDING)
@@ -99,40 +98,3 @@ def _expand(meanings: list[tuple[str, ...]], uses: np.ndarray) -> Opcodes:
         used = sizes[uses]
         uses = np.repeat(sizes.cumsum()[uses] - used.cumsum(), used) + np.arange(used.sum())
     return Opcodes(names, numbers.take(uses))
-
-
-@jit
-def _number_lines(text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which distinct line each non-empty line is, and where each distinct line first starts and stops."""
-    slots = np.full(_SLOTS, -1, np.int16)
-    spans = np.empty((_MOST_DISTINCT_LINES, 2), np.int64)
-    uses = np.empty(len(text) // 2 + 1, np.int16)
-    lines = distinct = start = code = 0
-    for stop in range(len(text) + 1):
-        if stop < len(text) and text[stop] != 10 and text[stop] != 13:
-            code = code * 31 + text[stop]
-            continue
-        if stop > start:
-            slot = code & (_SLOTS - 1)
-            while slots[slot] >= 0 and not _same(text, start, stop, spans, slots[slot]):
-                slot = (slot + 1) & (_SLOTS - 1)
-            if slots[slot] < 0:
-                slots[slot] = distinct
-                spans[distinct, 0], spans[distinct, 1] = start, stop
-                distinct += 1
-                if distinct == _MOST_DISTINCT_LINES:
-                    break
-            uses[lines] = slots[slot]
-            lines += 1
-        start, code = stop + 1, 0
-    return uses[:lines], spans[:distinct]
-
-
-@jit
-def _same(text: np.ndarray, start: int, stop: int, spans: np.ndarray, line: int) -> bool:
-    other = spans[line, 0]
-    same = stop - start == spans[line, 1] - other
-    if same:
-        for offset in range(stop - start):
-            same &= text[start + offset] == text[other + offset]
-    return same

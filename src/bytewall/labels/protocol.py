@@ -1,11 +1,22 @@
 """The experiment's random choices: which samples are held out, and which training labels are flipped."""
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy.sparse import csgraph, csr_array
 
 from bytewall.errors import BytewallError
 from bytewall.labels.dataset import Dataset
 
 TEST_SHARE = 0.2
+HARMFUL = ("clusters", "border", "one family")
+
+
+class Target(NamedTuple):
+    """Flips aimed at the `victims`, a mask of the samples, which get the label `to`."""
+
+    victims: np.ndarray
+    to: int
 
 
 def hold_out(dataset: Dataset, seed: int) -> np.ndarray:
@@ -25,9 +36,9 @@ def hold_out(dataset: Dataset, seed: int) -> np.ndarray:
 
 
 def flip_labels(
-    labels: np.ndarray, families: int, rate: float, seed: int, targeted: tuple[int, int] | None = None
+    labels: np.ndarray, families: int, rate: float, seed: int, target: Target | None = None
 ) -> np.ndarray:
-    """Give `rate` of each family the label of a random other one; or, of one family, that of a chosen one.
+    """Give `rate` of each family the label of a random other one; or, of the victims, a chosen label.
 
     Under one seed, a higher rate adds to the flips of a lower one, so curves show the rate and not the luck.
     """
@@ -35,8 +46,42 @@ def flip_labels(
     order = random.permutation(len(labels))
     others = (labels + random.integers(1, families, len(labels))) % families
     flipped = labels.copy()
-    for family in targeted[:1] if targeted else range(families):
-        members = order[labels[order] == family]
+    for group in [target.victims] if target else (labels == family for family in range(families)):
+        members = order[group[order]]
         victims = members[: round(rate * len(members))]
-        flipped[victims] = targeted[1] if targeted else others[victims]
+        flipped[victims] = target.to if target else others[victims]
+    return flipped
+
+
+def flip_harmfully(
+    labels: np.ndarray, families: int, rate: float, seed: int, strategy: str, neighbours: np.ndarray
+) -> np.ndarray:
+    """Spend `rate` of all the labels as someone would who knows the samples and their `neighbours`.
+
+    "clusters" flips look-alikes together, so that they vouch for each other. "one family" does so in the
+    smallest family first. "border" starts with the samples that have most neighbours of another family.
+    """
+    random, size = np.random.default_rng([seed, 2]), len(labels)
+    alike = np.flatnonzero(labels[neighbours[:, 0]] == labels)
+    joins = csr_array((np.ones(len(alike)), (alike, neighbours[alike, 0])), (size, size))
+    clusters = csgraph.connected_components(joins, directed=False)[1]
+    strangers = labels[neighbours] != labels[:, None]
+    turns, sizes = random.permutation(size)[clusters], np.bincount(labels, minlength=families)
+    if strategy == "clusters":
+        order, others = (
+            np.argsort(turns, kind="stable"),
+            labels + random.integers(1, families, size)[clusters],
+        )
+    elif strategy == "one family":
+        order, others = (
+            np.lexsort((turns, labels, sizes[labels])),
+            labels + random.integers(1, families, families)[labels],
+        )
+    else:
+        order = np.lexsort((turns, -strangers.sum(axis=1)))
+        others = np.where(
+            strangers.any(axis=1), labels[neighbours[np.arange(size), strangers.argmax(axis=1)]], labels + 1
+        )
+    victims, flipped = order[: round(rate * size)], labels.copy()
+    flipped[victims] = others[victims] % families
     return flipped

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 UNDEFENDED = "none"
+RANDOM = "random"
+USUAL_FPR = 0.01
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Fit:
     wrong_labels: float  # share of the training labels that were wrong, after the defence
     test_samples: int
     seconds: float = field(repr=False, compare=False)
+    tpr_at_fpr: float | None = None  # for two classes, if the test files resolve the study's rate
+    strategy: str = RANDOM  # by which the flips were chosen
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Curve:
     family_recall: dict[str, Spread]
     area: float  # under the mean accuracy, divided by the span of the rates
     balanced_area: float  # the same for balanced accuracy
+    tpr_at_fpr: Spread | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,22 @@ class FlipResult:
     ranking: list[str]  # undefended models, largest area first
     curves: list[Curve]  # by defence, then largest area first
     fits: list[Fit]
+    fpr: float = USUAL_FPR
+    worst_case: bool = False  # curves then have each score's lowest value over the strategies
+
+    @property
+    def how(self) -> str:
+        """The labels were flipped."""
+        if self.targeted:
+            return "from {} to {}".format(*self.targeted)
+        return "in the most harmful of four ways" if self.worst_case else "at random within each family"
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    path: str
+    label: str
+    similarity: float  # from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -81,6 +102,17 @@ class Suspect:
     suggested: str
     confidence: float  # estimated probability that `suggested` is the true family
     held_out: bool = False  # in the user's validation or test set, so its label is left as it is
+    corrected: bool = False  # otherwise it is only listed for review
+    neighbours: list[Neighbour] = field(default_factory=list)  # the nearest first
+
+    @property
+    def outcome(self) -> str:
+        return "corrected" if self.corrected else "held out" if self.held_out else "to review"
+
+    @property
+    def reason(self) -> str:
+        """Its nearest neighbours' labels and similarities."""
+        return ", ".join(f"{each.label} {each.similarity:.2f}" for each in self.neighbours[:3])
 
 
 @dataclass(frozen=True)
@@ -91,4 +123,15 @@ class AuditResult:
     noise: list[list[float]]  # noise[i][j]: estimated share of true family i that is labelled j
     flags: list[str]  # reasons to distrust this audit
     paths: list[str] = field(repr=False, compare=False)  # every labelled sample, audited or not
-    labels: np.ndarray = field(repr=False, compare=False)  # one for each path, with the suspects corrected
+    labels: np.ndarray = field(repr=False, compare=False)  # one for each path, with the corrections
+
+    def flows(self, least: float) -> list[tuple[str, str, float]]:
+        """True family, wrong label and share of the family, from the largest down to `least`."""
+        names = list(self.data.families)
+        flows = [
+            (family, names[label], shares[label])
+            for family, shares in zip(names, self.noise, strict=True)
+            for label in np.flatnonzero(np.array(shares) >= least).tolist()
+            if names[label] != family
+        ]
+        return sorted(flows, key=lambda flow: -flow[2])

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from bytewall.corpus.labels.vocabulary import flag_named
+from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, class_named, flag_named
 from bytewall.corpus.loading import Corpus, Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
@@ -20,6 +19,7 @@ from bytewall.labels.opcodes import read_opcodes
 from bytewall.progress import log, track
 
 _PROBLEMS_SHOWN = 5
+_NO_LABEL = {"None", "nan", "<NA>", "NaT"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +28,26 @@ class SampleSet:
 
     samples: list[Sample]
     rows: np.ndarray  # for each sample; -1 if it has no features
-    features: OpcodeFeatures | GivenFeatures
+    features: OpcodeFeatures | GivenFeatures | None  # None for PE files, unless mnemonics were asked for
     digests: list[bytes]  # for each row
     skipped: dict[str, str] = field(default_factory=dict)
     corpus: Corpus | None = None  # None for a matrix
+
+    @property
+    def are_programs(self) -> bool:
+        return _are_programs(self.samples)
+
+    def by_class(self) -> "SampleSet":
+        """Labelled benign or malicious. A label that names a family moves beside that."""
+        samples = [
+            replace(
+                each,
+                label=MALICIOUS if each.malicious else BENIGN,
+                family=each.family if class_named(each.label) else each.label,
+            )
+            for each in self.samples
+        ]
+        return replace(self, samples=samples)
 
     def named_by_flags(self) -> "SampleSet | None":
         """The same samples, with classes called what a label file has for them, such as 0 and 1."""
@@ -50,10 +66,12 @@ def read_samples(
     labels: Any,
     options: ReadOptions | None,
     *,
-    images: bool,
-    pairs: bool,
+    images: bool = False,
+    disassemble: bool = True,
+    pairs: bool = False,
     classes_first: bool = False,
 ) -> SampleSet:
+    """`pairs` of mnemonics are for the audit, which has no use for them if every sample is a PE file."""
     parts = data if isinstance(data, list | tuple) else [data]
     if all(isinstance(part, str | os.PathLike) for part in parts) != (labels is None):
         raise BytewallError("give either paths, or a feature matrix together with labels=")
@@ -67,10 +85,21 @@ def read_samples(
         keep_duplicates=True,
         options=options,
     )
-    return _from_files(corpus, images, pairs)
+    if not _are_programs(corpus.samples):
+        return _from_mnemonics(corpus, images, pairs)
+    if disassemble:
+        return _from_mnemonics(corpus, images, False)
+    digests, rows = _number([bytes.fromhex(sample.digest) for sample in corpus.samples])
+    return SampleSet(
+        corpus.samples, rows, None, digests, {each.path: each.reason for each in corpus.skipped}, corpus
+    )
 
 
-def _from_files(corpus: Corpus, images: bool, pairs: bool, one_spelling: bool = False) -> SampleSet:
+def _are_programs(samples: list[Sample]) -> bool:
+    return all(sample.sketch for sample in samples)  # which opcode lists and a matrix's rows lack
+
+
+def _from_mnemonics(corpus: Corpus, images: bool, pairs: bool, one_spelling: bool = False) -> SampleSet:
     kinds: set[bool] = set()
     summaries: dict[bytes, Summary] = {}
     digest_of: dict[str, bytes] = {}
@@ -86,7 +115,7 @@ def _from_files(corpus: Corpus, images: bool, pairs: bool, one_spelling: bool = 
             opcodes = opcodes.as_disassembled()
         elif len(kinds) > 1:
             # Otherwise `jz` against `je` would tell lists from PE files, and not one family from another.
-            return _from_files(corpus, images, pairs, one_spelling=True)
+            return _from_mnemonics(corpus, images, pairs, one_spelling=True)
         digest_of[sample.digest] = digest = opcodes.digest()
         summaries[digest] = Summary.of(opcodes, images=images, pairs=pairs)
     unusable = [
@@ -118,7 +147,9 @@ def _from_matrix(data: Matrix, labels: Any) -> SampleSet:
         raise BytewallError(
             f"expected {matrix.shape[0]} labels, one a row, but their shape is {labels.shape}"
         )
-    if len(missing := np.flatnonzero(pd.isna(labels))):
+    if missing := [
+        row for row, each in enumerate(labels) if not isinstance(each, str) and str(each) in _NO_LABEL
+    ]:
         raise BytewallError(f"row {missing[0]} has no label")
     if sparse.issparse(matrix):
         matrix = sparse.csr_matrix(matrix).sorted_indices()

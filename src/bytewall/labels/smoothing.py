@@ -4,14 +4,18 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import euclidean_distances
+from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
 
 from bytewall.labels.features import Matrix
+from bytewall.labels.shortlist import Shortlist
 
 _DIMENSIONS = 128
 _LANDMARKS = 800
 _CHUNK = 4096  # rows whose distances to the landmarks are held at once
 _SHRINKAGE = 0.05
+_CELLS_CHECKED = 1 << 20
+_SEARCHED = 20_000  # samples, among which neighbours are sought
 
 
 class Geometry:
@@ -28,10 +32,12 @@ class Geometry:
         # Nystroem features of an exponential kernel, whose cusp follows tight and loose clusters alike.
         count = min(_LANDMARKS, len(points))
         landmarks, _ = kmeans_plusplus(self.points, count, random_state=seed, n_local_trials=1)
-        width = np.median(euclidean_distances(self.points[:: len(points) // _CHUNK + 1], landmarks)) or 1
+        self._width = (
+            np.median(euclidean_distances(self.points[:: len(points) // _CHUNK + 1], landmarks)) or 1
+        )
 
         def kernel(rows: np.ndarray) -> np.ndarray:
-            return np.exp(-euclidean_distances(rows, landmarks) / width)
+            return np.exp(-euclidean_distances(rows, landmarks) / self._width)
 
         whitening = _whitening(kernel(landmarks))[0].astype(np.float32)
         self.kernel_features = np.empty((len(points), whitening.shape[1]), np.float32)
@@ -39,50 +45,80 @@ class Geometry:
             chunk = slice(start, start + _CHUNK)
             self.kernel_features[chunk] = kernel(self.points[chunk]) @ whitening
 
+    def nearest(self, samples: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The points nearest to these, which may be themselves, and the kernel's similarity to each."""
+        searched = np.arange(0, len(self.points), len(self.points) // _SEARCHED + 1)
+        index = NearestNeighbors(n_neighbors=min(count, len(searched))).fit(self.points[searched])
+        distances, places = index.kneighbors(self.points[samples])
+        return searched[places], np.exp(-distances / self._width)
+
 
 class Smoother:
     """Two classifiers with closed forms for leaving each sample out, so no label vouches for itself.
 
-    Targets have a row of family shares for each sample, and `weights` says how many labels stand behind it.
+    Targets have shares for each sample's shortlist, and `weights` says how many labels stand behind them.
     """
 
-    def __init__(self, geometry: Geometry, weights: np.ndarray) -> None:
-        self._points = geometry.points
+    def __init__(self, geometry: Geometry, weights: np.ndarray, shortlist: Shortlist) -> None:
+        self.geometry, self.shortlist = geometry, shortlist
         self._weights = weights.astype(np.float32)[:, None]
         scaled = geometry.kernel_features * np.sqrt(self._weights)
         whitening, self._spectrum = _whitening(scaled.T @ scaled)
         del scaled
         self._basis = geometry.kernel_features @ whitening.astype(np.float32)
+        self._weighted_sum = (self._weights * self._basis).sum(axis=0)
         self._leverages: dict[float, np.ndarray] = {}
 
     def ridge(self, targets: np.ndarray, penalty: float) -> np.ndarray:
         """Kernel ridge regression of the targets, around their mean."""
+        (means, moments), (kept, leverage) = self._moments(targets), self._shrinkage(penalty)
+        fitted, mean = self.shortlist.products(self._basis, kept * moments), means[self.shortlist.families]
+        return mean + (fitted - leverage * (targets - mean)) / (1 - leverage)
+
+    def errors(self, targets: np.ndarray, penalties: np.ndarray) -> tuple[list[float], float]:
+        """The squared error of `ridge` at each penalty, and of the mean alone.
+
+        They are over all the families, since a shortlist is itself a guess. So some samples must do.
+        """
+        some = slice(None, None, len(targets) * self.shortlist.count // _CELLS_CHECKED + 1)
+        (means, moments), weights = self._moments(targets), self._weights[some]
+        centred, errors = self.shortlist.spread(targets)[some].toarray() - means, []
+        for kept, leverage in map(self._shrinkage, penalties):
+            residuals = (self._basis[some] @ (kept * moments).T - centred) / (1 - leverage[some])
+            errors.append(float((weights * residuals**2).sum()))
+        return errors, float((weights * centred**2).sum())
+
+    def _moments(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each family's mean target, and its centred targets in the basis."""
+        means = self.shortlist.sums(targets) / len(targets)
+        moments = self.shortlist.spread(self._weights * targets.astype(np.float32)).T @ self._basis
+        return means, moments - np.outer(means.astype(np.float32), self._weighted_sum)
+
+    def _shrinkage(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        """The share of each direction that is kept, and each sample's pull on its own prediction."""
         kept = (self._spectrum / (self._spectrum + penalty)).astype(np.float32)
         if penalty not in self._leverages:
             leverage = np.einsum("ij,ij,j->i", self._basis, self._basis, kept)[:, None] * self._weights
             self._leverages[penalty] = np.minimum(leverage, 1 - 1e-4)
-        leverage = self._leverages[penalty]
-        mean = targets.mean(axis=0)
-        centred = (targets - mean).astype(np.float32)
-        fitted = self._basis @ (kept[:, None] * (self._basis.T @ (self._weights * centred)))
-        return mean + (fitted - leverage * centred) / (1 - leverage)
+        return kept, self._leverages[penalty]
 
     def centre_distances(self, targets: np.ndarray) -> np.ndarray:
         """Squared Mahalanobis distances to the families' centres. Unlike ridge, it is fair to small ones."""
-        points, targets = self._points, targets.astype(np.float32)
-        sizes = targets.sum(axis=0) + 1e-3
-        centres = targets.T @ points / sizes[:, None]
+        points, shortlist, targets = self.geometry.points, self.shortlist, targets.astype(np.float32)
+        sizes, members = shortlist.sums(targets) + 1e-3, shortlist.spread(targets)
+        centres = members.T @ points / sizes[:, None]
         scatter = (points.T @ points - (centres.T * sizes) @ centres) / len(points)
         scatter += np.eye(len(scatter)) * (_SHRINKAGE * np.trace(scatter) / len(scatter) + 1e-9)
         whitening = _whitening(scatter)[0]
         points, centres = points @ whitening, centres @ whitening
-        distances = euclidean_distances(points, centres, squared=True)
+        lengths = (points**2).sum(axis=1, keepdims=True) + (centres**2).sum(axis=1)[shortlist.families]
+        distances = np.maximum(0, lengths - 2 * shortlist.products(points, centres))
 
         # Take each sample back out of the scatter (Sherman-Morrison), and then out of the centres.
-        recoil = sizes / np.maximum(sizes - targets, 1e-2)
-        residuals = points - targets @ centres
+        recoil = sizes[shortlist.families] / np.maximum(sizes[shortlist.families] - targets, 1e-2)
+        residuals = points - members @ centres
         pull = (targets * recoil).sum(axis=1, keepdims=True) / len(points)
-        overlaps = (residuals * points).sum(axis=1, keepdims=True) - residuals @ centres.T
+        overlaps = (residuals * points).sum(axis=1, keepdims=True) - shortlist.products(residuals, centres)
         slack = np.maximum(1 - pull * (residuals**2).sum(axis=1, keepdims=True), 1e-4)
         return (distances + pull * overlaps**2 / slack) * recoil**2
 

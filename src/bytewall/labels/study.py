@@ -9,11 +9,14 @@ import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 from threadpoolctl import threadpool_limits
 
+from bytewall.corpus.labels.vocabulary import BENIGN, class_named
+from bytewall.evaluation.detection import tpr_at
 from bytewall.labels.dataset import Dataset
-from bytewall.labels.defences import DEFENCES
+from bytewall.labels.defences import DEFENCES, neighbours_among
 from bytewall.labels.features import OpcodeFeatures
-from bytewall.labels.models import Model, fit_and_predict
-from bytewall.labels.protocol import flip_labels, hold_out
+from bytewall.labels.models import Model, Predictions, fit_and_predict
+from bytewall.labels.protocol import Target, flip_harmfully, flip_labels, hold_out
+from bytewall.labels.results import RANDOM
 
 Value = TypeVar("Value")
 
@@ -24,10 +27,12 @@ class Labelling(NamedTuple):
     seed: int
     rate: float
     defence: str
+    strategy: str = RANDOM
 
     @property
     def key(self) -> str:
-        return f"seed {self.seed}, rate {self.rate}, defence {self.defence}"
+        chosen = "" if self.strategy == RANDOM else f", strategy {self.strategy}"
+        return f"seed {self.seed}, rate {self.rate}, defence {self.defence}{chosen}"
 
 
 class FitJob(NamedTuple):
@@ -44,7 +49,8 @@ class FitJob(NamedTuple):
 class Study:
     dataset: Dataset
     models: dict[str, Model]
-    targeted: tuple[int, int] | None
+    targeted: tuple[str, str] | None  # (from, to)
+    fpr: float
     backbones: dict[str, Any]  # sent along, so that workers download nothing
     epochs: int
     fine_tune: bool
@@ -53,39 +59,57 @@ class Study:
 
     def repair(self, labelling: Labelling) -> list[int]:
         """A defence sees the training samples and their flipped labels, and nothing else."""
-        dataset, (seed, _, name) = self.dataset, labelling
-        in_training = ~hold_out(dataset, seed)
+        seed, name = labelling.seed, labelling.defence
+        train = np.flatnonzero(~hold_out(self.dataset, seed))
         with threadpool_limits(1):
-            train = dataset.rows[in_training]
-            defence = self._once(name, seed, lambda: DEFENCES[name](dataset.features, train, seed))
-            return defence.repair(self._flipped(in_training, labelling), len(dataset.families)).tolist()
+            defence = self._once(name, seed, lambda: DEFENCES[name](self.dataset, train, seed))
+            return defence.repair(self._flipped(train, labelling)).tolist()
 
     def fit(self, job: FitJob) -> dict[str, Any]:
         """The measured fields of a `Fit`."""
         started, dataset, seed = time.perf_counter(), self.dataset, job.labelling.seed
         in_test = hold_out(dataset, seed)
-        labels = self._flipped(~in_test, job.labelling) if job.repaired is None else np.array(job.repaired)
+        train, test = np.flatnonzero(~in_test), np.flatnonzero(in_test)
+        # One thread for each job, so that results do not depend on the number of workers.
+        with threadpool_limits(1):
+            labels = self._flipped(train, job.labelling) if job.repaired is None else np.array(job.repaired)
         present, numbered = np.unique(labels, return_inverse=True)
-        train, test = dataset.rows[~in_test], dataset.rows[in_test]
         if len(present) == 1:  # a total flip can leave one family, which most libraries refuse to fit
-            predicted = np.full(len(test), present[0])
+            found = Predictions(np.zeros(len(test), np.int64), np.zeros(len(test)))
         else:
-            predicted = present[self._classify(self.models[job.model], train, numbered, test, seed)]
-        return _scores(dataset.labels[in_test], predicted, dataset.families) | {
-            "wrong_labels": float(np.mean(labels != dataset.labels[~in_test])),
+            found = self._classify(self.models[job.model], train, numbered, test, seed)
+        return self._measure(test, present[found.labels], found.scores) | {
+            "wrong_labels": float(np.mean(labels != dataset.labels[train])),
             "seconds": time.perf_counter() - started,
         }
 
-    def _flipped(self, in_training: np.ndarray, labelling: Labelling) -> np.ndarray:
-        labels, families = self.dataset.labels[in_training], len(self.dataset.families)
-        return flip_labels(labels, families, labelling.rate, labelling.seed, self.targeted)
+    def _flipped(self, train: np.ndarray, labelling: Labelling) -> np.ndarray:
+        dataset, (seed, rate, _, strategy) = self.dataset, labelling
+        labels, families = dataset.labels[train], dataset.families
+        if strategy != RANDOM:
+            neighbours = self._once("neighbours", seed, lambda: neighbours_among(dataset, train))
+            return flip_harmfully(labels, len(families), rate, seed, strategy, neighbours)
+        target = self.targeted and Target(
+            dataset.named(self.targeted[0])[train], families.index(self.targeted[1])
+        )
+        return flip_labels(labels, len(families), rate, seed, target)
 
     def _classify(
         self, model: Model, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int
-    ) -> np.ndarray:
-        # One thread for each job, so that results do not depend on the number of workers.
-        features = self.dataset.features
-        if not model.takes_images:
+    ) -> Predictions:
+        dataset, features = self.dataset, self.dataset.features
+        if model.takes == "files":
+            from bytewall.labels.detectors import detect
+
+            training, testing = ([dataset.samples[each] for each in part] for part in (train, test))
+            with threadpool_limits(1):
+                return detect(
+                    model.name, training, labels, testing, seed, self.device if model.needs_torch else "cpu"
+                )
+
+        assert features is not None
+        train, test = dataset.rows[train], dataset.rows[test]
+        if model.takes == "table":
             table = self._once("table", seed, lambda: features.table(train))
             with threadpool_limits(1):
                 return fit_and_predict(model, table, train, labels, test, seed)
@@ -104,24 +128,32 @@ class Study:
                 train, labels, test, seed, self.epochs
             )
 
+    def _measure(self, test: np.ndarray, predicted: np.ndarray, scores: np.ndarray | None) -> dict[str, Any]:
+        truth, families = self.dataset.labels[test], self.dataset.families
+        tested = np.unique(truth)
+        precision, recall, _, _ = precision_recall_fscore_support(
+            truth, predicted, labels=tested, average=None, zero_division=0
+        )
+        by_family = {families[family]: float(each) for family, each in zip(tested, recall, strict=True)}
+        if self.targeted and (victims := self.dataset.named(self.targeted[0])[test]).any():
+            by_family[self.targeted[0]] = float(np.mean((truth == predicted)[victims]))
+        tpr = None
+        if scores is not None and len(families) == len(tested) == 2:
+            negative = int(class_named(families[1]) == BENIGN)  # else the first, such as 0
+            tpr = tpr_at(-scores if negative else scores, truth != negative, self.fpr)
+        return {
+            "accuracy": float(np.mean(truth == predicted)),
+            "balanced_accuracy": float(recall.mean()),
+            "precision": float(precision.mean()),
+            "recall": float(recall.mean()),
+            "family_recall": by_family,
+            "test_samples": len(truth),
+            "tpr_at_fpr": tpr,
+        }
+
     def _once(self, name: str, seed: int, prepare: Callable[[], Value]) -> Value:
         """Work that all rates of a seed share. Jobs come seed by seed, so only the latest is kept."""
         entry = self._prepared.get(name)
         if entry is None or entry[0] != seed:
             entry = self._prepared[name] = seed, prepare()
         return entry[1]
-
-
-def _scores(truth: np.ndarray, predicted: np.ndarray, families: list[str]) -> dict[str, Any]:
-    tested = np.unique(truth)
-    precision, recall, _, _ = precision_recall_fscore_support(
-        truth, predicted, labels=tested, average=None, zero_division=0
-    )
-    return {
-        "accuracy": float(np.mean(truth == predicted)),
-        "balanced_accuracy": float(recall.mean()),
-        "precision": float(precision.mean()),
-        "recall": float(recall.mean()),
-        "family_recall": {families[family]: float(each) for family, each in zip(tested, recall, strict=True)},
-        "test_samples": len(truth),
-    }

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from bytewall.jobs.runner import JobRunner
-from bytewall.labels.results import UNDEFENDED, Fit
+from bytewall.labels.results import RANDOM, UNDEFENDED, Fit
 from bytewall.labels.study import FitJob, Labelling, Study
 from bytewall.progress import log
 
@@ -17,24 +17,31 @@ def run_sweep(
     seeds: Sequence[int],
     rates: Sequence[float],
     defences: Sequence[str],
+    strategies: Sequence[str],
 ) -> Iterator[Fit]:
     """Every fit, as soon as those before it are known. `open_runner` takes the device that jobs need."""
     models = study.models
 
     def urgency(job: FitJob) -> tuple:
-        cost, (seed, _, defence) = models[job.model].cost, job.labelling
-        is_first_answer = cost <= _QUICK and seed == seeds[0] and defence == UNDEFENDED
+        cost, (seed, _, defence, strategy) = models[job.model].cost, job.labelling
+        is_first_answer = cost <= _QUICK and (seed, defence, strategy) == (seeds[0], UNDEFENDED, RANDOM)
         return not is_first_answer, seed, cost if is_first_answer else -cost
 
     def fits(runner: JobRunner, device: str, labels: dict[Labelling, list[int] | None]) -> Iterator[Fit]:
         names = [
-            name for name, each in models.items() if (study.device if each.takes_images else "cpu") == device
+            name for name, each in models.items() if (study.device if each.needs_torch else "cpu") == device
         ]
         jobs = [FitJob(name, *labelling) for name in names for labelling in labels.items()]
         return _in_order(runner, study, sorted(jobs, key=urgency))
 
-    raw = dict.fromkeys(Labelling(seed, rate, UNDEFENDED) for seed in seeds for rate in rates)
-    defended = [Labelling(seed, rate, defence) for seed in seeds for defence in defences for rate in rates]
+    def labellings(defences: Sequence[str]) -> list[Labelling]:
+        return [
+            Labelling(seed, rate, defence, strategy)
+            for seed, defence, strategy, rate in itertools.product(seeds, defences, strategies, rates)
+            if rate or strategy == RANDOM
+        ]
+
+    raw, defended = dict.fromkeys(labellings([UNDEFENDED])), labellings(defences)
     with open_runner("cpu") as runner:
         yield from _announced(fits(runner, "cpu", raw), seeds[0], len(rates))
         repairs = runner.run(Study.repair, {each.key: each for each in defended}, study, "Repairing labels")
@@ -58,7 +65,7 @@ def _announced(fits: Iterator[Fit], seed: int, rate_count: int) -> Iterator[Fit]
     """Log each model's first curve once it is whole."""
     points: list[str] = []
     for fit in fits:
-        if fit.seed == seed and fit.defence == UNDEFENDED:
+        if (fit.seed, fit.defence, fit.strategy) == (seed, UNDEFENDED, RANDOM):
             points.append(f"{fit.accuracy:.3f} at {100 * fit.rate:g}%")
             if len(points) == rate_count:
                 log.info("%s, seed %d: accuracy %s", fit.model, seed, ", ".join(points))

@@ -14,7 +14,6 @@ from bytewall.text import printable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CONFIDENT = 0.9
 _LEAST_FLOW = 0.005
 _FAMILIES_DRAWN = 12
 _NAME_LENGTH = 18
@@ -22,11 +21,11 @@ _NAME_LENGTH = 18
 
 def audit_page(result: AuditResult) -> Page:
     families, suspects = result.data.families, result.suspects
-    flows = _flows(result)
+    flows = result.flows(_LEAST_FLOW)
     answer = [
-        f"{len(suspects):,} of {sum(families.values()):,} labels in {len(families)} families are suspect, "
-        f"{sum(each.confidence >= _CONFIDENT for each in suspects):,} of them with a confidence of "
-        f"{_CONFIDENT:.0%} or more. An estimated {result.noise_rate:.1%} of all labels are wrong."
+        f"{len(suspects):,} of {sum(families.values()):,} labels in {len(families)} families are suspect. "
+        f"The evidence is strong enough to correct {sum(each.corrected for each in suspects):,}, and the "
+        f"rest are for review. An estimated {result.noise_rate:.1%} of all labels are wrong."
     ]
     if flows:
         family, label, share = flows[0]
@@ -35,32 +34,38 @@ def audit_page(result: AuditResult) -> Page:
     charts = [Chart("noise", caption, partial(_draw_noise, result))]
     if suspects:
         charts.append(Chart("confidence", "How sure the suggestions are.", partial(_draw_confidence, result)))
-    rows: list[list[Cell]] = [[each.confidence, each.label, each.suggested, each.path] for each in suspects]
+    header = ["confidence", "label", "suggested", "path", "outcome", "most like"]
+    rows: list[list[Cell]] = [
+        [each.confidence, each.label, each.suggested, each.path, each.outcome, each.reason]
+        for each in suspects
+    ]
+    neighbours: list[list[Cell]] = [
+        [each.path, near.path, near.label, near.similarity] for each in suspects for near in each.neighbours
+    ]
     return Page(
         title="Labels that are likely to be wrong",
         answer=answer,
         cautions=[*(f"{flag[0].upper()}{flag[1:]}." for flag in result.flags), *data_cautions(result.data)],
         tables=[
             Table("noise", "Estimated noise", ["true family", "labelled as", "share of the family"], flows),
-            Table("suspects", "Suspects, surest first", ["confidence", "label", "suggested", "path"], rows),
+            Table("suspects", "Suspects, surest first", header, rows),
         ],
         charts=charts,
         details=data_tables(result.data),
+        csv_only=[
+            Table(
+                "neighbours",
+                "The suspects' neighbours",
+                ["suspect", "neighbour", "label", "similarity"],
+                neighbours,
+            )
+        ],
         notes=[
             "A confidence is the estimated probability that the suggested family is the true one.",
+            '"Most like" gives the nearest samples\' labels and similarities; neighbours.csv names them.',
             "Families that look alike also give suspects, so check a few before you accept them all.",
         ],
     )
-
-
-def _flows(result: AuditResult) -> list[tuple[str, str, float]]:
-    flows = [
-        (family, label, share)
-        for family, shares in zip(result.data.families, result.noise, strict=True)
-        for label, share in zip(result.data.families, shares, strict=True)
-        if label != family and share >= _LEAST_FLOW
-    ]
-    return sorted(flows, key=lambda flow: -flow[2])
 
 
 def _draw_noise(result: AuditResult, figure: "Figure") -> None:

@@ -21,6 +21,7 @@ _GROUPS = {
     "classic": ("figure-2-classic", "the classic models"),
     "boosting": ("figure-3-boosting", "the boosting models"),
     "deep": ("figure-4-deep", "the deep models"),
+    "bytewall": ("detectors", "Bytewall's detectors"),
     "custom": ("own-models", "your own estimators"),
 }
 
@@ -34,6 +35,9 @@ def flip_charts(result: FlipResult) -> list[Chart]:
             caption = f"Accuracy, precision and recall of {models}."
             charts.append(Chart(name, caption, partial(_draw_by_model, result, members)))
     charts.append(Chart("figure-5-all", "All the models together.", partial(_draw_by_metric, result, curves)))
+    if tprs := {curve.model: curve.tpr_at_fpr for curve in curves if curve.tpr_at_fpr}:
+        lines = {f"at an FPR of {100 * result.fpr:g}%": tprs}
+        charts.append(Chart("tpr", "Detection at a fixed FPR.", partial(_draw_panels, result, lines, "TPR")))
     if result.targeted:
         caption = "Recall of the family whose labels are flipped, and of the one that they are flipped to."
         charts.append(Chart("targeted-recall", caption, partial(_draw_targeted, result, curves)))

@@ -9,15 +9,17 @@ from bytewall.report.page import Cell, Page, Table, listed, percent, skipped_tab
 AREA_NOTE = "The area is the mean height of a model's accuracy curve over the shares of flipped labels."
 
 _TOLERATED_LOSS = 0.05  # of accuracy
-_FIT_FIELDS = "model defence rate seed accuracy balanced_accuracy precision recall wrong_labels test_samples"
+_FIT_FIELDS = (
+    "model defence rate seed accuracy balanced_accuracy precision recall wrong_labels test_samples "
+    "tpr_at_fpr strategy"
+)
 
 
 def flip_page(result: FlipResult) -> Page:
     families = result.data.families
-    how = "from {} to {}".format(*result.targeted) if result.targeted else "at random within each family"
     fields = _FIT_FIELDS.split()
     by_family: list[list[Cell]] = [
-        [fit.model, fit.defence, fit.rate, fit.seed, family, recall]
+        [fit.model, fit.defence, fit.rate, fit.seed, family, recall, fit.strategy]
         for fit in result.fits
         for family, recall in fit.family_recall.items()
     ]
@@ -26,19 +28,21 @@ def flip_page(result: FlipResult) -> Page:
         answer=[
             verdict(result),
             *_defences(result),
-            f"Labels of {sum(families.values()):,} samples in {len(families)} families were flipped {how}, "
-            f"in training only. From {result.collapse_rate:.0%} on, the true label is not the commonest, "
-            "and no classifier can be expected to survive.",
+            f"Labels of {sum(families.values()):,} samples in {len(families)} families were flipped "
+            f"{result.how}, in training only. From {result.collapse_rate:.0%} on, the true label is not the "
+            "commonest, and no classifier can be expected to survive.",
         ],
         cautions=[*_cautions(result), *data_cautions(result.data)],
-        tables=[accuracy_table(result)],
+        tables=[accuracy_table(result), *_tpr_tables(result)],
         charts=flip_charts(result),
         details=data_tables(result.data),
         csv_only=[
             Table(
                 "fits", "Every fit", fields, [[getattr(fit, name) for name in fields] for fit in result.fits]
             ),
-            Table("family-recall", "Recall by family", [*fields[:4], "family", "recall"], by_family),
+            Table(
+                "family-recall", "Recall by family", [*fields[:4], "family", "recall", "strategy"], by_family
+            ),
         ],
         notes=[
             f"A line is the mean over the seeds ({len(result.seeds)}), and its band runs from the lowest to "
@@ -87,6 +91,8 @@ def _defences(result: FlipResult) -> Iterator[str]:
 def _cautions(result: FlipResult) -> Iterator[str]:
     if len(result.seeds) == 1:
         yield "There was one seed, so the spread is unknown."
+    if result.worst_case:
+        yield "The flips are the worst of four simple strategies, and others may do more harm."
     if result.keep_duplicates:
         yield "Duplicates were kept, as in the paper: test samples may have copies in the training set."
 
@@ -97,6 +103,17 @@ def accuracy_table(result: FlipResult) -> Table:
     ]
     header = ["model", "defence", "area", *(f"{100 * rate:g}%" for rate in result.rates)]
     return Table("accuracy", "Accuracy by share of flipped training labels", header, rows)
+
+
+def _tpr_tables(result: FlipResult) -> Iterator[Table]:
+    rows: list[list[Cell]] = [
+        [curve.model, curve.defence, *curve.tpr_at_fpr.mean] for curve in result.curves if curve.tpr_at_fpr
+    ]
+    if rows:
+        header = ["model", "defence", *(f"{100 * rate:g}%" for rate in result.rates)]
+        yield Table(
+            "tpr", f"TPR at an FPR of {100 * result.fpr:g}%, by share of flipped labels", header, rows
+        )
 
 
 def data_cautions(data: DataSummary) -> Iterator[str]:

@@ -16,7 +16,8 @@ from bytewall.training.rules.sketches import Sketches
 
 _CANDIDATES = 6
 _ROUNDS = 3
-_LINK_ODDS, _LINK_SLOPE, _FAINT = -1.0, 9.0, 0.002  # from a similarity to the chance of being one family
+_LINK_ODDS, _LINK_SLOPE, _FAINT = -1.0, 9.0, 0.002
+_CLOSE, _MOST_STRETCH = 0.8, 20
 _FIRST_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.1, 0.0005, 0.45
 _RIGHT_LABELS = 5  # imagined, which settles the noise where the evidence says nothing
 _WRONG_LABELS = 20  # imagined for each class, which keeps their rates together
@@ -53,9 +54,7 @@ def judge_labels(sketches: Sketches, labels: np.ndarray, copies: np.ndarray) -> 
     # Near-copies that agree may have been labelled once. Those that disagree were labelled one by one.
     disputed = np.isin(copies, copies[labels != labels[copies]])
     firsts, numbers = np.unique(np.where(disputed, np.arange(len(labels)), copies), return_inverse=True)
-    distinct = replace(sketches, grams=sketches.grams[firsts])
-    likeness = Likeness.of(distinct.grams, distinct.holders(np.ones(len(firsts), bool)))
-    del distinct
+    likeness = Likeness.of(replace(sketches, grams=sketches.grams[firsts]))
     judged = _judge(likeness, labels[firsts], classes)
     return Judgement(
         judged.candidates[numbers],
@@ -70,7 +69,7 @@ def judge_labels(sketches: Sketches, labels: np.ndarray, copies: np.ndarray) -> 
 def _judge(likeness: Likeness, labels: np.ndarray, classes: int) -> Judgement:
     candidates = candidate_classes(labels, likeness.neighbours, classes, _CANDIDATES)
     order, parents, similarities = likeness.tree()
-    links = similarities / (similarities + _FAINT) / (1 + np.exp(-_LINK_ODDS - _LINK_SLOPE * similarities))
+    links = _links(similarities, likeness.similarities[:, 0])
     # A class is as likely as it has groups of variants, however many files each has.
     groups = 1 + np.bincount(labels, 1 - links, classes)
     priors = np.append(groups / groups.sum(), 0)[candidates]
@@ -96,6 +95,13 @@ def _judge(likeness: Likeness, labels: np.ndarray, classes: int) -> Judgement:
     beliefs /= noise.chances(expected[:, 0])[:, None]
     skill = float(explained / entropy)
     return Judgement(candidates, beliefs, expected, likeness.neighbours, likeness.similarities, skill)
+
+
+def _links(similarities: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """The chance of being one family. Among packed files even variants share little, so that counts more."""
+    close = max(np.quantile(nearest, 0.9), _CLOSE / _MOST_STRETCH)
+    odds = _LINK_ODDS + _LINK_SLOPE * np.minimum(1, similarities * max(1, _CLOSE / close))
+    return similarities / (similarities + _FAINT) / (1 + np.exp(-odds))
 
 
 @dataclass(frozen=True)

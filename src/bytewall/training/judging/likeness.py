@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from bytewall.compiling import jit
+from bytewall.training.rules.sketches import Sketches
 
 NEIGHBOURS = 12
 _COMPARED = 32  # of a gram's other holders, so that the work grows only with the number of files
@@ -27,8 +28,8 @@ class Likeness:
     similarities: np.ndarray
 
     @classmethod
-    def of(cls, grams: np.ndarray, counts: np.ndarray) -> "Likeness":
-        """`grams` has a row for each file, and `counts` says how many of the rows hold each gram."""
+    def of(cls, sketches: Sketches) -> "Likeness":
+        grams, counts = sketches.grams, sketches.holders(np.ones(len(sketches.grams), bool))
         starts = np.zeros(len(counts) + 1, np.uint32)
         np.cumsum(np.where(counts > 1, counts, 0), out=starts[1:], dtype=np.uint32)
         sizes = np.maximum(1, np.arange(len(grams) + 1))

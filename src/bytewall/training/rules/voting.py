@@ -42,7 +42,7 @@ def _proposals(passes: Passes, files: int) -> list[Rule]:
     """
     sketches = Sketches.take(passes, files)
     counts = sketches.holders(np.ones(files, bool))
-    likeness, taken = Likeness.of(sketches.grams, counts), np.zeros(len(counts), bool)
+    likeness, taken = Likeness.of(sketches), np.zeros(len(counts), bool)
     wanted: dict[int, list[np.ndarray]] = {}  # for a file, the columns of its sketch that make each rule
     for kinship in _KINSHIPS:
         groups = likeness.groups(kinship)
