@@ -20,7 +20,7 @@ import bytewall
 from bytewall.standin.families import family_labels
 
 UPDATE_FROM, UPDATE_BEFORE = "2026-01", "2026-12"
-FIRST, OWN_TIME = "the first model", "before 2026"
+FIRST, OWN_TIME, MONTHS = "the first model", "before 2026", "January to November"
 
 
 class Draw:
@@ -33,7 +33,7 @@ class Draw:
         self.new = [row | {"split": "train"} for row in months if row["split"] != "test"]
         self.tests = {
             OWN_TIME: [row for row in self.old if row["split"] == "test"],
-            "January to November": [row for row in months if row["split"] == "test"],
+            MONTHS: [row for row in months if row["split"] == "test"],
             "December": [row for row in rows if row["built"] >= UPDATE_BEFORE],
         }
 
@@ -44,9 +44,9 @@ class Draw:
         return path
 
     def train(self, name, rows, **options):
-        started = time.perf_counter()
+        started = time.process_time()
         model = bytewall.train(self.labels(rows), self.scratch / name, **options).model
-        return model, time.perf_counter() - started
+        return model, time.process_time() - started
 
 
 def flagged_by(model, paths):
@@ -73,10 +73,10 @@ def measure(draw, architecture):
         compared = bytewall.compare(files, draw.labels(rows)).models
         for each in compared:
             figures[each.model] |= {f"TPR, {period}": each.tpr, f"FPR, {period}": each.fpr}
-            if lost := figures[FIRST][f"TPR, {OWN_TIME}"] - compared[0].tpr:
-                figures[each.model][f"Loss recovered, {period}"] = each.tpr_change.value / lost
+            if period == "December":
+                figures[each.model]["TPR at 5% FPR, December"] = each.tpr_at["0.05"]
     for name, (model, seconds) in models.items():
-        figures[name] |= {"Reported files flagged": len(flagged_by(model, reported)), "Seconds": seconds}
+        figures[name] |= {"Reported files flagged": len(flagged_by(model, reported)), "CPU seconds": seconds}
     known = {row["family"] for row in (*draw.old, *draw.new)}
     unknown = [row["family"] not in known for row in draw.tests["December"] if row["label"] == "malicious"]
     print(f"{np.mean(unknown):.2f} of December's malicious files are of families that no model was given")
@@ -109,20 +109,26 @@ def main():
                     figures[model][column].append(value)
             if options.reports:
                 write_reports(draw, options.reports / name)
+    means = {
+        model: {column: np.mean(values) for column, values in row.items()} for model, row in figures.items()
+    }
+    own, later = (means[FIRST][f"TPR, {period}"] for period in (OWN_TIME, MONTHS))
+    for row in means.values():
+        row[f"Loss recovered, {MONTHS}"] = (row[f"TPR, {MONTHS}"] - later) / (own - later)
     for table, forms in (
         ("detection", {"TPR": ".2f", "Loss": ".2f"}),
-        ("false-positives", {"FPR": ".3f", "Reported": ".1f", "Seconds": ".1f"}),
+        ("false-positives", {"FPR": ".3f", "Reported": ".1f", "CPU seconds": ".1f"}),
     ):
-        means = {
+        rows = {
             model: {
-                column: format(np.mean(values), form)
+                column: format(value, form)
                 for start, form in forms.items()
-                for column, values in row.items()
+                for column, value in row.items()
                 if column.startswith(start)
             }
-            for model, row in figures.items()
+            for model, row in means.items()
         }
-        publish(f"updating-{options.arch}-{table}", means)
+        publish(f"updating-{options.arch}-{table}", rows)
 
 
 if __name__ == "__main__":

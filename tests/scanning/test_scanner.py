@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 import queue
@@ -43,6 +44,16 @@ def test_bytes_get_the_verdicts_of_their_file_from_any_number_of_threads(detecto
     for verdicts, wanted in zip(found, expected * 3, strict=True):
         assert [each.score for each in verdicts] == pytest.approx([each.score for each in wanted], abs=1e-4)
         assert [replace(each, score=0) for each in verdicts] == [replace(each, score=0) for each in wanted]
+
+
+def test_content_that_gave_an_error_is_let_go_at_once(detector):
+    scanner, content = Scanner(detector), b"words" * 1000
+    gc.disable()
+    try:
+        holders = sys.getrefcount(content)
+        assert scanner.scan_bytes(content)[0].not_pe and sys.getrefcount(content) == holders
+    finally:
+        gc.enable()
 
 
 def test_each_input_is_answered_before_the_next_one_comes(detector, tmp_path):

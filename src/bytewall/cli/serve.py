@@ -44,8 +44,10 @@ def serve_command(
     read_options: ReadOptions,
 ) -> None:
     """Answer clamd's clients, such as clamdscan and mail filters. SIGHUP reloads the model."""
+    from bytewall.scanning.heap import keep_little_spare
     from bytewall.scanning.server import serve
 
+    keep_little_spare()
     limits = given(max_stream_mb=max_stream_mb, idle_seconds=idle_seconds, max_connections=max_connections)
     with serve(model, socket=socket, tcp=tcp, device=device, read_options=read_options, **limits) as server:
 

@@ -50,7 +50,7 @@ class Scanner:
         self.options, self._certify, self._hashed = read_options or ReadOptions(), certify, hashed
         self._calls = itertools.count(_PLAIN_CALLS * warm_up)
         if warm_up:
-            detector.score([bytes(1 << 16)])
+            detector.score([bytes(1 << 18)])
 
     def scan(self, inputs: Input | Iterable[Input]) -> Iterator[Verdict]:
         """Verdicts in order: one for each file, then for those in it. Bytes are a file's content.

@@ -4,6 +4,7 @@ import socket as sockets
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.scanning.clamd import Conversation
 from bytewall.scanning.crew import Crew, Job
+from bytewall.scanning.heap import return_free_memory
 from bytewall.scanning.listening import Door, tcp_listener, unix_listener
 from bytewall.scanning.scanner import Scanner
 from bytewall.scanning.wire import Limits, Wire
@@ -23,6 +25,7 @@ from bytewall.storage import StrPath
 from bytewall.threads import core_count
 
 _MOST_TURNS = 3  # by then the GIL is in use all the time
+_TIDY_SECONDS = 2
 _LARGEST_LIMIT = 10_000
 
 
@@ -41,9 +44,10 @@ class Server:
         limits: Limits,
     ) -> None:
         self._model, self._open_scanner, self._limits = model, open_scanner, limits
-        self._reloading, self._stopping = threading.Lock(), threading.Event()
+        # Every model is loaded by one thread, or each thread's part of the heap would keep room for one.
+        self._loader, self._stopping = ThreadPoolExecutor(1), threading.Event()
         self._conversations: set[Conversation] = set()
-        self._load()
+        self._loader.submit(self._load).result()
         with ExitStack() as cleanup:
             listeners = [cleanup.enter_context(unix_listener(socket))] if socket else []
             listeners += [cleanup.enter_context(tcp_listener(tcp))] if tcp is not None else []
@@ -53,7 +57,7 @@ class Server:
             self._door = Door(listeners)
             crew = Crew(self._next_client, limits.max_connections, min(core_count(), _MOST_TURNS))
             self._closer = threading.Thread(
-                target=self._wind_down, args=(cleanup.pop_all(), crew), daemon=True
+                target=self._keep_house, args=(cleanup.pop_all(), crew), daemon=True
             )
         self._closer.start()
 
@@ -64,7 +68,7 @@ class Server:
     def reload(self) -> None:
         """Open the model's file again. Scans go on meanwhile, and if it fails, with the earlier model."""
         try:
-            self._load()
+            self._loader.submit(self._load).result()
         except BytewallError as error:
             log.error("error: %s; the earlier model stays", error)
             raise
@@ -93,10 +97,9 @@ class Server:
         return f"POOLS: 1\n\nTHREADS: live {most}  idle {most - busy} max {most}\nEND"
 
     def _load(self) -> None:
-        with self._reloading:
-            scanner = self._open_scanner(self._model)
-            digest = (model_hash(self._model) or "memory")[:12]
-            self.scanner, self.version = scanner, f"Bytewall {version('bytewall')}/{digest}/{time.ctime()}"
+        scanner = self._open_scanner(self._model)
+        digest = (model_hash(self._model) or "memory")[:12]
+        self.scanner, self.version = scanner, f"Bytewall {version('bytewall')}/{digest}/{time.ctime()}"
 
     def _next_client(self) -> Job | None:
         connection = self._door.admit()
@@ -112,8 +115,9 @@ class Server:
             self._conversations.remove(conversation)
             conversation.wire.close()
 
-    def _wind_down(self, listeners: ExitStack, crew: Crew) -> None:
-        self._stopping.wait()
+    def _keep_house(self, listeners: ExitStack, crew: Crew) -> None:
+        while not self._stopping.wait(_TIDY_SECONDS):
+            return_free_memory()
         self._door.shut()
         listeners.close()
         for conversation in self._conversations.copy():
@@ -122,6 +126,7 @@ class Server:
                     conversation.wire.connection.shutdown(sockets.SHUT_RD)
         crew.join()
         self._door.close()
+        self._loader.shutdown()
 
 
 def serve(

@@ -84,6 +84,7 @@ def verdicts_on(
     )
     for reading, source in zip(readings, sources, strict=True):
         verdict = _verdict(source, reading, detector.threshold)
+        reading.error = None  # its traceback would keep the file's content until the next garbage collection
         detected = verdict.verdict == "malicious"
         if detected or not _is_second_opinion(source.entry):
             yield verdict
