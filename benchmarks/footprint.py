@@ -8,10 +8,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+from pages import publish
 
 from bytewall.standin.trait import stand_in_folder
 
 BYTEWALL = [sys.executable, "-m", "bytewall"]
+ROWS = {}
 
 
 def run(*command, runs=1, stdout=subprocess.DEVNULL):
@@ -26,8 +28,8 @@ def run(*command, runs=1, stdout=subprocess.DEVNULL):
     return min(times), usage.ru_maxrss / 1024
 
 
-def show(name, measured):
-    print(f"| {name} | {measured[0]:.2f} s | {measured[1]:.0f} MB |", flush=True)
+def record(name, measured):
+    ROWS[name] = {"Seconds": f"{measured[0]:.2f}", "Peak MB": f"{measured[1]:.0f}"}
 
 
 def write_small_files(folder, count, header):
@@ -43,9 +45,8 @@ def write_small_files(folder, count, header):
 def main():
     data = stand_in_folder()
     sample = sorted((data / "malicious").iterdir(), key=lambda path: path.stat().st_size)[140]
-    print("| Command | Time | Peak memory |\n|---|---|---|")
-    show("`python -c 'import torch'`", run(sys.executable, "-c", "import torch", runs=5))
-    show("`--help`", run(*BYTEWALL, "--help", runs=5))
+    record("`python -c 'import torch'`", run(sys.executable, "-c", "import torch", runs=5))
+    record("`--help`", run(*BYTEWALL, "--help", runs=5))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         huge = folder / "huge.exe"
@@ -54,25 +55,26 @@ def main():
                 file.writelines(path.read_bytes() for path in sorted((data / "benign").iterdir()))
         for arch in ("malconv", "certified"):
             model = folder / arch
-            show(
+            record(
                 f"`train`, {arch}, 3 epochs",
                 run(*BYTEWALL, "train", data, "--out", model, "--arch", arch, "--epochs", 3, "--quiet"),
             )
-            show(f"`scan`, {arch}, one file", run(*BYTEWALL, "scan", model, sample, "--quiet", runs=5))
-            show(f"`scan`, {arch}, a 1 GB file", run(*BYTEWALL, "scan", model, huge, "--quiet"))
+            record(f"`scan`, {arch}, one file", run(*BYTEWALL, "scan", model, sample, "--quiet", runs=5))
+            record(f"`scan`, {arch}, a 1 GB file", run(*BYTEWALL, "scan", model, huge, "--quiet"))
         huge.unlink()
         for count in map(int, sys.argv[1:] or (27_832, 278_316)):
             corpus = folder / str(count)
             write_small_files(corpus, count, sample.read_bytes()[:1096])
             options = "--arch", "malconv", "--method", "plain", "--epochs", 1, "--batch-size", 256, "--quiet"
-            show(
+            record(
                 f"`train`, {count:,} files of 4 KB, 1 epoch",
                 run(*BYTEWALL, "train", corpus, "--out", folder / f"m{count}", *options),
             )
-            show(
+            record(
                 f"`scan`, {count:,} files of 4 KB",
                 run(*BYTEWALL, "scan", folder / "malconv", corpus, "--quiet"),
             )
+    publish("network-footprint", ROWS)
 
 
 if __name__ == "__main__":

@@ -1,37 +1,40 @@
-"""Bytewall against the plain baselines and the hardware's ceiling, all timed in this one run.
-
-With `--device cuda` it also checks that the GPU's scores and verdicts are the CPU's.
-"""
+"""The networks against plain PyTorch, each pair timed in the same run."""
 
 import argparse
 import copy
 import time
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import baselines
 import numpy as np
 import torch
+from pages import publish
 
 import bytewall
 from bytewall.corpus.splits import split
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.engine.screening import screening_dtype
-from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.evaluation.threats._attacks.optimiser import optimise
 from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.standin.trait import stand_in_folder, stand_in_samples
-from bytewall.training.networks._augmentations import ITERATIONS, augment
+from bytewall.training.networks._augmentations import SEARCH, Blocks, greedy_block
+from bytewall.training.networks.noise import DRAWS, Noise, Patterns
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
 UNREACHABLE = -1e9  # a threshold at which no attack stops early
 ATTACK_STEPS = 20
+RUNS = {
+    "MalConv, plain": Settings(arch="malconv", method="plain", epochs=8),
+    "MalConv, GreedyBlock": Settings(arch="malconv", method="greedyblock"),
+    "certified": Settings(arch="certified", method="plain", epochs=8),
+    "AvastNet": Settings(arch="avastnet", method="plain", epochs=1),
+}
 
 
 def seconds(work, runs=3):
@@ -46,143 +49,165 @@ def seconds(work, runs=3):
     return min(times[1:])
 
 
-def baseline_seconds(work):
+def baseline_seconds(work, runs=2):
     """The baselines are sometimes quicker with oneDNN switched off, so they get the better of the two."""
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        without = seconds(work, 1)
-    return min(without, seconds(work, 1))
+        without = seconds(work, runs)
+    return min(without, seconds(work, runs))
 
 
-def baseline_rate(work, contents):
-    return sum(map(len, contents)) / baseline_seconds(work) / 1e6
+def megabytes(contents):
+    return sum(map(len, contents)) / 1e6
 
 
-def rate(work, contents, runs=3):
-    return sum(map(len, contents)) / seconds(work, runs) / 1e6
+@cache
+def splits():
+    return split(stand_in_samples(), 0)
 
 
-def show(name, ours, theirs, unit, against):
-    ratio = ours / theirs if unit == "MB/s" else theirs / ours
-    print(f"| {name} | {ours:.4g} {unit} | {theirs:.4g} {unit}, {against} | {ratio:.3g}x |", flush=True)
+def contents_of(folder):
+    return [path.read_bytes() for path in sorted(Path(folder).rglob("*")) if path.is_file()]
 
 
-def ceiling(device):
-    """The bare product, in the precision that screening uses, as megabytes of input a second."""
-    rows = 2048 if device.type == "cpu" else 65536
-    inputs, weights = torch.randn(rows, 4000, device=device), torch.randn(256, 4000, device=device)
-    if dtype := screening_dtype(inputs):
-        inputs, weights = inputs.to(dtype), weights.to(dtype)
-    multiply = {torch.int8: lambda x: torch._int_mm(x, weights.T), torch.bfloat16: lambda x: x @ weights.T}
-    product = multiply.get(dtype) or kernels.product_with(weights)
-    return rows * 500 / seconds(lambda: product(inputs), 20) / 1e6
+def train(settings, device):
+    """The detector and its rate. A few files go first, so that compilation is not timed."""
+    few = replace(splits(), train=splits().train[::20], validation=splits().validation[::5], test=[])
+    train_on_splits(
+        new_detector(settings.arch, 0, str(device)), few, replace(settings, epochs=1, min_epoch_steps=1)
+    )
+    result = train_on_splits(new_detector(settings.arch, 0, str(device)), splits(), settings)
+    return result.detector, result.train_bytes / result.train_seconds / 1e6
 
 
-def scanning(models, folder, device):
-    contents = [Path(v.path).read_bytes() for v in bytewall.scan(models["plain"], folder) if not v.error]
+def scan_rate(detector, folder, **options):
+    size = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+    return size / 1e6 / seconds(lambda: list(bytewall.scan(detector, folder, **options)))
+
+
+@cache
+def unpadded_training_rate(baseline, device):
+    some = [sample.read() for sample in splits().train[::24]]
+    return megabytes(some) / baseline_seconds(
+        partial(baselines.forward_and_backward, baseline().to(device), some), 1
+    )
+
+
+def unpadded_scan_rate(folder, device):
+    contents = contents_of(folder)
     some = contents[:: max(1, len(contents) // 40)]
-    plain, name = (
-        baselines.MalConv().to(device),
-        f"{len(contents)} files, {sum(map(len, contents)) / 1e6:.0f} MB",
-    )
-
-    def scan(model, **options):
-        return rate(lambda: list(bytewall.scan(models[model], folder, **options)), contents)
-
-    malconv, certified = scan("greedyblock"), scan("certified")
-    unpadded = baseline_rate(lambda: baselines.score(plain, [[content] for content in some]), some)
-    padded_file = baseline_seconds(lambda: baselines.score(plain, [some[:8]], baselines.PADDED_LENGTH)) / 8
-    padded = np.mean([min(len(content), baselines.PADDED_LENGTH) for content in contents]) / padded_file / 1e6
-    show(f"`scan`, MalConv ({name})", malconv, unpadded, "MB/s", "unpadded")
-    show("the same", malconv, padded, "MB/s", "padded")
-    in_memory = rate(lambda: models["greedyblock"].score(contents), contents)
-    show("MalConv scores, from memory", in_memory, ceiling(device), "MB/s", "ceiling")
-    show("`scan`, certified", certified, malconv, "MB/s", "our MalConv")
-    show("`scan --certify`", scan("certified", certify=True), certified, "MB/s", "without")
-    for name, model in models.items():
-        reference = replace(model, scorer=copy.deepcopy(model.scorer).cpu())
-        ours = model.score(some)
-        exact = np.concatenate([OpenFiles.open(reference.scorer, [content]).scores for content in some])
-        assert np.abs(ours - exact).max() < 1e-4, (
-            f"{name}: differs from fp32 on the CPU by {np.abs(ours - exact).max()}"
-        )
-        assert ((ours >= model.threshold) == (exact >= model.threshold)).all(), name
-
-
-def editing(models, samples, device):
-    contents, padded, net = (
-        [sample.read() for sample in samples],
-        baselines.MalConv().to(device),
-        models["plain"].scorer,
-    )
-    settings, length, one = Settings(method="greedyblock"), baselines.PADDED_LENGTH, contents[0]
-
-    def each(work):
-        return (
-            1e3
-            * seconds(lambda: [work(np.frombuffer(content, np.uint8)) for content in contents], 2)
-            / len(contents)
-        )
-
-    attribution = 1e3 * baseline_seconds(lambda: baselines.integrated_gradients(padded, one))
-    step = 1e3 * baseline_seconds(lambda: baselines.gradient_steps(padded, one, 0.03, 5, length)) / 5
-    show(
-        "integrated gradients",
-        each(lambda c: OpenFiles.open(net, [c]).integrated_gradients()),
-        attribution,
-        "ms",
-        "padded",
-    )
-    example = each(
-        lambda content: augment(net, content, True, UNREACHABLE, settings, np.random.default_rng(0))
-    )
-    show("one GreedyBlock example, all 10 steps", example, attribution + ITERATIONS * step, "ms", "padded")
-    relentless = replace(models["plain"], threshold=UNREACHABLE)
-    for attack in attacks_named("kreuk,disp", [0.05]):
-        took = seconds(
-            lambda attack=attack: run_attacks(relentless, samples, [attack], iterations=ATTACK_STEPS), 1
-        )
-        theirs = ATTACK_STEPS * step + attribution * (attack.family == "disp")
-        show(
-            f"{attack.name}, {ATTACK_STEPS} steps, a file", 1e3 * took / len(samples), theirs, "ms", "padded"
-        )
-
-    files, plain = OpenFiles.open(models["avastnet"].scorer, contents), baselines.AvastNet().to(device)
-    patch = files.patch(files.positions([np.arange(n // 100) + n // 2 for n in files.lengths]))
-    ours = seconds(lambda: optimise(patch, Goal(UNREACHABLE, np.ones(len(files), bool), 10)), 2) / 10
-    theirs = baseline_seconds(
-        lambda: [baselines.gradient_steps(plain, content, 0.01, 1) for content in contents]
-    )
-    show(
-        "AvastNet, a step on a 1% edit", 1e3 * ours / len(files), 1e3 * theirs / len(files), "ms", "unpadded"
+    return megabytes(some) / baseline_seconds(
+        partial(baselines.score, baselines.MalConv().to(device), [[each] for each in some])
     )
 
 
-def training(splits, device):
-    some = [sample.read() for sample in splits.train[::24]]
-    runs = {
-        "plain": (Settings(arch="malconv", method="plain", epochs=8), baselines.MalConv),
-        "greedyblock": (Settings(arch="malconv", method="greedyblock"), baselines.MalConv),
-        "avastnet": (Settings(arch="avastnet", method="plain", epochs=2), baselines.AvastNet),
-        "certified": (Settings(arch="certified", method="plain"), baselines.MalConv),
-    }
-    models, bare = {}, {}
-    for name, (settings, baseline) in runs.items():
-        if baseline not in bare:
-            model = baseline().to(device)
-            passes = partial(baselines.forward_and_backward, model, some)
-            bare[baseline] = baseline_rate(passes, some), rate(passes, some, 1)
-        result = train_on_splits(new_detector(settings.arch, 0, str(device)), splits, settings)
-        models[name], ours = result.detector, result.train_bytes / result.train_seconds / 1e6
-        show(
-            f"training, {name}, all included",
-            ours,
-            bare[baseline][0],
-            "MB/s",
-            f"unpadded {baseline.__name__}",
-        )
-        if name == "greedyblock":
-            show("the same", ours, bare[baseline][1], "MB/s", "unpadded, with torch's defaults")
+def check_scores(detector, contents):
+    """Against fp32 in torch alone, on the CPU."""
+    ours, reference = detector.score(contents), copy.deepcopy(detector.scorer).cpu()
+    with kernels.portable():
+        exact = np.concatenate([OpenFiles.open(reference, [content]).scores for content in contents])
+    assert np.abs(ours - exact).max() < 1e-4, (
+        f"{detector.architecture} differs by {np.abs(ours - exact).max()}"
+    )
+    assert ((ours >= detector.threshold) == (exact >= detector.threshold)).all(), detector.architecture
+
+
+def rates(ours, theirs):
+    return {"MB/s": f"{ours:.3g}", "Baseline, MB/s": f"{theirs:.2g}", "Ratio": f"{ours / theirs:.3g}"}
+
+
+def training(device):
+    models, rows = {}, {}
+    for name, settings in RUNS.items():
+        models[name], ours = train(settings, device)
+        baseline = baselines.AvastNet if settings.arch == "avastnet" else baselines.MalConv
+        rows[name] = rates(ours, unpadded_training_rate(baseline, device))
+    publish("network-training", rows)
     return models
+
+
+def scanning(models, folders, device):
+    malconv, own, rows = models["MalConv, GreedyBlock"], stand_in_folder(), {}
+    contents, unpadded = contents_of(own), unpadded_scan_rate(own, device)
+    rows["MalConv, `scan`"] = rates(ours := scan_rate(malconv, own), unpadded)
+    padded = baseline_seconds(
+        partial(baselines.score, baselines.MalConv().to(device), [contents[:8]], baselines.PADDED_LENGTH), 1
+    )
+    mean = np.mean([min(len(content), baselines.PADDED_LENGTH) for content in contents])
+    rows["the same, against padded"] = rates(ours, 8 * mean / padded / 1e6)
+    rows["MalConv, scores from memory"] = rates(
+        megabytes(contents) / seconds(lambda: malconv.score(contents)), unpadded
+    )
+    rows["certified, `scan`"] = rates(scan_rate(models["certified"], own), unpadded)
+    rows["certified, `scan --certify`"] = rates(scan_rate(models["certified"], own, certify=True), unpadded)
+    for folder in folders:
+        rows[f"MalConv, `scan` of {Path(folder).name}"] = rates(
+            scan_rate(malconv, folder), unpadded_scan_rate(folder, device)
+        )
+    publish("network-scanning", rows)
+    for model in models.values():
+        check_scores(model, contents[::25])
+
+
+def editing(models, device):
+    """The baselines marked * are one step's time, multiplied out."""
+    samples = [sample for sample in splits().test if sample.malicious][:32]
+    contents, padded = [sample.read() for sample in samples], baselines.MalConv().to(device)
+    net, rows = models["MalConv, plain"].scorer, {}
+
+    def add(name, work, theirs, steps=1):
+        ours = seconds(work, 1) / len(contents) / steps
+        rows[name] = {
+            "ms a file": f"{1e3 * ours:.2g}",
+            "Baseline, ms": f"{1e3 * theirs:.0f}",
+            "Ratio": f"{theirs / ours:.0f}",
+        }
+
+    noise = Noise(Patterns(net, Settings()), torch.zeros(DRAWS, 1, dtype=torch.long, device=device))
+
+    def rewrite(content):
+        count, size, sign, threshold = (
+            torch.tensor([each], device=device) for each in (3, len(content) // 100, 1.0, UNREACHABLE)
+        )
+        greedy_block(OpenFiles.open(net, [content]), Blocks(count, size, 0.03), sign, threshold, noise)
+
+    shares = baseline_seconds(lambda: baselines.integrated_gradients(padded, contents[0]), 1)
+    step = (
+        baseline_seconds(
+            lambda: baselines.gradient_steps(padded, contents[0], 0.03, 5, baselines.PADDED_LENGTH), 1
+        )
+        / 5
+    )
+    add(
+        "integrated gradients, 8 steps",
+        lambda: [OpenFiles.open(net, [each]).integrated_gradients() for each in contents],
+        shares,
+    )
+    add(
+        f"GreedyBlock, all {SEARCH.iterations} steps *",
+        lambda: list(map(rewrite, contents)),
+        shares + SEARCH.iterations * step,
+    )
+    relentless = replace(models["MalConv, plain"], threshold=UNREACHABLE)
+    for attack in attacks_named("kreuk,disp", [0.05]):
+        add(
+            f"{attack.family.title()} at 5%, {ATTACK_STEPS} steps *",
+            partial(run_attacks, relentless, samples, [attack], iterations=ATTACK_STEPS),
+            ATTACK_STEPS * step + shares * (attack.family == "disp"),
+        )
+
+    files, plain = OpenFiles.open(models["AvastNet"].scorer, contents), baselines.AvastNet().to(device)
+    patch = files.patch(files.positions([np.arange(n // 100) + n // 2 for n in files.lengths]))
+    theirs = baseline_seconds(
+        lambda: [baselines.gradient_steps(plain, each, 0.01, 1) for each in contents], 1
+    )
+    goal = Goal(UNREACHABLE, np.ones(len(files), bool), 10)
+    add(
+        "AvastNet, a step on a 1% edit, against unpadded",
+        partial(optimise, patch, goal),
+        theirs / len(files),
+        goal.iterations,
+    )
+    publish("network-editing", rows)
 
 
 def main():
@@ -190,16 +215,11 @@ def main():
     parser.add_argument("--device")
     parser.add_argument("--scan", nargs="*", default=[], help="more folders of PE files to time scanning on")
     options = parser.parse_args()
-    device, splits = choose_device(options.device), split(stand_in_samples(), 0)
-    print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}; stand-in data\n")
-    print("| Job | Bytewall | Against | Ratio |\n|---|---|---|---|")
-    models = training(splits, device)
-    for folder in [stand_in_folder(), *options.scan]:
-        scanning(models, folder, device)
-    editing(models, [sample for sample in splits.test if sample.malicious][:32], device)
-    for name in ("greedyblock", "certified"):  # timing only: the test split alone has under 100 targets
-        result = evaluate_samples(models[name], splits.validation + splits.test)
-        print(f"\nThe whole suite on {result.targets} targets, {name}: {result.seconds:.0f} s", flush=True)
+    device = choose_device(options.device)
+    print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}; stand-in data")
+    models = training(device)
+    scanning(models, options.scan, device)
+    editing(models, device)
 
 
 if __name__ == "__main__":

@@ -86,8 +86,8 @@ def test_screening_finds_the_exact_winners(name, monkeypatch):
     contents = [close.tobytes() + rng.bytes(160 * net.width), make_pe(0, size=40_000)]
     packed = net.pack(contents)
     with torch.no_grad(), kernels.using(NumbaKernels()):
-        expected, _ = malconv.MaxPoolNet.winners(net, packed)
-        monkeypatch.setattr(malconv.MaxPoolNet, "winners", lambda *_: pytest.fail("it did not screen"))
+        expected, _ = malconv.MaxPoolNet.winners_given(net, packed, net.encode(packed.rows))
+        monkeypatch.setattr(malconv.MaxPoolNet, "winners_given", lambda *_: pytest.fail("it did not screen"))
         pooled, winners = net.winners(packed)
         torch.testing.assert_close(pooled, expected, atol=1e-5, rtol=0)
         torch.testing.assert_close(net.activate(net.states_at(packed, winners)), expected, atol=1e-5, rtol=0)

@@ -1,5 +1,7 @@
 """What the augmentations do to a batch, seen where the loss reads it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -72,6 +74,19 @@ def test_an_augmentation_reaches_the_loss_and_does_more_than_random_bytes(name, 
     assert untouched == [False] * count + [True] * (4 - count)
     monkeypatch.setattr(augmentations, "SEARCH", augmentations.Search(iterations=0))
     assert (scores > run()[1] + 1e-3)[:count].all()
+
+
+@pytest.mark.parametrize("name", ["malconv", "certified"])
+def test_the_loss_is_that_of_the_rewritten_files_encoded_afresh(name):
+    net, settings = random_net(name), Settings(batch_size=2, bound_budget=0)
+    contents = [np.random.default_rng(seed).bytes(60_000) for seed in (0, 1)]  # long enough to be screened
+    part = Part(np.arange(2), np.zeros(2, bool), np.ones(2, bool), net.raw_batch(contents))
+    rewritten = replace(part, raw=net.raw_batch(as_trained_on(net, contents, False, FAR)))
+    untouched, expected = (
+        Step(net, replace(settings, method="plain"))(each, 0, FAR) for each in (part, rewritten)
+    )
+    torch.testing.assert_close(Step(net, settings)(part, 0, FAR), expected)
+    assert expected[0] > untouched[0]
 
 
 def test_input_dropout_drops_its_share_of_other_bytes_at_each_step():

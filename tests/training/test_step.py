@@ -1,5 +1,6 @@
 """The step that a GPU captures, as far as a CPU can show: replayed, on meta tensors, and compiled."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,9 +20,7 @@ from bytewall.training.networks.step import Step
 from bytewall.training.settings import Settings
 from tests.plain_models import random_net
 
-SETTINGS = Settings(
-    method="greedyblock", budget=0.1, dense_dropout=0.2, input_dropout=0.1, bound_budget=0, batch_size=3
-)
+SETTINGS = Settings(method="greedyblock", budget=0.1, dense_dropout=0.2, bound_budget=0, batch_size=3)
 
 
 @pytest.fixture(autouse=True)
@@ -49,10 +48,16 @@ def assert_alike(found, expected):
         assert (each.cpu() - own).norm() <= 1e-3 * own.norm()
 
 
-@pytest.mark.parametrize("name", ["malconv-small", "malconv-padded-cut", "certified-small", "avastnet"])
-def test_a_replay_on_other_files_and_weights_equals_the_direct_step(name, caplog):
+@pytest.mark.parametrize(
+    ("name", "input_dropout"),
+    [("malconv-small", 0.1), ("malconv-padded-cut", 0), ("certified-small", 0), ("avastnet", 0.1)],
+)
+def test_a_replay_on_other_files_and_weights_equals_the_direct_step(name, input_dropout, monkeypatch, caplog):
     net, captures = random_net(name), []
-    direct, captured = Step(net, SETTINGS), Step(net, SETTINGS)
+    monkeypatch.setattr(
+        augmentations, "SEARCH", augmentations.Search(files=2, iterations=1 + (name != "avastnet"))
+    )
+    direct, captured = (Step(net, replace(SETTINGS, input_dropout=input_dropout)) for _ in range(2))
     captured.graphs = Graphs(lambda *arguments: captures.append(1) or traced(*arguments))
     with kernels.portable():
         for number, threshold in enumerate([1e3, -1e3, 0.0]):

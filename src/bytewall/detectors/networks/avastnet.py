@@ -11,8 +11,8 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.kernels.plain import chunk_rows
-from bytewall.detectors.networks.engine.net import Dropout, Net, TensorMap, no_dropout
+from bytewall.detectors.networks.engine.kernels.plain import TensorMap, chunk_rows
+from bytewall.detectors.networks.engine.net import Dropout, Net, no_dropout
 from bytewall.detectors.networks.engine.packing import BYTE_VALUES, Packed, owners_of
 from bytewall.indices import Indices
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bytewall.detectors.networks.engine.net import Dropout, Net, TensorMap, no_dropout
+from bytewall.detectors.networks.engine.kernels.plain import TensorMap
+from bytewall.detectors.networks.engine.net import Dropout, Net, no_dropout
 from bytewall.detectors.networks.engine.packing import PADDING, Packed
 from bytewall.detectors.protocol import CUSTOM, Arrays
 from bytewall.errors import BytewallError

@@ -72,36 +72,38 @@ class MalConv(MaxPoolNet):
         product = self.derived((build, gain), lambda: build(self.table(gain), self.filters.detach()))
         return product(rows).unflatten(1, self.bias.shape).add_(self.bias)
 
-    def winners(self, packed: Packed) -> tuple[Tensor, Tensor]:
-        """Shortlist by their estimates the windows that could beat the exact leader; decide in fp32."""
-        quick = kernels.of(packed.rows)
+    def _screen(self, packed: Packed) -> Screen | None:
         if len(packed.rows) < max(_FEWEST_SCREENED, 2 * len(packed) * self.channels / _PAIRS_PER_WINDOW):
-            return super().winners(packed)
-        build = quick.window_screen
-        screen = self.derived(
+            return None
+        build = kernels.of(packed.rows).window_screen
+        return self.derived(
             (build, packed.gain), lambda: build(self.table(packed.gain), self.filters.detach())
         )
-        if not screen:
-            return super().winners(packed)
-        ceilings = self._ceilings(packed, screen)
+
+    @torch.no_grad()
+    def rough_states(self, packed: Packed) -> Tensor:
+        if screen := self._screen(packed):
+            return screen.estimate(packed.as_read(), self.bias.view(-1)).unflatten(1, self.bias.shape)
+        return super().rough_states(packed)
+
+    def winners_given(self, packed: Packed, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Shortlist the windows that could beat the exact leader, and decide in fp32. It uses `states` up."""
+        if not (screen := self._screen(packed)):
+            return super().winners_given(packed, states)
+        margin = screen.margin.view_as(self.bias)
+        states += margin
+        if not self.rectified:  # a negative value is highest when its gate is lowest
+            states[:, 1] -= 2 * margin[1] * (states[:, 0] < 0)
+        ceilings = self.activate(states)
         hopes, leaders = file_maxima(packed, ceilings)
         best = self.activate(self.states_at(packed, leaders)).contiguous()
         ceilings.scatter_(0, leaders, -torch.inf)
-        tiles, channels, files = quick.exceeding(ceilings, best, *packed.layout[:2])
+        tiles, channels, files = kernels.of(best).exceeding(ceilings, best, *packed.layout[:2])
         # A leader above its own ceiling would show that the margin does not hold for these weights.
         if len(tiles) > _PAIRS_PER_WINDOW * len(ceilings) or bool((best > hopes).any()):
-            return super().winners(packed)
+            return super().winners_given(packed, self.encode(packed.rows, packed.gain))
         exact = self.activate(self.pair_responses(packed, tiles, channels).T + self.bias[:, channels])
         slots = files * self.channels + channels
         wins = exact == best.view(-1).scatter_reduce_(0, slots, exact, "amax")[slots]
         leaders.view(-1).scatter_reduce_(0, slots[wins], tiles[wins], "amin", include_self=False)
         return best, leaders
-
-    def _ceilings(self, packed: Packed, screen: Screen) -> Tensor:
-        """The most that each window's activation can be, given its estimate."""
-        states = screen.estimate(packed.rows, self.bias.view(-1) + screen.margin).unflatten(
-            1, self.bias.shape
-        )
-        if not self.rectified:  # a negative value is highest when its gate is lowest
-            states[:, 1] -= 2 * screen.margin[self.channels :] * (states[:, 0] < 0)
-        return self.activate(states)

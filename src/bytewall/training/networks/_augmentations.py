@@ -9,9 +9,11 @@ from torch import Tensor
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
 from bytewall.detectors.networks.engine.net import Net
+from bytewall.detectors.networks.engine.packing import RawBatch
 from bytewall.evaluation.threats._attacks.for_training import attacked_for_training
 from bytewall.evaluation.threats._attacks.goal import Generators, Goal
 from bytewall.evaluation.threats._attacks.optimiser import descend, optimise_from_random
+from bytewall.training.networks.batches import Part
 from bytewall.training.networks.noise import Noise
 from bytewall.training.settings import Settings
 
@@ -22,9 +24,7 @@ class Search:
 
     files: int = 1  # of each batch, that GreedyBlock rewrites
     iterations: int = 10
-    step: float = (
-        10.0  # the algorithm's alpha, in lengths of a typical embedding, if the net takes long steps
-    )
+    step: float = 10.0  # alpha, in lengths of a typical embedding, if the net takes such long steps
     most_blocks: int = 5
 
     def step_lengths(self, net: Net) -> tuple[float]:
@@ -32,6 +32,7 @@ class Search:
 
 
 SEARCH = Search()
+_GREEDY_BYTES = 4 << 20  # of short files that are searched together
 
 
 def augmented_count(settings: Settings) -> int:
@@ -65,6 +66,7 @@ def _most_important(files: OpenFiles, importance: Tensor, blocks: Blocks) -> Pat
     sizes = ((packed.count_to(most) < blocks.counts[:, None]) * blocks.sizes[:, None]).flatten()
     ends = sizes.cumsum(0)
     count = int(blocks.budget * importance.numel()) if packed.fixed_shapes else int(ends[-1])
+    # Number the blocks' bytes in order, with the last again to fill a fixed shape; each block shifts its own.
     numbers = torch.minimum(packed.count_to(count), ends[-1] - 1)
     leaps = starts.sort(1).values.flatten() - (ends - sizes)
     positions = numbers + leaps.index_select(0, torch.searchsorted(ends, numbers, right=True))
@@ -81,16 +83,21 @@ def greedy(files: OpenFiles, budget: float, goal: Goal, rngs: Generators) -> Ope
 
 
 def augment_on_host(
-    net: Net,
-    content: np.ndarray,
-    malicious: bool,
-    threshold: float,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """The file after `greedy` or an attack. The host steers these, so they come before the step."""
-    goal = Goal(threshold, np.array([malicious]), SEARCH.iterations, SEARCH.step_lengths(net))
-    if settings.method == "adversarial":
-        return attacked_for_training(net, content, settings.attacks, settings.budget, goal, rng)
-    files = greedy(OpenFiles.open(net, [content]), settings.budget, goal, [rng])
-    return files.split(files.packed.tokens)[0].astype(np.uint8)
+    net: Net, part: Part, chosen: np.ndarray, threshold: float, settings: Settings, step: int
+) -> RawBatch:
+    """The part after `greedy` or an attack on the `chosen` files. The host steers these, before the step."""
+    raw, files = part.raw, np.flatnonzero(chosen)
+    contents = np.split(raw.data.numpy(), raw.sources + raw.lengths)[:-1]
+    groups = files if settings.method == "adversarial" else raw.lengths[files].cumsum() // _GREEDY_BYTES
+    for some in np.split(files, np.flatnonzero(np.diff(groups)) + 1):
+        own = [contents[file] for file in some]
+        rngs = [np.random.default_rng([settings.seed, step, place, 2]) for place in part.places[some]]
+        goal = Goal(threshold, part.malicious[some], SEARCH.iterations, SEARCH.step_lengths(net))
+        if settings.method == "adversarial":
+            edited = [attacked_for_training(net, own[0], settings.attacks, settings.budget, goal, rngs[0])]
+        else:
+            opened = greedy(OpenFiles.open(net, own), settings.budget, goal, rngs)
+            edited = opened.split(opened.packed.tokens)
+        for file, content in zip(some, edited, strict=True):
+            contents[file] = content.astype(np.uint8)
+    return net.raw_batch(contents)

@@ -9,6 +9,7 @@ from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.engine.net import Dropout
 from bytewall.detectors.networks.engine.packing import Packed
 from bytewall.detectors.proofs.channels import bounding_tiles
+from bytewall.threads import shared_pool
 
 _WARM_UP_STEPS = 400
 # Past this loss, a file's bound pulls ever less: one whose evidence lies in one place cannot be certified.
@@ -25,8 +26,15 @@ def bound_losses(
     """
     _, tops, evidence = net.evidence(packed)
     tiles = np.full(tops.shape, -1)
-    for file in np.flatnonzero(malicious.cpu().numpy()):
-        tiles[file] = bounding_tiles(evidence[file], int(budget * packed.lengths[file]), net.strength)
+    files, budgets = np.flatnonzero(malicious.cpu().numpy()), (budget * packed.lengths).astype(int).tolist()
+    # A CPU's cores are already taken by torch's threads, which spin while they wait.
+    each = map if tops.is_cpu else shared_pool().map
+    for file, found in zip(
+        files,
+        each(lambda file: bounding_tiles(evidence[file], budgets[file], net.strength), files),
+        strict=True,
+    ):
+        tiles[file] = found
     chosen = packed.index(packed.first_rows[:, None] + np.maximum(tiles, 0))
     highest, bounding = net.activate(net.states_at(packed, torch.cat([tops, chosen]))).chunk(2)
     bounding = torch.where(packed.index(tiles >= 0), bounding, _NO_EVIDENCE)

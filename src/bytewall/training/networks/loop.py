@@ -16,6 +16,7 @@ from bytewall.corpus.splits import Splits, require_both_classes
 from bytewall.detectors.calibration import auc, detection_rates
 from bytewall.detectors.detector import Detector, identities
 from bytewall.detectors.networks.certified import CertifiedNet
+from bytewall.detectors.networks.custom import CustomNet
 from bytewall.errors import BytewallError
 from bytewall.progress import log, track
 from bytewall.training.networks._augmentations import augmented_count
@@ -135,7 +136,8 @@ class Trainer:
     def _step(self, batch: Batch) -> Tensor:
         """Returns the batch's mean loss, without waiting for it."""
         number = self.progress.step
-        _seed_torch(self.net.device, [self.settings.seed, number, self.processes.rank])
+        if isinstance(self.net, CustomNet):
+            _seed_torch(self.net.device, [self.settings.seed, number, self.processes.rank])
         totals = self.step(next(batch.parts), number, self.detector.threshold)
         for _ in range(1, batch.part_count):
             earlier = [total.clone() for total in totals]

@@ -14,8 +14,9 @@ from torch import Tensor
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.devices import has_fast_bf16
 from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
 from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.packing import Layout, Packed, RawBatch, send
+from bytewall.detectors.networks.engine.packing import Layout, Packed, send
 from bytewall.evaluation.threats.suite import LARGEST_TARGET
 from bytewall.training.networks import _augmentations as augmentations
 from bytewall.training.networks.batches import Part
@@ -43,14 +44,13 @@ class Step:
         net, settings = self.net, self.settings
         rng = np.random.default_rng([settings.seed, number, 1])
         draws = rng.integers(1 << 40, size=(2 + DRAWS, settings.batch_size or 1))[:, part.places]
-        chosen = (
-            (part.places < augmentations.augmented_count(settings))
-            & part.sound
-            & (part.raw.lengths <= LARGEST_TARGET)
-        )
+        chosen = part.sound & (part.places < augmentations.augmented_count(settings))
+        chosen &= part.raw.lengths <= LARGEST_TARGET
         raw = part.raw
         if settings.method != "greedyblock" and chosen.any():
-            raw, chosen = self._augmented_on_host(part, chosen, number, threshold), np.zeros_like(chosen)
+            with self._autocast():
+                raw = augmentations.augment_on_host(net, part, chosen, threshold, settings, number)
+            chosen[:] = False
         block_counts = 1 + draws[0] % augmentations.SEARCH.most_blocks
         block_sizes = chosen * (settings.budget * raw.lengths).astype(np.int64) // block_counts
         order, searched = np.argsort(block_sizes == 0, kind="stable"), int(np.count_nonzero(block_sizes))
@@ -59,11 +59,10 @@ class Step:
         fields, row_ends = net.plan(raw.lengths, shifts.start + shifts.step * (draws[1, order] % len(shifts)))
         searched_rows = self._room(int(row_ends[searched - 1]), _SEARCHED_SIZES) if searched else 0
         packed = net.lay_out(raw, fields, max(searched_rows, self._room(int(row_ends[-1]), _SIZES)))
-        integers = np.vstack([block_counts, block_sizes, draws[2:]]).take(order, 1)
-        reals = np.array([part.malicious, part.sound, np.full(len(order), threshold)], np.float32).take(
-            order, 1
-        )
-        inputs = packed.rows, torch.stack(packed.layout), send(integers, net.device), send(reals, net.device)
+        integers = np.vstack([block_counts, block_sizes, draws[2:]])
+        reals = np.array([part.malicious, part.sound, np.full(len(order), threshold)], np.float32)
+        by_file = (send(each.take(order, 1), net.device) for each in (integers, reals))
+        inputs = packed.rows, torch.stack(packed.layout), *by_file
         work = partial(self._gradients, searched, searched_rows, raw.masked, number)
         return self.graphs.run((searched, searched_rows), work, inputs) if self.graphs else work(*inputs)
 
@@ -78,53 +77,47 @@ class Step:
         kind = "cuda" if self.net.device.type == "cuda" else "cpu"
         return torch.autocast(kind, torch.bfloat16, enabled=self.half_precision, cache_enabled=False)
 
-    def _augmented_on_host(self, part: Part, chosen: np.ndarray, number: int, threshold: float) -> RawBatch:
-        data, settings = part.raw.data.numpy(), self.settings
-        contents = [
-            data[source : source + length]
-            for source, length in zip(part.raw.sources, part.raw.lengths, strict=True)
-        ]
-        with self._autocast():
-            for file in np.flatnonzero(chosen):
-                rng = np.random.default_rng([settings.seed, number, part.places[file], 2])
-                contents[file] = augmentations.augment_on_host(
-                    self.net, contents[file], part.malicious[file], threshold, settings, rng
-                )
-        return self.net.raw_batch(contents)
-
     def _gradients(
         self, searched: int, searched_rows: int, masked: list[list[int]], number: int, *inputs: Tensor
     ) -> tuple[Tensor, ...]:
         """The first `searched` files are rewritten. Only the uncaptured bound uses `masked` and `number`."""
         net, settings = self.net, self.settings
         rows, fields, integers, (malicious, weights, thresholds) = inputs
-        packed = Packed(
-            rows, Layout(*fields), masked, cut_off=net.cut_off_in_tile, fixed_shapes=bool(self.graphs)
-        )
+        packed = Packed(rows, Layout(*fields), masked, fixed_shapes=bool(self.graphs))  # already cut off
         noise = Noise(self.patterns, integers[2:])
         net.weights_changed()  # a replay must derive its own forms of them
         with self._autocast():
             if searched:
-                files = OpenFiles.of(
-                    net, replace(packed, rows=rows[:searched_rows], layout=Layout(*fields[:, :searched]))
-                )
+                files = self._open(packed, searched, searched_rows)
                 blocks = augmentations.Blocks(integers[0, :searched], integers[1, :searched], settings.budget)
-                augmentations.greedy_block(
-                    files, blocks, 2 * malicious[:searched] - 1, thresholds[:searched], noise
-                )
+                signs = 2 * malicious[:searched] - 1
+                augmentations.greedy_block(files, blocks, signs, thresholds[:searched], noise)
             noise.drop_inputs(packed)
             net.train()
+            dropout = noise.dense_dropout()
             if self.on_bound and isinstance(net, CertifiedNet):
-                each = bound_losses(
-                    net, packed, malicious, noise.dense_dropout(), settings.bound_budget, number
-                )
+                each = bound_losses(net, packed, malicious, dropout, settings.bound_budget, number)
             else:
-                each = losses(net.head(net.pool(packed), noise.dense_dropout()), malicious)
+                each = losses(net.head(net.pool(packed), dropout), malicious)
             loss = (each * weights).sum() / (settings.batch_size or 1)
         gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         net.eval()
         net.weights_changed()
         return loss.detach(), *map(_laid_out_like, self.weights, gradients)
+
+    def _open(self, packed: Packed, count: int, rows: int) -> OpenFiles:
+        """The first files, without scores until their first edit.
+
+        The search keeps their states up to date, so a max-pool need not encode them again.
+        """
+        net, layout = self.net, Layout(*(field[:count] for field in packed.layout))
+        first = replace(packed, rows=packed.rows[:rows], layout=layout)
+        if isinstance(net, MaxPoolNet) and not (self.on_bound or self.settings.input_dropout):
+            packed.rough_states = net.rough_states(packed)
+            states = packed.rough_states[: rows - net.halo]
+        else:
+            states = net.rough_states(first)
+        return OpenFiles(net, first, states, states.new_zeros(count, dtype=torch.float32))
 
 
 def _laid_out_like(weight: Tensor, gradient: Tensor) -> Tensor:

@@ -27,13 +27,9 @@ class OpenFiles:
         self.table = net.table().detach()
 
     @classmethod
-    def open(cls, net: Net, contents: Sequence[Content]) -> "OpenFiles":
-        return cls.of(net, net.pack(contents))
-
-    @classmethod
     @torch.no_grad()
-    def of(cls, net: Net, packed: Packed) -> "OpenFiles":
-        """Edits are made in `packed` itself."""
+    def open(cls, net: Net, contents: Sequence[Content]) -> "OpenFiles":
+        packed = net.pack(contents)
         states, last = net.encode(packed.as_read()), packed.layout.tile_ends - 1
         return cls(net, packed, states, net.readout(packed, states, last)(states[last]).float())
 

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.net import Net, TensorMap
+from bytewall.detectors.networks.engine.kernels.plain import TensorMap, chunk_size
+from bytewall.detectors.networks.engine.net import Net
 from bytewall.detectors.networks.engine.packing import BYTE_VALUES, EMBEDDING_SIZE, PADDING, Packed
 from bytewall.indices import Indices
-
-_PATH_ELEMENTS = 1 << 22
 
 
 class MaxPoolNet(Net):
@@ -48,7 +47,12 @@ class MaxPoolNet(Net):
 
     def winners(self, packed: Packed) -> tuple[Tensor, Tensor]:
         """Each channel's highest activation in each file, and the tile that has it: [files, channels]."""
-        return file_maxima(packed, self.activate(self.encode(packed.rows, packed.gain)))
+        states = self.rough_states(packed) if packed.rough_states is None else packed.rough_states
+        return self.winners_given(packed, states)
+
+    def winners_given(self, packed: Packed, states: Tensor) -> tuple[Tensor, Tensor]:
+        """From `rough_states`, which are exact unless a net says otherwise."""
+        return file_maxima(packed, self.activate(states))
 
     def pair_responses(self, packed: Packed, tiles: Tensor, channels: Tensor) -> Tensor:
         """Each (tile, channel) pair's exact state without the bias: [pairs, groups]. Channels ascend."""
@@ -100,7 +104,7 @@ class MaxPoolNet(Net):
         """States are linear along the path, so each step is elementwise on the cached ones."""
         baseline = self.encode(packed.rows.new_full((1 + self.halo, self.stride), PADDING))[0]
         found = []
-        for some in alphas.split(max(1, _PATH_ELEMENTS // states.numel())):
+        for some in alphas.split(max(1, chunk_size(states) // states.numel())):
             along = self.activate(torch.lerp(baseline, states[:, None], some[:, None, None]))
             found.append(file_maxima(packed, along.flatten(1))[1].unflatten(1, (len(some), self.channels)))
         winners = torch.cat(found, 1).transpose(0, 1).contiguous()  # [steps, files, channels]

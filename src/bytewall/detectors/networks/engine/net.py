@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bytewall.corpus.files.pe import HEAD_SIZE, disarmed_offsets
+from bytewall.corpus.files.pe import DISARMED_BYTES, HEAD_SIZE, disarmed_offsets
 from bytewall.detectors.networks.devices import choose_device
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.kernels.plain import TensorMap as TensorMap
+from bytewall.detectors.networks.engine.kernels.plain import TensorMap
 from bytewall.detectors.networks.engine.packing import (
     PADDING,
     Layout,
@@ -30,6 +30,7 @@ from bytewall.indices import Indices
 
 Dropout = Callable[[Tensor], Tensor]
 Derived = TypeVar("Derived")
+_USUAL_HEAD = 1024  # holds nearly every PE header, and is quicker to copy than all that might
 
 
 def no_dropout(hidden: Tensor) -> Tensor:
@@ -167,6 +168,11 @@ class Net(nn.Module, ABC):
     def encode(self, rows: Tensor, gain: float = 1.0) -> Tensor:
         return self.encode_embedded(functional.embedding(rows.int(), self.table(gain)))
 
+    @torch.no_grad()
+    def rough_states(self, packed: Packed) -> Tensor:
+        """The tiles' states, or estimates that are near enough to shortlist them and to steer a search."""
+        return self.encode(packed.as_read(), packed.gain)
+
     def encode_with_pull_back(self, rows: Tensor) -> tuple[Tensor, TensorMap]:
         """Tile states, and the map from a gradient on them to one on the rows' embeddings."""
         embedded = kernels.of(rows).embed(rows, self.table()).requires_grad_()
@@ -214,10 +220,15 @@ class Net(nn.Module, ABC):
         """The header bytes that this net reads as zero."""
         if not self.masks_header:
             return []
-        return disarmed_offsets(as_array(content)[:HEAD_SIZE].astype(np.uint8, copy=False).tobytes())
+        array = as_array(content)
+        for size in _USUAL_HEAD, HEAD_SIZE:
+            found = disarmed_offsets(array[:size].astype(np.uint8, copy=False).tobytes())
+            if len(found) == len(DISARMED_BYTES):
+                break
+        return found
 
     @property
-    def cut_off_in_tile(self) -> int | None:
+    def _cut_off_in_tile(self) -> int | None:
         return self.max_bytes if self.pads_cut_tile else None
 
     def raw_batch(self, contents: Sequence[Content | Piece]) -> RawBatch:
@@ -259,7 +270,7 @@ class Net(nn.Module, ABC):
         layout, data = Layout(*sent), raw.data.to(device, non_blocking=True)
         owners = owners_of(layout.first_rows, torch.arange(row_count, device=device))
         rows = kernels.of(data).lay_out(data, sources, layout.starts, layout.lengths, owners, self.stride)
-        return Packed(rows, layout, raw.masked, cut_off=self.cut_off_in_tile)
+        return Packed(rows, layout, raw.masked, cut_off=self._cut_off_in_tile)
 
     def pack(self, contents: Sequence[Content | Piece]) -> Packed:
         raw = self.raw_batch(contents)
@@ -276,4 +287,4 @@ class Net(nn.Module, ABC):
         rows = torch.full(
             (row_ends.max(initial=0), self.stride), PADDING, dtype=torch.int16, device=self.device
         )
-        return Packed(rows, Layout(*send(fields, rows.device)), cut_off=self.cut_off_in_tile)
+        return Packed(rows, Layout(*send(fields, rows.device)), cut_off=self._cut_off_in_tile)

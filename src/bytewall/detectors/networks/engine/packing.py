@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from bytewall.detectors.readings import Content
-from bytewall.indices import Indices as Indices
-from bytewall.indices import ranges as ranges
+from bytewall.indices import Indices
 
 BYTE_VALUES = 256
 PADDING = 256
@@ -67,6 +66,7 @@ class Packed:
     gain: float = 1.0  # input dropout's rescaling of the embeddings that it keeps
     cut_off: int | None = None  # where it divides a tile: each file's later tokens read as padding
     fixed_shapes: bool = False
+    rough_states: Tensor | None = None  # those of a max-pooled net, if they are known
 
     def __len__(self) -> int:
         return len(self.layout.lengths)

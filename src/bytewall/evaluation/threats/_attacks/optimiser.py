@@ -66,6 +66,7 @@ def descend(
         gradient = patch.gradient()
         distances = patch.per_position(signs * lengths[failures % len(lengths)] * active)
         values = kernels.of(values).step_bytes(values, gradient, distances, table)
+        before = files.logits
         reached = signs * (patch.put(values) - targets)
 
         improved = active & (reached < gaps)
@@ -74,10 +75,12 @@ def descend(
         failures += ~improved
         if may_look:
             history.append(gaps.cpu().numpy())
-            if (failed := active & ~improved).any():
+            if (unmoved := active & (files.logits == before)).any():
                 pull = table.new_zeros(len(files)).index_add_(0, patch.place_owners, gradient.square().sum(1))
-                stalled |= failed & (pull == 0)
-            active &= ~(stalled | files.packed.index(is_hopeless(history, iterations)))
+                stalled |= unmoved & (pull == 0)
+                active &= ~stalled
+            if (hopeless := is_hopeless(history, iterations)).any():
+                active &= ~files.packed.index(hopeless)
         active &= gaps > 0
 
     if not (may_look and torch.equal(values, best)):

@@ -19,6 +19,11 @@ from bytewall.detectors.networks.engine.packing import BYTE_VALUES, EMBEDDING_SI
 
 
 class NumbaKernels(Kernels):
+    def __init__(self) -> None:
+        # glibc keeps freed memory up to twice the largest block freed, if that is under 32 MB (mallopt(3)).
+        # Without this it hands each batch's arrays back to the system, and faults them in again.
+        np.empty(31 << 20, np.uint8)
+
     def lay_out(
         self, data: Tensor, sources: Tensor, starts: Tensor, lengths: Tensor, owners: Tensor, stride: int
     ) -> Tensor:
@@ -33,7 +38,7 @@ class NumbaKernels(Kernels):
         loops.gather(tokens.reshape(-1), _records(table), _records(out))
         return out
 
-    def window_screen(self, table: Tensor, filters: Tensor) -> Screen:
+    def window_screen(self, table: Tensor, filters: Tensor) -> Screen | None:
         return table_screen(table, filters.flatten(0, 1))
 
     def gram_product(self, table: Tensor, filters: Tensor) -> TensorMap:
@@ -90,10 +95,13 @@ class NumbaKernels(Kernels):
 
     def spread(self, filters: Tensor, gradient: Tensor, rows: Tensor, locate: Locate) -> Tensor:
         """Few tiles win a channel, so only those with a gradient are visited."""
-        tiles, channels = gradient.any(1).nonzero().T.contiguous()
-        out = filters.new_zeros(*rows.shape, EMBEDDING_SIZE)
-        pairs = locate(tiles, channels), tiles, channels
-        loops.spread(*loops.arrays(filters.flatten(2), gradient.contiguous(), *pairs, out.view(-1)))
+        (count, _, channels), stride = gradient.shape, rows.shape[1]
+        offsets = rows.new_zeros(count, channels)
+        if filters.shape[2] != stride:
+            pairs = gradient.any(1).nonzero(as_tuple=True)
+            offsets[pairs] = (locate(*pairs) % stride).short()
+        out = filters.new_empty(*rows.shape, EMBEDDING_SIZE)
+        loops.spread(filters.flatten(2), gradient.contiguous(), offsets, out.flatten(1))
         return out
 
     def step_bytes(self, values: Tensor, gradient: Tensor, distances: Tensor, table: Tensor) -> Tensor:

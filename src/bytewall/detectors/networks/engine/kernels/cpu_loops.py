@@ -1,5 +1,8 @@
 """The loops behind the CPU's kernels."""
 
+# mypy: disable-error-code="call-arg"
+# An intrinsic is called without its first parameter.
+
 import types
 from collections.abc import Callable
 from functools import partial, reduce
@@ -17,6 +20,7 @@ from bytewall.detectors.networks.engine.kernels.plain import WHOLE_UNITS
 from bytewall.detectors.networks.engine.packing import PADDING
 
 Array = np.ndarray
+Generated = tuple[Any, Callable[..., None]]  # by an intrinsic: its signature, and what writes its code
 # An embedding row as one record, so that a gather is one move.
 EMBEDDING_ROW = np.dtype([("values", np.float32, 8)])
 LANES = 64
@@ -32,6 +36,12 @@ def pointer_to(context: Any, builder: Any, signature: Any, arguments: Any, numbe
     """In an intrinsic, the data of an array among its arguments, as items of `kind`."""
     array = context.make_array(signature.args[number])(context, builder, arguments[number])
     return builder.bitcast(array.data, kind.as_pointer())
+
+
+def repeated(builder: Any, value: Any, count: int) -> Any:
+    """In an intrinsic, a vector of one value."""
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -140,6 +150,20 @@ def responses(
                 out[pair, group] = total
 
 
+@intrinsic
+def _add_scaled(_: Any, target: Any, to: Any, source: Any, at: Any, factor: Any) -> Generated:
+    """`target[to] += factor * source[at]` on rows of 8 floats, which Numba would take one by one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = partial(pointer_to, context, builder, signature, arguments)
+        row = ir.VectorType(ir.FloatType(), 8)
+        total, term = (builder.gep(array(number, row), [arguments[number + 1]]) for number in (0, 2))
+        scaled = builder.fmul(builder.load(term, align=4), repeated(builder, arguments[4], 8))
+        builder.store(builder.fadd(builder.load(total, align=4), scaled), total, align=4)
+
+    return numba.void(target, numba.int64, source, numba.int64, numba.float32), generate
+
+
 @kernel
 def responses_backward(
     tokens: Array,
@@ -153,42 +177,36 @@ def responses_backward(
 ) -> None:
     """Each channel adds into a table of its own, so the sum does not depend on the threads."""
     groups, channels, size = filters.shape
-    width = size // 8
     for channel in prange(channels):
-        records = np.empty(width, EMBEDDING_ROW)
-        embedded = records.view(np.float32)
-        on_window = np.empty(size, np.float32)
         on_table = on_tables[channel]
         on_table[:] = 0
         for group in range(groups):
-            on_filters[group, channel] = 0
-        for pair in range(channel_starts[channel], channel_starts[channel + 1]):
-            window = tokens[positions[pair] : positions[pair] + width]
-            _embed_window(window, table, records)
-            on_window.fill(0)
+            weights, on_weights = filters[group, channel], on_filters[group, channel]
+            on_weights[:] = 0
+            for pair in range(channel_starts[channel], channel_starts[channel + 1]):
+                window, factor = tokens[positions[pair] :], gradient[pair, group]
+                for place in range(size // 8 if factor else 0):
+                    _add_scaled(on_weights, place, table, window[place], factor)
+                    _add_scaled(on_table, window[place], weights, place, factor)
+
+
+@kernel
+def spread(filters: Array, gradient: Array, offsets: Array, out: Array) -> None:
+    """Each row collects from its own tile, and from the one before if its windows can reach that far."""
+    (groups, channels, size), (rows, room) = filters.shape, out.shape
+    for row in prange(rows):
+        line, number = out[row], int(np.int64(row))  # prange counts without a sign
+        line[:] = 0
+        for tile in range(max(0, number - rows + len(gradient)), min(number + 1, len(gradient))):
             for group in range(groups):
-                weights, on_weights = filters[group, channel], on_filters[group, channel]
-                factor = gradient[pair, group]
-                for index in range(size):
-                    on_weights[index] += factor * embedded[index]
-                    on_window[index] += factor * weights[index]
-            for offset in range(width):
-                token = np.uint16(window[offset])
-                for axis in range(8):
-                    on_table[token, axis] += on_window[np.uint32(8 * offset + axis)]
-
-
-@partial(jit, fastmath=_REORDER)
-def spread(
-    filters: Array, gradient: Array, positions: Array, tiles: Array, channels: Array, out: Array
-) -> None:
-    groups, _, size = filters.shape
-    for pair in range(len(positions)):
-        window, channel = out[8 * positions[pair] : 8 * positions[pair] + size], channels[pair]
-        for group in range(groups):
-            weights, factor = filters[group, channel], gradient[tiles[pair], group, channel]
-            for index in range(size):
-                window[index] += factor * weights[index]
+                for channel in range(channels):
+                    factor = gradient[tile, group, channel]
+                    if factor != 0:
+                        start = (tile - number) * room + 8 * offsets[tile, channel]
+                        window = line[max(0, start) : max(0, start + size)]
+                        weights = filters[group, channel, max(0, -start) :]
+                        for index in range(len(window)):
+                            window[index] += factor * weights[index]
 
 
 @partial(jit, inline="always")
@@ -231,20 +249,26 @@ def step_bytes(
 def top_blocks(shares: Array, starts: Array, lengths: Array, sizes: Array, counts: Array, out: Array) -> None:
     for file in prange(len(starts)):
         own, size = shares[starts[file] : starts[file] + lengths[file]], sizes[file]
-        totals, running = np.empty(len(own) - size + 1, np.float32), np.int64(0)
+        totals, running = np.empty(len(own) - size + 1, np.int32), np.int64(0)
         for at in range(len(own)):
             running += np.int64(own[at] * WHOLE_UNITS)
             if at >= size - 1:
-                totals[at - size + 1] = running
+                bits = np.float32(running).view(np.int32)
+                totals[at - size + 1] = bits ^ (bits >> 31 & 0x7FFFFFFF)  # orders as the float does
                 running -= np.int64(own[at - size + 1] * WHOLE_UNITS)
         for number in range(counts[file]):
-            best = totals.argmax()
+            highest = np.int32(-(2**31))
+            for at in range(len(totals)):
+                highest = max(highest, totals[at])
+            best = 0
+            while totals[best] != highest:
+                best += 1
             out[file, number] = starts[file] + best
-            totals[max(0, best - size + 1) : best + size] = -np.inf
+            totals[max(0, best - size + 1) : best + size] = -(2**31)
 
 
 @intrinsic
-def _raise_to_sum(_: Any, best: Any, table: Any, rows: Any) -> tuple[Any, Callable[..., None]]:
+def _raise_to_sum(_: Any, best: Any, table: Any, rows: Any) -> Generated:
     """`best = maximum(best, table[rows].sum(0))` on rows of `LANES` floats, kept in vector registers.
 
     Numba's own vectoriser checks for overlap on every call, which halves the rate.
@@ -272,7 +296,7 @@ def gram_maxima(tokens: Array, lookup: Array, stride: int, out: Array) -> None:
         for at in range(stride):
             first = 8 * text[at], 8 * text[at + 1] + 1, 8 * text[at + 2] + 2, 8 * text[at + 3] + 3
             second = 8 * text[at + 4] + 4, 8 * text[at + 5] + 5, 8 * text[at + 6] + 6, 8 * text[at + 7] + 7
-            _raise_to_sum(best, lookup, first + second)  # type: ignore[call-arg]
+            _raise_to_sum(best, lookup, first + second)
 
 
 @kernel

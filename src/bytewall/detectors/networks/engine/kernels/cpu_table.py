@@ -6,7 +6,9 @@ stored: a few places' worth are made, used on every row, and dropped. It needs o
 arithmetic, which LLVM turns into AVX-512, AVX2 or NEON.
 """
 
-from collections.abc import Callable
+# mypy: disable-error-code="call-arg"
+# An intrinsic is called without its first parameter.
+
 from functools import partial, reduce
 from typing import Any
 
@@ -19,7 +21,13 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from bytewall.compiling import jit
-from bytewall.detectors.networks.engine.kernels.cpu_loops import Array, kernel, pointer_to
+from bytewall.detectors.networks.engine.kernels.cpu_loops import (
+    Array,
+    Generated,
+    kernel,
+    pointer_to,
+    repeated,
+)
 from bytewall.detectors.networks.engine.kernels.plain import Screen
 from bytewall.detectors.networks.engine.packing import DROPPED, EMBEDDING_SIZE
 
@@ -28,17 +36,21 @@ _TOKENS = DROPPED + 1
 _PLACES, _FILTERS, _WORDS = 10, 64, 32
 _LARGEST_ENTRY = 126
 _MOST_RUNS = 25  # of `_PLACES` places, whose sum fits 16 bits
+_MOST_ROWS = 1 << 14  # for one making of the table
+_ROWS_AHEAD = 24  # whose tokens are fetched early: the hardware does not see a stride of a whole row
 _SHORT_RANGE = 32767
+_LOST_IN_PRODUCTS = EMBEDDING_SIZE // 2  # on average, since each is rounded down
 _SIGMAS = 6
 
 _SHORT, _INT, _LONG = map(ir.IntType, (16, 32, 64))
 _SHORTS, _INTS = ir.VectorType(_SHORT, _WORDS), ir.VectorType(_INT, _WORDS)
-Generated = tuple[Any, Callable[..., None]]
 
 
-def table_screen(table: Tensor, filters: Tensor) -> Screen:
+def table_screen(table: Tensor, filters: Tensor) -> Screen | None:
     """`filters` is [filters, width, embedding]."""
     count, width, _ = filters.shape
+    if width < _PLACES:
+        return None
     banks, runs = -(-count // _FILTERS), -(-width // _PLACES)
     longest = torch.linalg.vector_norm(table, dim=1).max().clamp_min(1e-30)
     embedding = (table * (_SHORT_RANGE / longest)).round_().short()
@@ -54,11 +66,11 @@ def table_screen(table: Tensor, filters: Tensor) -> Screen:
     def estimate(rows: Tensor, offsets: Tensor) -> Tensor:
         # The sums are exact, so how the places are shared among threads does not change them.
         shares = min(runs, max(-(-runs // _MOST_RUNS), -(-torch.get_num_threads() // banks)))
-        tokens = rows.new_empty(runs, len(rows), _PLACES)
-        sums, out = rows.new_empty(banks, shares, len(rows), _FILTERS), steps.new_empty(len(rows), count)
-        _by_run(rows, tokens)
-        _sum_entries(tokens, embedding, weights, dithers, sums)
-        _to_responses(sums, runs, steps, offsets - dithered, out)
+        out = steps.new_empty(len(rows), count)
+        for some, part in zip(rows.split(_MOST_ROWS), out.split(_MOST_ROWS), strict=True):
+            sums = rows.new_empty(banks, shares, len(some), _FILTERS)
+            _sum_entries(some, embedding, weights, dithers, sums)
+            _to_responses(sums, runs, steps, offsets - dithered, part)
         return out
 
     # The second term is for the low bits that the 16-bit products lose.
@@ -83,6 +95,7 @@ def _round_weights(filters: Array, weights: Array, norms: Array) -> None:
         bank, first = task // runs, task % runs * _PLACES
         own = weights[bank, first : first + _PLACES].reshape(-1, _FILTERS)
         own[:] = 0
+        own = own[EMBEDDING_SIZE * max(0, first + _PLACES - width) :]  # the last run overlaps the one before
         for lane in range(min(_FILTERS, count - bank * _FILTERS)):
             values = filters[bank * _FILTERS + lane, first : first + _PLACES].reshape(-1)
             scale = scales[bank * _FILTERS + lane]
@@ -91,25 +104,8 @@ def _round_weights(filters: Array, weights: Array, norms: Array) -> None:
 
 
 @kernel
-def _by_run(rows: Array, tokens: Array) -> None:
-    """So that each pass reads its tokens in order. Places past the width have no weights."""
-    whole = rows.shape[1] // _PLACES
-    for group in prange(-(-len(rows) // 16)):  # a few rows at a time, which stay in the nearest cache
-        first, end = 16 * group, min(len(rows), 16 * group + 16)
-        for run in range(whole):
-            for row in range(first, end):
-                for place in range(_PLACES):
-                    tokens[run, np.uint64(row), place] = rows[
-                        np.uint64(row), np.uint64(run * _PLACES + place)
-                    ]
-        for row in range(first, end if whole < len(tokens) else first):
-            for place in range(_PLACES):
-                tokens[whole, row, place] = rows[row, min(whole * _PLACES + place, rows.shape[1] - 1)]
-
-
-@kernel
 def _sum_entries(tokens: Array, embedding: Array, weights: Array, dithers: Array, sums: Array) -> None:
-    runs, rows, _ = tokens.shape
+    (rows, width), runs = tokens.shape, weights.shape[1] // _PLACES
     banks, shares = sums.shape[:2]
     for task in prange(banks * shares):
         bank, share = task // shares, task % shares
@@ -118,13 +114,12 @@ def _sum_entries(tokens: Array, embedding: Array, weights: Array, dithers: Array
         for run in range(share * runs // shares, (share + 1) * runs // shares):
             for place in range(_PLACES):
                 at_place = weights[bank, run * _PLACES + place].copy()  # which the stores cannot overlap
-                lift = np.int16(
-                    dithers[run * _PLACES + place] + EMBEDDING_SIZE // 2
-                )  # and the lost bits' mean
+                lift = np.int16(dithers[run * _PLACES + place] + _LOST_IN_PRODUCTS)
                 for token in range(_TOKENS):
-                    _make_entries(entries, place * _TOKENS + token, embedding, token, at_place, lift)  # type: ignore[call-arg]
+                    _make_entries(entries, place * _TOKENS + token, embedding, token, at_place, lift)
+            first = min(run * _PLACES, width - _PLACES)
             for row in range(rows):
-                _add_entries(own, row, entries, tokens, (run * rows + row) * _PLACES)  # type: ignore[call-arg]
+                _add_entries(own, row, entries, tokens, row * width + first, _ROWS_AHEAD * width)
 
 
 @kernel
@@ -137,7 +132,7 @@ def _to_responses(sums: Array, runs: int, steps: Array, offsets: Array, out: Arr
             for share in range(shares):
                 lift = 128 * _PLACES * ((share + 1) * runs // shares - share * runs // shares)
                 for bank in range(banks):
-                    _add_unpacked(totals, bank, sums, (bank * shares + share) * rows + row, lift)  # type: ignore[call-arg]
+                    _add_unpacked(totals, bank, sums, (bank * shares + share) * rows + row, lift)
             line = out[row]
             for index in range(len(line)):
                 line[index] = np.float32(totals[index]) * steps[index] + offsets[index]
@@ -152,10 +147,6 @@ def _aligned(count: int) -> Array:
 
 def _each(value: int, kind: ir.VectorType = _SHORTS) -> ir.Constant:
     return kind([value] * _WORDS)
-
-
-def _repeated(builder: Any, value: Any) -> Any:
-    return builder.shuffle_vector(*[builder.insert_element(_each(0), value, _INT(0))] * 2, _each(0, _INTS))
 
 
 def _pair_at(builder: Any, vectors: Any, number: Any) -> list[Any]:
@@ -173,9 +164,10 @@ def _make_entries(
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array = partial(pointer_to, context, builder, signature, arguments)
         axes = builder.gep(array(2, _SHORT), [builder.mul(arguments[3], _LONG(EMBEDDING_SIZE))])
-        halves = [_repeated(builder, arguments[5])] * 2
+        halves = [repeated(builder, arguments[5], _WORDS)] * 2
         for axis in range(EMBEDDING_SIZE):
-            factor = builder.sext(_repeated(builder, builder.load(builder.gep(axes, [_LONG(axis)]))), _INTS)
+            factors = repeated(builder, builder.load(builder.gep(axes, [_LONG(axis)])), _WORDS)
+            factor = builder.sext(factors, _INTS)
             for half, source in enumerate(_pair_at(builder, array(4, _SHORTS), _LONG(axis))):
                 product = builder.mul(factor, builder.sext(builder.load(source, align=2), _INTS))
                 halves[half] = builder.add(
@@ -189,12 +181,18 @@ def _make_entries(
 
 
 @intrinsic
-def _add_entries(_: Any, sums: Any, row: Any, entries: Any, tokens: Any, start: Any) -> Generated:
+def _add_entries(_: Any, sums: Any, row: Any, entries: Any, tokens: Any, start: Any, ahead: Any) -> Generated:
     """Add the entries of `tokens[start:][:_PLACES]` to a row's sums of words and of high bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array = partial(pointer_to, context, builder, signature, arguments)
         own, words = builder.gep(array(3, _SHORT), [arguments[4]]), []
+        later = builder.gep(own, [builder.add(arguments[5], _LONG(_PLACES - 1))])  # a prefetch cannot fault
+        prefetch = ir.FunctionType(ir.VoidType(), [later.type, _INT, _INT, _INT])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [later.type], prefetch),
+            [later, *map(_INT, (0, 3, 1))],
+        )
         for place in range(_PLACES):
             token = builder.zext(builder.load(builder.gep(own, [_LONG(place)])), _LONG)
             entry = builder.gep(array(2, _SHORTS), [builder.add(token, _LONG(_TOKENS * place))])
@@ -205,7 +203,7 @@ def _add_entries(_: Any, sums: Any, row: Any, entries: Any, tokens: Any, start: 
         ):
             builder.store(reduce(builder.add, terms, builder.load(total, align=2)), total, align=2)
 
-    return numba.void(sums, numba.int64, entries, tokens, numba.int64), generate
+    return numba.void(sums, numba.int64, entries, tokens, numba.int64, numba.int64), generate
 
 
 @intrinsic
@@ -216,7 +214,7 @@ def _add_unpacked(_: Any, totals: Any, bank: Any, sums: Any, row: Any, lift: Any
         array = partial(pointer_to, context, builder, signature, arguments)
         words, high = (builder.load(at, align=2) for at in _pair_at(builder, array(2, _SHORTS), arguments[3]))
         lifted = builder.sub(words, builder.shl(high, _each(8)))
-        low = builder.sub(lifted, _repeated(builder, builder.trunc(arguments[4], _SHORT)))
+        low = builder.sub(lifted, repeated(builder, builder.trunc(arguments[4], _SHORT), _WORDS))
         for total, half in zip(_pair_at(builder, array(0, _INTS), arguments[1]), (low, high), strict=True):
             builder.store(
                 builder.add(builder.load(total, align=4), builder.sext(half, _INTS)), total, align=4

@@ -195,9 +195,14 @@ class Kernels:
 PLAIN = Kernels()
 
 
+def chunk_size(tensor: Tensor) -> int:
+    """How many tokens or numbers to take at a time, so that they fit the cache or keep a GPU busy."""
+    return 1 << (18 if tensor.is_cpu else 22)
+
+
 def chunk_rows(rows: Tensor, halo: int = 0) -> Iterator[Tensor]:
-    """Runs of rows, with their halos, whose embeddings fit the cache (or keep a GPU busy)."""
-    step = max(1, (1 << (18 if rows.is_cpu else 22)) // rows.shape[1])
+    """Runs of rows, with their halos."""
+    step = max(1, chunk_size(rows) // rows.shape[1])
     return (rows[first : first + step + halo] for first in range(0, len(rows) - halo, step))
 
 

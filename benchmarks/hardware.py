@@ -1,0 +1,134 @@
+"""MalConv on each kind of hardware that this machine has: a GPU, 16 cores, 2 cores, and 2 held to AVX2.
+
+Each is checked as it is timed: its scores must be those of fp32 on the CPU, training must repeat exactly, and
+no quick path may have been given up. What the machine lacks is marked as not measured.
+"""
+
+import argparse
+import json
+import logging
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import baselines
+import speed
+import torch
+from pages import publish
+
+from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.threats._attacks.catalogue import PAPER_FAMILIES
+from bytewall.progress import log
+from bytewall.standin.trait import stand_in_folder
+
+AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+popcnt,+lzcnt,+sse4.2",
+}
+CPUS = {"2 cores": (2, {}), "2 cores, held to AVX2": (2, AVX2), "16 cores": (16, {})}
+GREEDY_BLOCK, CPU, MISSING = speed.RUNS["MalConv, GreedyBlock"], torch.device("cpu"), "not measured"
+
+
+class Strict(logging.Handler):
+    def emit(self, record):
+        if "slow" in record.getMessage():
+            sys.exit(record.getMessage())
+
+
+def check(settings, device):
+    first, again = (speed.train(replace(settings, epochs=1), device)[0] for _ in range(2))
+    assert all(map(torch.equal, first.scorer.parameters(), again.scorer.parameters())), (
+        "training does not repeat"
+    )
+    speed.check_scores(first, speed.contents_of(stand_in_folder())[::25])
+
+
+def on_cpu():
+    check(GREEDY_BLOCK, CPU)
+    detector, training = speed.train(GREEDY_BLOCK, CPU)
+    unpadded = speed.unpadded_training_rate(baselines.MalConv, CPU)
+    wide = speed.train(replace(GREEDY_BLOCK, batch_size=32, epochs=8), CPU)[1]
+    scanning = speed.scan_rate(detector, stand_in_folder())
+    speed.check_scores(detector, speed.contents_of(stand_in_folder())[::25])
+    return {
+        "`scan`, MB/s": f"{scanning:.0f}",
+        "`scan` over unpadded": f"{scanning / speed.unpadded_scan_rate(stand_in_folder(), CPU):.1f}",
+        "GreedyBlock, MB/s": f"{training:.0f}",
+        "GreedyBlock over unpadded": f"{training / unpadded:.1f}",
+        "GreedyBlock at batch 32, MB/s": f"{wide:.0f}",
+    }
+
+
+def on_cores(name):
+    """In a process of its own, because the libraries read their settings as they load."""
+    count, limits = CPUS[name]
+    cores = sorted(os.sched_getaffinity(0))[:count]
+    if len(cores) < count or (limits and platform.machine() != "x86_64"):
+        return {"`scan`, MB/s": MISSING, "GreedyBlock, MB/s": MISSING}
+    finished = subprocess.run(
+        [sys.executable, __file__, "--here"],
+        env=os.environ | limits | {"OMP_NUM_THREADS": str(count)},
+        preexec_fn=partial(os.sched_setaffinity, 0, cores),
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    return json.loads(finished.stdout)
+
+
+GPU_JOBS = (
+    "scores from memory, GB/s",
+    "`scan` from cached files, GB/s",
+    "training at batch 32, plain, GB/s",
+    "training at batch 32, GreedyBlock, GB/s",
+    "the paper's attacks on 100 targets, s",
+)
+
+
+def on_gpu(device, copies=10, steps=2000):
+    """The files are repeated, so that starting up does not count for much."""
+    for settings in speed.RUNS.values():
+        check(settings, device)
+    detector, contents = speed.train(GREEDY_BLOCK, device)[0], speed.contents_of(stand_in_folder())
+    speed.check_scores(detector, contents[::5])
+    figures = [copies * speed.megabytes(contents) / speed.seconds(lambda: detector.score(contents * copies))]
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(copies):
+            shutil.copytree(stand_in_folder(), Path(folder, str(number)))
+        figures.append(speed.scan_rate(detector, folder))
+    for method in ("plain", "greedyblock"):
+        figures.append(
+            speed.train(
+                replace(GREEDY_BLOCK, method=method, batch_size=32, epochs=3, min_epoch_steps=steps), device
+            )[1]
+        )
+    attack = partial(
+        evaluate_samples, detector, speed.stand_in_samples(), attacks=PAPER_FAMILIES, self_checks=False
+    )
+    return [*(f"{figure / 1e3:.2g}" for figure in figures), f"{speed.seconds(attack, 1):.1f}"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--here", action="store_true", help="time this process's CPUs alone, and print JSON")
+    log.addHandler(Strict())
+    if parser.parse_args().here:
+        print(json.dumps(on_cpu()))
+        return
+    found = torch.cuda.is_available()
+    name = torch.cuda.get_device_name() if found else "A GPU"
+    figures = on_gpu(speed.choose_device("cuda")) if found else [MISSING] * len(GPU_JOBS)
+    publish("network-gpu", {job: {name: figure} for job, figure in zip(GPU_JOBS, figures, strict=True)})
+    publish("network-cpus", {name: on_cores(name) for name in CPUS})
+
+
+if __name__ == "__main__":
+    main()
