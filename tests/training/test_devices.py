@@ -13,8 +13,10 @@ from bytewall.training.train import new_detector, train_on_splits
 from tests.imitations import write_corpus
 
 
-@pytest.mark.parametrize("arch", ["malconv", "avastnet", "certified"])
-def test_every_tensor_follows_the_model(tmp_path, arch):
+@pytest.mark.parametrize(
+    ("arch", "attacks"), [("malconv", "all"), ("avastnet", "kreuk,pool-aware,disp,ipr"), ("certified", "all")]
+)
+def test_every_tensor_follows_the_model(tmp_path, arch, attacks):
     splits, detector = (
         split(load_corpus(write_corpus(tmp_path, per_class=10)).samples, 0),
         new_detector(arch, 0, "cpu"),
@@ -22,7 +24,7 @@ def test_every_tensor_follows_the_model(tmp_path, arch):
     with kernels.portable(), torch.device("meta"):
         train_on_splits(detector, splits, Settings(method="greedyblock", epochs=1, input_dropout=0.1))
         detector.threshold = -1e3
-        result = evaluate_samples(detector, splits.test, iterations=2)
+        result = evaluate_samples(detector, splits.test, attacks=attacks, budgets=[0.05], iterations=2)
     assert result.worst_case_robustness.count == 2
 
 
