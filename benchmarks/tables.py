@@ -52,6 +52,11 @@ def by_package(samples, seed):
     return Splits(rest.train + rest.test, rest.validation, test)
 
 
+def under_512_kb(samples, seed):
+    """As the paper's targets are. The few larger files would double the time that its Table 2 takes."""
+    return split([sample for sample in samples if sample.size < 512 << 10], seed)
+
+
 def small_files(samples, seed):
     """AvastNet costs fifteen times what MalConv does to train, so its table uses the files under 128 KB."""
     return split([sample for sample in samples if sample.size < 128 << 10], seed)
@@ -106,7 +111,9 @@ TABLES = {
         for name, settings in (("rules", RULES), ("certified", CERTIFIED))
     },
     "defaults": {name: Row(settings) for name, settings in DEFAULTS.items()},
-    "table-2": {name: Row(settings) for name, settings in (TABLE_2 | {"rules": RULES}).items()},
+    "table-2": {
+        name: Row(settings, splitter=under_512_kb) for name, settings in (TABLE_2 | {"rules": RULES}).items()
+    },
     "table-7": table_7(),
 }
 

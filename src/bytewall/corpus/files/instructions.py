@@ -54,7 +54,7 @@ def decode(data: bytes) -> Code | None:
         return None
     offsets, lengths, opcodes = np.concatenate(sweeps, axis=1)
     mnemonics, flow = _opcode_tables()
-    return Code(bitness, offsets, lengths, mnemonics[opcodes], flow[opcodes])
+    return Code(bitness, offsets.astype(np.int32), lengths.astype(np.int8), mnemonics[opcodes], flow[opcodes])
 
 
 @functools.cache
@@ -107,7 +107,7 @@ def _is_managed(headers: Any) -> bool:
 @functools.cache
 def _opcode_tables() -> np.ndarray:
     opcodes = _members(iced_x86.Code).values()
-    tables = np.zeros((2, max(opcodes) + 1), np.int64)
+    tables = np.zeros((2, max(opcodes) + 1), np.int16)
     instruction = iced_x86.Instruction()
     for opcode in opcodes:
         instruction.code = opcode
