@@ -26,8 +26,9 @@ _COMMAND_MODULES: list[str] = [
 ]
 
 
-def _load_app() -> Any:
-    for module in _COMMAND_MODULES:
+def _load_app(command: str = "") -> Any:
+    """With only that command, if a module has its name: Typer takes milliseconds to set up each one."""
+    for module in [command] if command in _COMMAND_MODULES else _COMMAND_MODULES:
         import_module(f"bytewall.cli.{module}")
     return import_module("bytewall.cli.app").app
 
@@ -43,7 +44,7 @@ def main() -> None:
     """Python and Typer exit with 1 on their own failures, which here would mean a detection."""
     try:
         # Given its arguments, Typer leaves them alone on Windows too.
-        _load_app()(sys.argv[1:], prog_name="bytewall")
+        _load_app(*sys.argv[1:2])(sys.argv[1:], prog_name="bytewall")
     except CommandExit:
         raise
     except SystemExit as stop:

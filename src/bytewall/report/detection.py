@@ -68,8 +68,8 @@ def detection_cautions(result: Detecting, subject: str = "It") -> Iterator[str]:
         )
     if (periods := two_periods(result)) and periods[1][1].interval[1] < periods[0][1].interval[0]:
         yield (
-            f"{subject} detects clearly fewer of the files after {periods[0][0][-1]}. `train --start-from` "
-            "updates it."
+            f"{subject} detects clearly fewer of the files after {periods[0][0][-1]}. It is due for an "
+            "update."
         )
 
 
