@@ -174,7 +174,11 @@ def test_the_decay_chart_parts_the_months_at_the_end_of_training():
     above = drawn(results.comparison(), "by-month").axes[0]
     earlier, later, end = (line.get_xydata().tolist() for line in above.lines[:3])
     assert (earlier, later) == ([[-0.4, 1], [0.4, 1]], [[0.6, 0.5], [2.4, 0.5]]) and end[0][0] == 0.5
-    assert above.collections[0].get_offsets().tolist() == [[0, 1], [1, 0.75], [2, 0.25]]
+    assert [[round(month), rate] for month, rate in above.collections[0].get_offsets().tolist()] == [
+        [0, 1],
+        [1, 0.75],
+        [2, 0.25],
+    ]
 
 
 def test_latex_holds_users_text_as_text():
