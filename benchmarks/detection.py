@@ -12,7 +12,8 @@ from pathlib import Path
 
 import ember
 import numpy as np
-from tables import SEEDS, by_package
+from pages import publish
+from tables import DRAWS, SEEDS, by_package
 
 import bytewall
 from bytewall.corpus.loading import load_corpus
@@ -21,11 +22,8 @@ from bytewall.detectors.calibration import auc, calibrate, share
 from bytewall.results import Rate
 from bytewall.standin.families import family_labels
 from bytewall.standin.trait import stand_in_samples
-from bytewall.training.settings import Settings
+from bytewall.training.settings import RuleSettings, Settings
 from bytewall.training.train import new_detector, train_on_splits
-
-DRAWS = ("a", "b", "c")
-HEADER = "AUC", "TPR at 1% FPR", "TPR", "FPR", "FPR promised", "Certified 1/3/5%", "5/20 edits"
 
 
 def figures(scores, samples, threshold, promised, proofs=None):
@@ -45,14 +43,24 @@ def figures(scores, samples, threshold, promised, proofs=None):
     return found
 
 
-def ours(splits, arch="rules", **settings):
+def ours(splits, arch="rules", certify=True, **settings):
     detector = new_detector(arch, 0)
-    chosen = Settings(method=detector.scorer.default_method, **settings)
+    chosen = (RuleSettings if arch == "rules" else Settings)(
+        method=detector.scorer.default_method, **settings
+    )
     result = train_on_splits(detector, splits, chosen)
-    scored = detector.score_samples(splits.test, certify=True)
-    proofs = scored.certificates if detector.scorer.certifies else None
+    scored = detector.score_samples(splits.test, certify=certify)
+    proofs = scored.certificates if certify and detector.scorer.certifies else None
     found = figures(scored.scores, scored.samples, detector.threshold, result.calibrated_fpr, proofs)
     return found | {"detector": detector}
+
+
+def ember_features(splits):
+    """None without its package."""
+    if find_spec("thrember"):
+        return ember.features(splits.everything(), family_labels(DRAWS[0]).with_name("ember-features.npz"))
+    print("EMBER 2024 is not run: install its package, thrember.")
+    return None
 
 
 def theirs(vectors, splits):
@@ -65,18 +73,6 @@ def theirs(vectors, splits):
 
 def without_families(splits):
     return Splits(*([replace(sample, family=None) for sample in part] for part in vars(splits).values()))
-
-
-def flipped(splits, rate=0.03):
-    """Training and validation labels alike."""
-    rng = np.random.default_rng(0)
-
-    def flip(part):
-        chosen = set(rng.choice(len(part), round(rate * len(part)), replace=False).tolist())
-        labels = [("malicious", "benign")[each.malicious == (at in chosen)] for at, each in enumerate(part)]
-        return [replace(sample, label=label) for sample, label in zip(part, labels, strict=True)]
-
-    return Splits(flip(splits.train), flip(splits.validation), splits.test)
 
 
 def unseen_families(splits):
@@ -102,65 +98,72 @@ def ten_families(splits):
     return Splits(*([each for each in part if each.family in kept] for part in vars(splits).values()))
 
 
-def show(name, runs):
+def detected(runs):
     """Means over the runs; false positives are pooled."""
-
-    def mean(key, digits=2):
-        if key not in runs[0]:
-            return ""
-        return " ".join(
-            f"{each:.{digits}f}" for each in np.atleast_1d(np.mean([run[key] for run in runs], 0))
-        )
-
     fpr = Rate(sum(run["fpr"].count for run in runs), sum(run["fpr"].total for run in runs))
-    low, high = fpr.interval
-    cells = mean("auc", 3), mean("at_1"), mean("tpr"), f"{fpr.count}/{fpr.total} ({low:.3f}-{high:.3f})"
-    print(f"| {' | '.join([name, *cells, mean('promised', 3), mean('radii'), mean('edits')])} |", flush=True)
-    return runs
+    auc, at_1, tpr, promised = (
+        np.mean([run[key] for run in runs]) for key in ("auc", "at_1", "tpr", "promised")
+    )
+    return {
+        "AUC": f"{auc:.3f}",
+        "TPR at 1% FPR": f"{at_1:.2f}",
+        "TPR": f"{tpr:.2f}",
+        "False positives": f"{fpr.count}/{fpr.total}",
+        "FPR promised": f"{promised:.1%}",
+    }
 
 
-def start_table(title):
-    print(f"\n{title}\n\n| | {' | '.join(HEADER)} |\n|{'---|' * (len(HEADER) + 1)}")
+def proved(runs):
+    shares = np.mean([run["radii"] + run["edits"] for run in runs], 0)
+    return {
+        name: f"{each:.2f}"
+        for name, each in zip(("1%", "3%", "5%", "5 edits", "20 edits"), shares, strict=True)
+    }
+
+
+def show(name, rows):
+    publish(name, {title: detected(runs) for title, runs in rows.items()})
+    publish(f"{name}-proved", {title: proved(runs) for title, runs in rows.items() if "radii" in runs[0]})
 
 
 def many_families(draws):
-    start_table("Many families")
-    runs = show("rules", [ours(each) for each in draws])
-    show("rules, `--fpr 0.001`", [ours(each, fpr=0.001) for each in draws])
-    show("rules, `--fpr 0.02`", [ours(each, fpr=0.02) for each in draws])
-    show("rules, without family names", [ours(without_families(each)) for each in draws])
-    cases = {
-        "": lambda splits: splits,
-        ", 3% of labels flipped": flipped,
-        ", unseen families": unseen_families,
+    rows = {
+        "rules": [ours(each) for each in draws],
+        "rules, `--fpr 0.001`": [ours(each, fpr=0.001) for each in draws],
+        "rules, `--fpr 0.02`": [ours(each, fpr=0.02) for each in draws],
+        "rules, without family names": [ours(without_families(each)) for each in draws],
+        "rules, unseen families": [ours(unseen_families(each)) for each in draws],
     }
-    for name, change in list(cases.items())[1:]:
-        show(f"rules{name}", [ours(change(each)) for each in draws])
-    if find_spec("thrember"):
-        samples = [sample for part in vars(draws[0]).values() for sample in part]
-        vectors = ember.features(samples, family_labels(DRAWS[0]).with_name("ember-features.npz"))
-        for name, change in cases.items():
-            show(f"EMBER 2024{name}", [theirs(vectors, change(each)) for each in draws])
-    else:
-        print("EMBER 2024 was not run: install its package, thrember.")
-    return runs
+    if vectors := ember_features(draws[0]):
+        rows["EMBER 2024"] = [theirs(vectors, each) for each in draws]
+        rows["EMBER 2024, unseen families"] = [theirs(vectors, unseen_families(each)) for each in draws]
+    show("detection-families", rows)
+    return rows["rules"]
 
 
 def one_trait():
-    start_table("One trait")
     samples = stand_in_samples()
-    runs = show("rules", [ours(split(samples, seed)) for seed in SEEDS])
-    show("rules, split by package", [ours(by_package(samples, seed)) for seed in SEEDS])
-    show("rules, second labelling", [ours(split(stand_in_samples("numpy"), seed)) for seed in SEEDS])
-    return runs
+    rows = {
+        "rules": [ours(split(samples, seed)) for seed in SEEDS],
+        "rules, split by package": [ours(by_package(samples, seed)) for seed in SEEDS],
+        "rules, second labelling": [ours(split(stand_in_samples("numpy"), seed)) for seed in SEEDS],
+    }
+    show("detection-trait", rows)
+    return rows["rules"]
 
 
 def networks(draws):
-    start_table("Networks")
-    for task, some in ("ten families", list(map(ten_families, draws))), ("many families", draws):
-        for name, settings in ("with its bound", {}), ("without", {"bound_budget": 0}):
-            show(f"certified, {task}, {name}", [ours(each, "certified", **settings) for each in some])
-    show("MalConv with GreedyBlock, many families", [ours(each, "malconv") for each in draws])
+    rows = {
+        f"certified, {task}, {name}": [ours(each, "certified", **settings) for each in some]
+        for task, some in (("ten families", list(map(ten_families, draws))), ("many families", draws))
+        for name, settings in (("with its bound", {}), ("without", {"bound_budget": 0}))
+    }
+    rows["MalConv with GreedyBlock, many families"] = [ours(each, "malconv") for each in draws]
+    show("detection-networks", rows)
+
+
+def all_draws():
+    return [split(load_corpus(family_labels(draw)).samples, 0) for draw in DRAWS]
 
 
 def false_alarms(name, runs, folder):
@@ -177,7 +180,7 @@ def main():
     parser.add_argument("--networks", action="store_true", help="their table instead, which is far slower")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    draws = [split(load_corpus(family_labels(draw)).samples, 0) for draw in DRAWS]
+    draws = all_draws()
     if options.networks:
         return networks(draws)
     for name, runs in ("Many families", many_families(draws)), ("One trait", one_trait()):

@@ -1,0 +1,199 @@
+"""Wrong labels on the many-family task: what they cost, what the audit finds, and what can be proved.
+
+No default was chosen on these draws. None of the files is malware.
+"""
+
+import argparse
+import csv
+import logging
+import tempfile
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from cleanlab.filter import find_label_issues
+from detection import all_draws, detected, ember_features, ours, theirs, without_families
+from pages import publish
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import normalize
+
+import bytewall
+from bytewall.corpus.splits import Splits
+from bytewall.detectors.calibration import share
+from bytewall.detectors.readings import Reading
+from bytewall.labels.detectors import relabelled
+from bytewall.labels.protocol import flip_labels
+from bytewall.training.rules.passes import Passes
+from bytewall.training.rules.sketches import Sketches
+
+FLIP_SEEDS = 0, 1
+SURVIVED = 1, 2, 3
+
+
+def flipped(samples, rate, seed):
+    """A file that turns malicious takes a malicious family's name, and benign files have none."""
+    labels = flip_labels(np.array([sample.malicious for sample in samples], int), 2, rate, seed)
+    return relabelled(samples, labels, seed)
+
+
+@cache
+def cosines(samples):
+    """On the audit's own grams, weighted as it weighs them, which suits cleanlab better than TF-IDF."""
+    with Passes(samples, None, "", None) as passes:
+        grams = Sketches.take(passes).grams
+    held = sparse.csr_array((np.ones(np.count_nonzero(grams)), (np.nonzero(grams)[0], grams[grams > 0])))
+    counts = np.maximum(1, held.sum(axis=0))
+    rows = normalize(held * ((counts > 1) * np.log(len(grams) / counts) / np.sqrt(np.minimum(counts, 32))))
+    similarities = (rows @ rows.T).toarray()
+    values, vectors = np.linalg.eigh(similarities)
+    return similarities, vectors * np.sqrt(np.maximum(values, 0))  # the rows again, in fewer columns
+
+
+def cleanlabs_flags(samples, labels):
+    """By each of several classifiers and filters."""
+    similarities, rows = cosines(tuple(replace(each, label="") for each in samples))
+    models = {f"logistic, C={c}": (LogisticRegression(C=c, max_iter=300), rows) for c in (1, 10, 100)}
+    for power in 1, 2:
+        vote = KNeighborsClassifier(10, weights=lambda far, p=power: (1.001 - far) ** p, metric="precomputed")
+        models[f"neighbours, power {power}"] = vote, np.clip(1 - similarities, 0, 1)
+    flags, folds = {}, StratifiedKFold(10, shuffle=True, random_state=0)
+    for name, (model, table) in models.items():
+        chances = cross_val_predict(model, table, labels, cv=folds, method="predict_proba")
+        for way in "prune_by_noise_rate", "confident_learning":
+            flags[f"{name}, {way}"] = find_label_issues(labels, chances, filter_by=way, n_jobs=1)
+    return flags
+
+
+def after_cleanlab(splits, truth):
+    """Without what cleanlab flags, by whichever of its ways the true labels favour."""
+    samples = [*splits.train, *splits.validation]
+    labels = np.array([sample.malicious for sample in samples], int)
+    wrong = labels != [sample.malicious for sample in (*truth.train, *truth.validation)]
+    flags = min(cleanlabs_flags(samples, labels).values(), key=lambda each: np.sum(each != wrong))
+    dropped = {sample for sample, flag in zip(samples, flags, strict=True) if flag}
+    return Splits(*([each for each in part if each not in dropped] for part in vars(splits).values()))
+
+
+def detection(draws):
+    """Training and validation labels are flipped alike."""
+    vectors, rows = ember_features(draws[0]), {}
+    for rate in 0, 0.03, 0.1:
+        cases = [
+            (Splits(flipped(each.train, rate, seed), flipped(each.validation, rate, seed), each.test), each)
+            for each in draws
+            for seed in FLIP_SEEDS[: 1 + bool(rate)]
+        ]
+        rows["rules", rate] = [ours(each, certify=False) for each, _ in cases]
+        rows["rules without family names", rate] = [
+            ours(without_families(each), certify=False) for each, _ in cases
+        ]
+        if vectors:
+            rows["EMBER 2024", rate] = [theirs(vectors, each) for each, _ in cases]
+        if vectors and rate:
+            rows["EMBER 2024 after cleanlab", rate] = [
+                theirs(vectors, after_cleanlab(*each)) for each in cases
+            ]
+    publish(
+        "flips-detection",
+        {f"{name}, {rate:.0%} flipped": detected(rows[name, rate]) for name, rate in sorted(rows)},
+    )
+
+
+def audited(samples, labels):
+    """The labels that `audit --out` writes, and its suspects' places, suggestions and confidences."""
+    with tempfile.TemporaryDirectory() as folder:
+        given, corrected = Path(folder, "labels.csv"), Path(folder, "corrected.csv")
+        with given.open("w", newline="") as file:
+            csv.writer(file).writerows(
+                [("path", "label"), *zip((each.path for each in samples), labels, strict=True)]
+            )
+        suspects = bytewall.audit(given, corrected).suspects
+        with corrected.open(newline="") as file:
+            return np.array([row["label"] for row in csv.DictReader(file)]), suspects
+
+
+def audit(draws):
+    rows = {}
+    for kind, name_of in {
+        "classes": lambda sample: sample.label,
+        "families": lambda sample: f"family {sample.family}" if sample.malicious else sample.label,
+    }.items():
+        for rate in 0, 0.03, 0.1, 0.2:
+            counts, sure, cleanlab = [], [], []
+            for seed, splits in enumerate(draws):
+                samples = sorted(splits.everything(), key=lambda sample: sample.digest)
+                names, truth = np.unique(list(map(name_of, samples)), return_inverse=True)
+                rng = np.random.default_rng(seed)  # not by family, since most are too small for a share
+                labels = (
+                    truth + (rng.random(len(truth)) < rate) * rng.integers(1, len(names), len(truth))
+                ) % len(names)
+                corrected, suspects = audited(samples, names[labels])
+                counts.append([np.sum(labels != truth) or len(truth), np.sum(corrected != names[truth])])
+                true_of = dict(zip((each.path for each in samples), names[truth], strict=True))
+                sure += [each.suggested == true_of[each.path] for each in suspects if each.confidence > 0.9]
+                if kind == "classes":
+                    cleanlab.append(
+                        [np.sum(labels ^ each != truth) for each in cleanlabs_flags(samples, labels).values()]
+                    )
+            total, left = np.sum(counts, axis=0)
+            rows[f"{kind}, {rate:.0%} flipped"] = {
+                "Wrong before": total if rate else 0,
+                "Wrong after `--out`": left,
+                "After cleanlab": np.sum(cleanlab, axis=0).min() if cleanlab else "",
+                "Right, of confidence over 0.9": f"{sum(sure)}/{len(sure)}",
+            }
+    publish("flips-audit", rows)
+    print(f"of {3 * len(truth)} labels")
+
+
+def voted(splits, tolerance):
+    detector = ours(splits, certify=False, tolerate_flips=tolerance)["detector"]
+    readings = detector.scorer.read(
+        (Reading([each.read()]) for each in splits.test), certify_at=detector.threshold
+    )
+    return [each.certified_flips or 0 if each.score >= detector.threshold else -1 for each in readings]
+
+
+def partitioned(splits, parts):
+    """Levine and Feizi's deep partition aggregation: rules on each part, by digest, and a majority."""
+    votes = np.zeros(len(splits.test), int)
+    for part in range(parts):
+        own = [each for each in splits.train if int(each.digest, 16) % parts == part]
+        detector = ours(Splits(own, splits.validation, splits.test), certify=False)["detector"]
+        votes += detector.score_samples(splits.test).scores >= detector.threshold
+    return votes - parts // 2 - 1
+
+
+def poisoning(draws):
+    malicious = np.array([sample.malicious for each in draws for sample in each.test])
+    ways = {f"`--tolerate-flips {each}`": (voted, each) for each in (1, 3)}
+    ways |= {f"a vote of {each} partitions": (partitioned, each) for each in (3, 7)}
+    rows = {}
+    for name, (way, setting) in ways.items():
+        survived = np.concatenate([way(each, setting) for each in draws])
+        alarms = share(survived[~malicious] >= 0)
+        rows[name] = {
+            "TPR": f"{np.mean(survived[malicious] >= 0):.2f}",
+            "False positives": f"{alarms.count}/{alarms.total}",
+        }
+        rows[name] |= {
+            f"Survives {flips}": f"{np.mean(survived[malicious] >= flips):.2f}" for flips in SURVIVED
+        }
+    publish("flips-proved", rows)
+
+
+def main():
+    parts = {"detection": detection, "audit": audit, "poisoning": poisoning}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    part = parts[parser.parse_args().part]
+    logging.disable(logging.WARNING)
+    part(all_draws())
+
+
+if __name__ == "__main__":
+    main()
