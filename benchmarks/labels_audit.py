@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from cleanlab.filter import find_label_issues
 from labels_synthetic import many_families
+from pages import publish
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
@@ -33,9 +34,8 @@ def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> N
     truth, families = dataset.labels, len(dataset.families)
     table = dataset.features.table(dataset.rows)[dataset.rows]
     auditor = Auditor(dataset, np.arange(len(truth)), seed=0)
-    print(f"\n{title}: {len(truth)} samples, {families} families, seeds {seeds[0]}-{seeds[-1]}\n")
-    print("| Flips | Audit F1 | cleanlab F1 | Error ratio | Unflipped flagged: audit | cleanlab |")
-    print("|---|---|---|---|---|---|")
+    print(f"\n{len(truth)} samples, {families} families, seeds {seeds[0]}-{seeds[-1]}")
+    rows = {}
     for rate, target in flips:
         scores, false_alarms = [], []
         for seed in seeds if rate else seeds[:1]:
@@ -44,10 +44,11 @@ def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> N
             flags = auditor.repair(labels) != labels, cleanlab_flags(table, labels, seed)
             scores.append([f1_score(flipped, each, zero_division=0) for each in flags])
             false_alarms.append([each[~flipped].mean() for each in flags])
-        ours, theirs = np.mean(scores, axis=0)
-        quality = f"{ours:.3f} | {theirs:.3f} | {(1 - ours) / (1 - theirs):.2f}" if rate else "| |"
-        alarms = " | ".join(f"{each:.2%}" for each in np.mean(false_alarms, axis=0))
-        print(f"| {rate:.0%}{' targeted' if target else ''} | {quality} | {alarms} |", flush=True)
+        f1 = [f"{each:.3f}" if rate else "" for each in np.mean(scores, axis=0)]
+        alarms = [f"{each:.2%}" for each in np.mean(false_alarms, axis=0)]
+        columns = "Audit F1", "cleanlab F1", "Right labels flagged", "By cleanlab"
+        rows[f"{rate:.0%}{' targeted' if target else ''}"] = dict(zip(columns, f1 + alarms, strict=True))
+    publish(title, rows)
 
 
 def main() -> None:
@@ -67,12 +68,12 @@ def main() -> None:
 
     if given.data:
         found = read_samples(given.data, None, None, pairs=True)
-        versions, least = {"Duplicates kept": True, "Duplicates collapsed": False}, given.min_family_size
+        versions, least = {"audit-kept": True, "audit-collapsed": False}, given.min_family_size
     else:
         counts, truth = many_families(given.rows, given.families, given.seed)
         table = TfidfTransformer().fit_transform(counts).toarray()
         found = read_samples(table, truth, None)
-        versions, least = {"Made-up families": True}, 2
+        versions, least = {"audit-made-up": True}, 2
     for title, keep in versions.items():
         dataset = Dataset.select(found, keep_duplicates=keep, min_family_size=least)
         names = given.targeted or sorted(dataset.families, key=dataset.summary.families.get)[-2:]

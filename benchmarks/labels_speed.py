@@ -4,6 +4,7 @@ python benchmarks/labels_speed.py tfidf OPCODES
 python benchmarks/labels_speed.py sweep OPCODES [--keep-duplicates] [--rates 0 0.4]
 python benchmarks/labels_speed.py first-answer OPCODES
 python benchmarks/labels_speed.py audit OPCODES
+python benchmarks/labels_speed.py families    # on made-up data
 """
 
 import argparse
@@ -14,11 +15,15 @@ import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from labels_synthetic import many_families
 from lightgbm import LGBMClassifier
+from pages import publish
+from rules_speed import generate
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -144,11 +149,55 @@ def audit(given: argparse.Namespace) -> None:
             shutil.rmtree(folder)
 
 
+def families(given: argparse.Namespace) -> None:
+    """Families of 60 with a tenth of their labels flipped: as mnemonic counts, and as PE files of 16 KB."""
+    rows = {}
+    for count in 3, 30, 300:  # the first only loads the libraries and kernels
+        table, truth = many_families(60 * count, count, 0)
+        labels = flip_labels(truth, count, 0.1, 0)
+        result, seconds = timed(partial(bytewall.audit, table, labels=labels, min_family_size=2))
+        rows[f"{count} families, a matrix"] = (
+            seconds,
+            np.sum(result.labels != truth) / np.sum(labels != truth),
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            lines = generate(Path(scratch), 60 * count, count, 16_000).read_text().splitlines()[1:]
+            paths, truth = [line.split(",")[0] for line in lines], np.repeat(np.arange(count), 60)
+            labels, listing = flip_labels(truth, count, 0.1, 0), Path(scratch, "labels.csv")
+            listing.write_text(
+                "path,family\n"
+                + "".join(f"{path},f{label}\n" for path, label in zip(paths, labels, strict=True))
+            )
+            result, seconds = timed(partial(bytewall.audit, listing))
+        left = sum(
+            label != f"f{Path(path).parent.name}"
+            for path, label in zip(result.paths, result.labels, strict=True)
+        )
+        rows[f"{count} families, PE files"] = seconds, left / np.sum(labels != truth)
+    publish(
+        "audit-speed",
+        {
+            name: {
+                "Seconds": f"{seconds.wall:.1f}",
+                "CPU seconds": f"{seconds.cpu:.1f}",
+                "Wrong labels left": f"{left:.0%}",
+            }
+            for name, (seconds, left) in list(rows.items())[2:]
+        },
+    )
+
+
 def main() -> None:
-    parts = {"tfidf": tfidf, "sweep": sweep, "first-answer": first_answer, "audit": audit}
+    parts = {
+        "tfidf": tfidf,
+        "sweep": sweep,
+        "first-answer": first_answer,
+        "audit": audit,
+        "families": families,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--keep-duplicates", action="store_true")
     parser.add_argument("--rates", type=float, nargs="+", default=[0, 0.2, 0.4, 0.6, 0.8])
     parser.add_argument("--workers", type=int)

@@ -6,6 +6,8 @@ python benchmarks/labels_study.py OPCODES OUT --targeted zbot winwebsec
 import argparse
 from pathlib import Path
 
+from pages import publish
+
 import bytewall
 from bytewall.labels.results import Curve
 
@@ -14,18 +16,17 @@ QUICK = ["svm", "rf", "gnb", "lightgbm", "xgboost", "mlp"]
 SLOW = ["gbm", "cnn", "mobilenet", "densenet"]
 
 
-def show(title: str, curves: list[Curve]) -> None:
-    rates = [f"{rate:.0%}" for rate in curves[0].rates]
-    print(f"\n{title}\n\n| Model | Area | {' | '.join(rates)} |\n|---|---|{'---|' * len(rates)}")
+def show(name: str, curves: list[Curve]) -> None:
+    """Accuracy in %, as the mean over the seeds."""
+    rows = {}
     for curve in sorted(curves, key=lambda curve: -curve.area):
-        cells = [
-            f"{100 * mean:.1f}" + (f" ({100 * low:.1f}-{100 * high:.1f})" if high > low else "")
-            for mean, low, high in zip(
-                curve.accuracy.mean, curve.accuracy.low, curve.accuracy.high, strict=True
-            )
-        ]
-        name = curve.model if curve.defence == "none" else f"{curve.model} after {curve.defence}"
-        print(f"| {name} | {100 * curve.area:.1f} | {' | '.join(cells)} |", flush=True)
+        columns = ["Area", *(f"{rate:.0%}" for rate in curve.rates)]
+        title = curve.model if curve.defence == "none" else f"{curve.model} after {curve.defence}"
+        rows[title] = {
+            column: f"{100 * each:.1f}"
+            for column, each in zip(columns, [curve.area, *curve.accuracy.mean], strict=True)
+        }
+    publish(name, rows)
 
 
 def main() -> None:
@@ -43,15 +44,15 @@ def main() -> None:
         out = given.out / f"{name}-{'kept' if keep else 'collapsed'}"
         return bytewall.flip(given.data, out, keep_duplicates=keep, **settings).curves
 
-    for keep, title in [(True, "Duplicates kept"), (False, "Duplicates collapsed")]:
+    for keep, title in [(True, "opcodes-kept"), (False, "opcodes-collapsed")]:
         show(
             title,
             curves("quick", keep, models=QUICK) + curves("slow", keep, models=SLOW, seeds=given.slow_seeds),
         )
     if given.targeted:
         targeted = curves("targeted", True, models=QUICK, rates=[0.4], targeted=given.targeted)
-        show("Duplicates kept, {} to {}".format(*given.targeted), targeted)
-    for keep, title in [(True, "Defended, duplicates kept"), (False, "Defended, duplicates collapsed")]:
+        show("opcodes-targeted", targeted)
+    for keep, title in [(True, "opcodes-defended-kept"), (False, "opcodes-defended-collapsed")]:
         show(title, curves("defended", keep, models=["rf"], rates=[0, 0.4], defend=True))
 
 
