@@ -52,19 +52,27 @@ def check(settings, device):
     speed.check_scores(first, speed.contents_of(stand_in_folder())[::25])
 
 
+def unpadded_rates():
+    return speed.unpadded_scan_rate(stand_in_folder(), CPU), speed.unpadded_training_rate(
+        baselines.MalConv, CPU
+    )
+
+
 def on_cpu():
+    """The baselines vary with the machine's load and the allocator's state, so they get the better of two."""
+    before = unpadded_rates()
     check(GREEDY_BLOCK, CPU)
     detector, training = speed.train(GREEDY_BLOCK, CPU)
-    unpadded = speed.unpadded_training_rate(baselines.MalConv, CPU)
-    wide = speed.train(replace(GREEDY_BLOCK, batch_size=32, epochs=8), CPU)[1]
+    wide = speed.train(replace(GREEDY_BLOCK, batch_size=32, epochs=6), CPU)[1]
     scanning = speed.scan_rate(detector, stand_in_folder())
     speed.check_scores(detector, speed.contents_of(stand_in_folder())[::25])
+    plain_scanning, plain_training = map(max, before, unpadded_rates())
     return {
         "`scan`, MB/s": f"{scanning:.0f}",
-        "`scan` over unpadded": f"{scanning / speed.unpadded_scan_rate(stand_in_folder(), CPU):.1f}",
+        "unpadded, MB/s": f"{plain_scanning:.0f}",
         "GreedyBlock, MB/s": f"{training:.0f}",
-        "GreedyBlock over unpadded": f"{training / unpadded:.1f}",
-        "GreedyBlock at batch 32, MB/s": f"{wide:.0f}",
+        "at batch 32, MB/s": f"{wide:.0f}",
+        "unpadded training, MB/s": f"{plain_training:.1f}",
     }
 
 

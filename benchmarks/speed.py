@@ -84,7 +84,6 @@ def scan_rate(detector, folder, **options):
     return size / 1e6 / seconds(lambda: list(bytewall.scan(detector, folder, **options)))
 
 
-@cache
 def unpadded_training_rate(baseline, device):
     some = [sample.read() for sample in splits().train[::24]]
     return megabytes(some) / baseline_seconds(
@@ -116,11 +115,11 @@ def rates(ours, theirs):
 
 
 def training(device):
-    models, rows = {}, {}
+    models, rows, unpadded = {}, {}, cache(unpadded_training_rate)
     for name, settings in RUNS.items():
         models[name], ours = train(settings, device)
         baseline = baselines.AvastNet if settings.arch == "avastnet" else baselines.MalConv
-        rows[name] = rates(ours, unpadded_training_rate(baseline, device))
+        rows[name] = rates(ours, unpadded(baseline, device))
     publish("network-training", rows)
     return models
 

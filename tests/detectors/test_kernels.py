@@ -99,7 +99,7 @@ def test_a_kernel_that_is_wrong_or_breaks_cannot_reach_a_score(caplog):
     assert "quick lay_out failed" in caplog.text and "out of shared memory" in caplog.text
 
 
-@given(st.integers(1, 70), st.integers(10, 600), st.sampled_from(["random", "aligned", "spiky"]))
+@given(st.integers(1, 70), st.integers(20, 600), st.sampled_from(["random", "aligned", "spiky"]))
 def test_the_table_keeps_to_its_margin(channels, width, kind):
     generator = torch.Generator().manual_seed(channels * width)
     table, filters = (

@@ -23,7 +23,7 @@ from bytewall.errors import BytewallError
 from bytewall.threads import map_ahead, shared_pool
 
 PIECE_BYTES = CHUNK_BYTES
-_BATCH_BYTES = {"cpu": 4 << 20, "cuda": 64 << 20}
+_BATCH_BYTES = {"cpu": 6 << 20, "cuda": 64 << 20}
 _MOST_AT_ONCE = {"cpu": 32, "cuda": 4}  # batches
 _LARGEST_GROUP = 256
 

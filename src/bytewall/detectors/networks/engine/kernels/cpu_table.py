@@ -9,7 +9,7 @@ arithmetic, which LLVM turns into AVX-512, AVX2 or NEON.
 # mypy: disable-error-code="call-arg"
 # An intrinsic is called without its first parameter.
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numba
@@ -32,10 +32,10 @@ from bytewall.detectors.networks.engine.kernels.plain import Screen
 from bytewall.detectors.networks.engine.packing import DROPPED, EMBEDDING_SIZE
 
 _TOKENS = DROPPED + 1
-# The part of the table in use: 165 KB, for the second-level cache. Each 16-bit word has two filters' entries.
-_PLACES, _FILTERS, _WORDS = 10, 64, 32
-_LARGEST_ENTRY = 126
-_MOST_RUNS = 25  # of `_PLACES` places, whose sum fits 16 bits
+# The part of the table in use: 330 KB, for the second-level cache. Each 16-bit word has two filters' entries.
+_PLACES, _FILTERS, _WORDS = 20, 64, 32
+_LARGEST_ENTRY = 124
+_MOST_RUNS = 13  # of `_PLACES` places, whose sum fits 16 bits
 _MOST_ROWS = 1 << 14  # for one making of the table
 _ROWS_AHEAD = 24  # whose tokens are fetched early: the hardware does not see a stride of a whole row
 _SHORT_RANGE = 32767
@@ -186,22 +186,22 @@ def _add_entries(_: Any, sums: Any, row: Any, entries: Any, tokens: Any, start: 
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array = partial(pointer_to, context, builder, signature, arguments)
-        own, words = builder.gep(array(3, _SHORT), [arguments[4]]), []
+        own = builder.gep(array(3, _SHORT), [arguments[4]])
         later = builder.gep(own, [builder.add(arguments[5], _LONG(_PLACES - 1))])  # a prefetch cannot fault
         prefetch = ir.FunctionType(ir.VoidType(), [later.type, _INT, _INT, _INT])
         builder.call(
             builder.module.declare_intrinsic("llvm.prefetch", [later.type], prefetch),
             [later, *map(_INT, (0, 3, 1))],
         )
+        totals = _pair_at(builder, array(0, _SHORTS), arguments[1])
+        words, highs = (builder.load(total, align=2) for total in totals)
         for place in range(_PLACES):
             token = builder.zext(builder.load(builder.gep(own, [_LONG(place)])), _LONG)
             entry = builder.gep(array(2, _SHORTS), [builder.add(token, _LONG(_TOKENS * place))])
-            words.append(builder.load(entry, align=2))
-        highs = [builder.ashr(word, _each(8)) for word in words]
-        for total, terms in zip(
-            _pair_at(builder, array(0, _SHORTS), arguments[1]), (words, highs), strict=True
-        ):
-            builder.store(reduce(builder.add, terms, builder.load(total, align=2)), total, align=2)
+            word = builder.load(entry, align=2)
+            words, highs = builder.add(words, word), builder.add(highs, builder.ashr(word, _each(8)))
+        builder.store(words, totals[0], align=2)
+        builder.store(highs, totals[1], align=2)
 
     return numba.void(sums, numba.int64, entries, tokens, numba.int64, numba.int64), generate
 
