@@ -70,10 +70,10 @@ def contents_of(folder):
 
 
 def train(settings, device):
-    """The detector and its rate. A few files go first, so that compilation is not timed."""
-    few = replace(splits(), train=splits().train[::20], validation=splits().validation[::5], test=[])
+    """The detector and its rate. Some files go first, so that compilation is not timed."""
+    some = replace(splits(), train=splits().train[::4], test=[])
     train_on_splits(
-        new_detector(settings.arch, 0, str(device)), few, replace(settings, epochs=1, min_epoch_steps=1)
+        new_detector(settings.arch, 0, str(device)), some, replace(settings, epochs=1, min_epoch_steps=1)
     )
     result = train_on_splits(new_detector(settings.arch, 0, str(device)), splits(), settings)
     return result.detector, result.train_bytes / result.train_seconds / 1e6
@@ -110,8 +110,12 @@ def check_scores(detector, contents):
     assert ((ours >= detector.threshold) == (exact >= detector.threshold)).all(), detector.architecture
 
 
+def rounded(value, digits=3):
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
 def rates(ours, theirs):
-    return {"MB/s": f"{ours:.3g}", "Baseline, MB/s": f"{theirs:.2g}", "Ratio": f"{ours / theirs:.3g}"}
+    return {"MB/s": rounded(ours), "Baseline, MB/s": rounded(theirs, 2), "Ratio": rounded(ours / theirs)}
 
 
 def training(device):
@@ -156,7 +160,7 @@ def editing(models, device):
     def add(name, work, theirs, steps=1):
         ours = seconds(work, 1) / len(contents) / steps
         rows[name] = {
-            "ms a file": f"{1e3 * ours:.2g}",
+            "ms a file": rounded(1e3 * ours, 2),
             "Baseline, ms": f"{1e3 * theirs:.0f}",
             "Ratio": f"{theirs / ours:.0f}",
         }

@@ -26,6 +26,7 @@ PIECE_BYTES = CHUNK_BYTES
 _BATCH_BYTES = {"cpu": 6 << 20, "cuda": 64 << 20}
 _MOST_AT_ONCE = {"cpu": 32, "cuda": 4}  # batches
 _LARGEST_GROUP = 256
+_TINY_BYTES = 2 << 20  # torch alone scores these sooner than the compiled kernels load
 
 Item = TypeVar("Item")
 _one_at_a_time = threading.Lock()
@@ -71,11 +72,11 @@ def _scored_batches(
     """One batch to a core scales better than every core on each batch. All callers share the threads."""
     device, threads = net.device.type, torch.get_num_threads()
     pool = shared_pool(threads, keep_to_one_core) if threads > 1 and net.period else None
-    several, files = _has_several(_File(reading, _pieces(net, reading)) for reading in readings)
-    if pool and several:  # a lone file is read by its caller, who may be waiting on a slow client
+    opening, files = _peek(_File(reading, _pieces(net, reading)) for reading in readings)
+    if pool and len(opening) > 1:  # a lone file is read by its caller, who may be waiting on a slow client
         files = _read_ahead(files, pool, threads, _BATCH_BYTES[device] // 2)
-    several, batches = _has_several(_batches(net, files, _BATCH_BYTES[device]))
-    tiny = one_off and not several
+    first_batches, batches = _peek(_batches(net, files, _BATCH_BYTES[device]))
+    tiny = one_off and sum(len(piece.content) for batch in first_batches for _, piece in batch) <= _TINY_BYTES
 
     def score(batch: Batch) -> Batch:
         # A user's module, which has no pieces, may not be safe to share.
@@ -87,9 +88,10 @@ def _scored_batches(
     return map_ahead(pool, score, batches, min(threads, _MOST_AT_ONCE[device]) + 1)
 
 
-def _has_several(items: Iterator[Item]) -> tuple[bool, Iterator[Item]]:
+def _peek(items: Iterator[Item]) -> tuple[list[Item], Iterator[Item]]:
+    """The first two, and all of them."""
     opening = list(islice(items, 2))
-    return len(opening) > 1, chain(iter(opening), items)
+    return opening, chain(iter(opening), items)
 
 
 def _read_ahead(files: Iterator[_File], pool: Executor, ahead: int, limit: int) -> Iterator[_File]:
