@@ -44,7 +44,7 @@ def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> N
             flags = auditor.repair(labels) != labels, cleanlab_flags(table, labels, seed)
             scores.append([f1_score(flipped, each, zero_division=0) for each in flags])
             false_alarms.append([each[~flipped].mean() for each in flags])
-        f1 = [f"{each:.3f}" if rate else "" for each in np.mean(scores, axis=0)]
+        f1 = [f"{each:.3f}" if rate else "-" for each in np.mean(scores, axis=0)]
         alarms = [f"{each:.2%}" for each in np.mean(false_alarms, axis=0)]
         columns = "Audit F1", "cleanlab F1", "Right labels flagged", "By cleanlab"
         rows[f"{rate:.0%}{' targeted' if target else ''}"] = dict(zip(columns, f1 + alarms, strict=True))

@@ -150,7 +150,7 @@ def audit(given: argparse.Namespace) -> None:
 
 
 def families(given: argparse.Namespace) -> None:
-    """Families of 60 with a tenth of their labels flipped: as mnemonic counts, and as PE files of 16 KB."""
+    """60 samples a family, a tenth of them flipped: as mnemonic counts, and as PE files of 16 KB."""
     rows = {}
     for count in 3, 30, 300:  # the first only loads the libraries and kernels
         table, truth = many_families(60 * count, count, 0)

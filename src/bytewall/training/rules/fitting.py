@@ -31,11 +31,7 @@ def fit(
     detector: Detector, splits: Splits, settings: Settings, checkpoint: Path | None, scheduler: str | None
 ) -> Fit:
     """Add to the detector's rules, if it has any, and set its threshold."""
-    started = time.perf_counter()
-    tolerance = settings.tolerate_flips if isinstance(settings, RuleSettings) else 0
-    if tolerance and len(detector.seen):
-        log.warning("one benign label can strip an inherited rule, so an update proves nothing about flips")
-        tolerance = 0
+    started, tolerance = time.perf_counter(), _tolerance(detector, settings)
     splits = replace(splits, validation=calibration_files(detector, splits))
     samples = [*splits.train, *splits.validation]
     with Passes(samples, checkpoint, _fingerprint(detector, splits, settings), scheduler) as passes:
@@ -46,15 +42,11 @@ def fit(
         scores[held_out] = best_scores(passes, "scoring", held_out, rules)
         unvoted = scores.copy()
         if tolerance:
-            voted, others = (
-                voted_rules(passes, len(splits.train), tolerance),
-                np.flatnonzero(~malicious_training),
-            )
+            voted = voted_rules(passes, len(splits.train), tolerance)
+            rules, others = RuleSet.of([*selection.rules, *voted]), np.flatnonzero(~malicious_training)
             # No benign file vetoes these, so the training files are as good as new to them.
-            scores[others] = np.maximum(
-                scores[others], best_scores(passes, "scoring", others, RuleSet.of(voted))
-            )
-            rules = RuleSet.of([*selection.rules, *voted])
+            by_vote = best_scores(passes, "scoring", others, RuleSet.of(voted))
+            scores[others] = np.maximum(scores[others], by_vote)
 
         present = ~np.isin(np.arange(len(samples)), list(passes.lost))
         if not len(detector.background.keys):  # which stands for the benign files in an update
@@ -85,6 +77,14 @@ def fit(
         set_aside=[samples[number] for number in np.flatnonzero(roles.distrusted)],
         lost=list(passes.lost.values()),
     )
+
+
+def _tolerance(detector: Detector, settings: Settings) -> int:
+    tolerance = settings.tolerate_flips if isinstance(settings, RuleSettings) else 0
+    if tolerance and len(detector.seen):
+        log.warning("one benign label can strip an inherited rule, so an update proves nothing about flips")
+        return 0
+    return tolerance
 
 
 def _calibrate(
