@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from pages import publish
 from plain_attack import lowest_scores
-from tables import CERTIFIED, GREEDYBLOCK, RULES, SEEDS, Row, table_7, trained
+from tables import CERTIFIED, GREEDYBLOCK, RULES, SEEDS, Row, table_7, trained, under_512_kb
 
 from bytewall.evaluation.threats.donors import Donors
 from bytewall.evaluation.threats.plan import AttackPlan
@@ -22,7 +22,7 @@ ROWS = {
     "rules, one trait": Row(RULES),
     "certified, one trait": Row(CERTIFIED),
     "certified, second labelling": Row(CERTIFIED, labelling="numpy"),
-    "GreedyBlock MalConv": Row(GREEDYBLOCK),
+    "GreedyBlock MalConv": Row(GREEDYBLOCK, splitter=under_512_kb),
     "AvastNet": table_7()["Original"],
 }
 THREATS = {"0.01": "1%", "0.03": "3%", "0.05": "5%", "1": "1 edit", "5": "5 edits", "20": "20 edits"}

@@ -24,7 +24,8 @@ from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
 SEEDS, DRAWS = (3, 4, 5), ("a", "b", "c")
-PLAIN, GREEDYBLOCK = Settings(arch="malconv", method="plain"), Settings(arch="malconv", method="greedyblock")
+PLAIN = Settings(arch="malconv", method="plain")
+GREEDYBLOCK = Settings(arch="malconv", method="greedyblock", augmented_files=None)
 RULES, CERTIFIED = Settings(arch="rules", method="plain"), Settings(arch="certified", method="plain")
 HELD_OUT_PACKAGES = ("scikit-learn", "h5py", "pywin32", "pycryptodome")
 
@@ -40,10 +41,11 @@ TABLE_2 = {
     "Kreuk-training": adversarial("kreuk"),
     "IPR-Disp-Kreuk-training": adversarial("kreuk", "disp", "ipr"),
     "Greedy-training": Settings(arch="malconv", method="greedy"),
+    "GreedyBlock, one file a batch": replace(GREEDYBLOCK, augmented_files=1),
     "GreedyBlock-training": GREEDYBLOCK,
 }
 # The robustness in the paper's own Table 2, on its 278,316 files.
-REPORTED = dict(zip(TABLE_2, ("0.01", "0.06", "0.29", "0.20", "0.67", "0.21", "0.83"), strict=True))
+REPORTED = dict(zip(TABLE_2, ("0.01", "0.06", "0.29", "0.20", "0.67", "0.21", "0.83", "0.83"), strict=True))
 
 
 def by_package(samples, seed):
@@ -74,6 +76,7 @@ class Row:
     def stem(self, seed):
         settings = self.settings
         method = "+".join(settings.attacks) if settings.method == "adversarial" else settings.method
+        method += "-alone" * (method == "greedyblock" and settings.augmented_files == 1)
         return f"{self.labelling}-{self.splitter.__name__}-{settings.arch}-{method}-{seed}"
 
 
@@ -88,17 +91,11 @@ def table_7():
         name: replace(
             original, settings=replace(TABLE_2[name], arch="avastnet", epochs=8), start_from=original
         )
-        for name in ("IPR-training", "Disp-training", "GreedyBlock-training")
+        for name in ("IPR-training", "Disp-training", "GreedyBlock, one file a batch")
     }
     return {"Original": original} | hardened
 
 
-DEFAULTS = {
-    "rules": RULES,
-    "plain MalConv": PLAIN,
-    "GreedyBlock MalConv": GREEDYBLOCK,
-    "certified": CERTIFIED,
-}
 EVERY_FILE = {"targets": 10_000}
 TABLES = {
     "bracket": {
@@ -110,11 +107,16 @@ TABLES = {
         )
         for name, settings in (("rules", RULES), ("certified", CERTIFIED))
     },
-    "defaults": {name: Row(settings) for name, settings in DEFAULTS.items()},
     "table-2": {
-        name: Row(settings, splitter=under_512_kb) for name, settings in (TABLE_2 | {"rules": RULES}).items()
+        name: Row(settings, splitter=under_512_kb)
+        for name, settings in (TABLE_2 | {"certified": CERTIFIED, "rules": RULES}).items()
     },
     "table-7": table_7(),
+}
+HEADLINE = {
+    "rules": TABLES["bracket"]["rules, many families"],
+    "MalConv": Row(PLAIN, labelling="families"),
+    "MalConv with GreedyBlock": Row(GREEDYBLOCK, labelling="families"),
 }
 
 
@@ -204,6 +206,7 @@ def papers_attacks(runs):
 
 def by_attack(results):
     """A row for each attack at 5%, and a column for each model."""
+    results = {name: results[name] for name in ("Original", "GreedyBlock-training", "certified", "rules")}
     attacks = next(iter(results.values()))[0]["attacks"]
     chosen = [
         name
@@ -229,8 +232,7 @@ def with_reported(results):
 
 VIEWS = {
     "bracket": {"bracket": each_row(brackets)},
-    "defaults": {"one-trait": each_row(summary), "attacks": by_attack},
-    "table-2": {"table-2": with_reported, "table-2-attacks": each_row(papers_attacks)},
+    "table-2": {"table-2": with_reported, "table-2-attacks": each_row(papers_attacks), "attacks": by_attack},
     "table-7": {"table-7": each_row(lambda runs: detection(runs) | papers_attacks(runs) | summary(runs))},
 }
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bytewall.detectors.proofs.covering import heaviest_windows
+from bytewall.detectors.proofs.covering import heaviest_spans
 from bytewall.detectors.proofs.threat import BLOCKS, EDIT_COUNTS, RADII, SMALL_EDIT_BYTES
 from bytewall.detectors.readings import Reading
 from tests.imitations import make_pe
@@ -87,13 +87,13 @@ def test_the_proof_is_sound_and_without_repeats_all_but_exact(seed):
 
 
 @given(st.integers(0, 999), st.integers(0, 5), st.integers(1, 3))
-def test_the_heaviest_windows_are_those_of_exhaustive_search(seed, span, count):
+def test_the_heaviest_spans_are_those_of_exhaustive_search(seed, span, count):
     rng = np.random.default_rng(seed)
     cells, weights = np.sort(rng.choice(20, 8, replace=False)), rng.random(8)
     covers = (
         np.any([(cells - at >= 0) & (cells - at <= span) for at in c], 0) for c in combinations(cells, count)
     )
-    assert weights[heaviest_windows(cells, weights, span, count)].sum() == pytest.approx(
+    assert weights[heaviest_spans(cells, weights, span, count)].sum() == pytest.approx(
         max(weights[c].sum() for c in covers)
     )
 

@@ -99,3 +99,10 @@ def test_input_dropout_drops_its_share_of_other_bytes_at_each_step():
     dropped = np.array(files) != 0
     np.testing.assert_allclose(dropped.mean(1), 0.3, atol=0.02)
     np.testing.assert_allclose(np.corrcoef(dropped), np.eye(4), atol=0.05)
+
+
+@pytest.mark.parametrize(("files", "expected"), [(333, 4), (19_000, 1), (20_000, 3), (222_653, 1)])
+def test_a_short_run_rewrites_more_of_each_batch(files, expected):
+    for epochs in 1, None, 100:  # a shorter run stays the start of a longer one
+        settings = Settings(epochs=epochs, augmented_files=None).completed(files, 0.1, 0)
+        assert augmentations.augmented_count(settings) == expected

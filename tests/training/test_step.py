@@ -20,12 +20,14 @@ from bytewall.training.networks.step import Step
 from bytewall.training.settings import Settings
 from tests.plain_models import random_net
 
-SETTINGS = Settings(method="greedyblock", budget=0.1, dense_dropout=0.2, bound_budget=0, batch_size=3)
+SETTINGS = Settings(
+    method="greedyblock", budget=0.1, dense_dropout=0.2, bound_budget=0, batch_size=3, augmented_files=2
+)
 
 
 @pytest.fixture(autouse=True)
 def short_search(monkeypatch):
-    monkeypatch.setattr(augmentations, "SEARCH", augmentations.Search(files=2, iterations=2))
+    monkeypatch.setattr(augmentations, "SEARCH", augmentations.Search(iterations=2))
     monkeypatch.setattr(step_module, "_FEWEST_TOKENS", 4096)
     monkeypatch.setattr(step_module, "_SIZES", 1)
     monkeypatch.setattr(step_module, "has_fast_bf16", lambda device: False)
@@ -54,9 +56,7 @@ def assert_alike(found, expected):
 )
 def test_a_replay_on_other_files_and_weights_equals_the_direct_step(name, input_dropout, monkeypatch, caplog):
     net, captures = random_net(name), []
-    monkeypatch.setattr(
-        augmentations, "SEARCH", augmentations.Search(files=2, iterations=1 + (name != "avastnet"))
-    )
+    monkeypatch.setattr(augmentations, "SEARCH", augmentations.Search(iterations=1 + (name != "avastnet")))
     direct, captured = (Step(net, replace(SETTINGS, input_dropout=input_dropout)) for _ in range(2))
     captured.graphs = Graphs(lambda *arguments: captures.append(1) or traced(*arguments))
     with kernels.portable():

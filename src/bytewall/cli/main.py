@@ -1,6 +1,5 @@
 """The entry point. Command modules import the library inside their functions, to keep `--help` quick."""
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -54,10 +53,6 @@ def main() -> None:
         sys.exit(ERROR_EXIT)
     finally:
         _drop_unwritable_output()
-        # Collecting torch's objects at exit would take a quarter of a one-file scan. Triton, which
-        # training loads, would report its own as leaks if they were left.
-        if "triton" not in sys.modules:
-            gc.freeze()
 
 
 def _drop_unwritable_output() -> None:

@@ -56,6 +56,9 @@ def train_command(
     input_dropout: Annotated[
         float | None, Option(help=f"Share of the bytes dropped.  [default: {Settings.input_dropout}]")
     ] = None,
+    augmented_files: Annotated[
+        int | None, Option(metavar="N", help=f"Files of a batch that GreedyBlock rewrites.{_AUTOMATIC}")
+    ] = None,
     bound_budget: Annotated[
         float | None,
         Option(
@@ -119,6 +122,7 @@ def train_command(
         budget=budget,
         dense_dropout=dense_dropout,
         input_dropout=input_dropout,
+        augmented_files=augmented_files,
         bound_budget=bound_budget,
         attacks=attacks,
         batch_size=batch_size,

@@ -12,6 +12,7 @@ from bytewall.errors import BytewallError
 
 if TYPE_CHECKING:
     from bytewall.detectors.networks.engine.net import Net
+    from bytewall.detectors.proofs.evidence import Evidence
 
 Arrays = dict[str, np.ndarray]
 
@@ -55,6 +56,7 @@ class Scorer(Protocol):
 
     architecture: ClassVar[str]
     certifies: ClassVar[bool]  # it gives certificates
+    differentiable: ClassVar[bool]  # it is `editable`
     exports: ClassVar[tuple[str, ...]]  # the forms that `export` takes: "onnx", "yara"
     default_method: ClassVar[str]  # of training
     max_bytes: int | None  # where it cuts files off
@@ -74,6 +76,9 @@ class Scorer(Protocol):
     def attribute(
         self, content: bytes, steps: int | None, benign_summary: np.ndarray | None
     ) -> Attribution: ...
+
+    def evidence_in(self, content: np.ndarray, threshold: float) -> "Evidence":
+        """If it `certifies`: every gram that the verdict "malicious" rests on."""
 
     def editable(self) -> "Net":
         """The same scores as a net, which `OpenFiles` can edit and differentiate."""

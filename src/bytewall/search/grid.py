@@ -161,6 +161,7 @@ def _with_effect(architecture: Architecture, values: Mapping[str, Any]) -> dict[
     idle = {
         "budget": method == "plain",
         "attacks": method != "adversarial",
+        "augmented_files": method != "greedyblock",
         "bound_budget": not architecture.scorer.certifies,
         "dense_dropout": architecture.module is not None,
     }

@@ -65,8 +65,9 @@ def demo(
     for number, (name, detector) in enumerate(detectors.items(), start=1):
         log.info("[%d/%d] the %s detector", number, len(detectors) + 1, name)
         detector.training["stand_in"] = True
+        settings = Settings(method=DETECTORS[name][1], seed=seed, augmented_files=None)
         with claim_file(models[name], overwrite=overwrite):
-            train_on_splits(detector, splits, Settings(method=DETECTORS[name][1], seed=seed), models[name])
+            train_on_splits(detector, splits, settings, models[name])
         evaluations[name] = evaluate_samples(detector, splits.test, targets=TARGETS, seed=seed)
 
     log.info("[%d/%d] flipped labels, with packages as families", *[len(detectors) + 1] * 2)

@@ -8,6 +8,7 @@ from bytewall.errors import BytewallError
 METHODS = ("greedyblock", "plain", "greedy", "adversarial")
 _PAPER_EPOCHS = 3
 _FEWEST_STEPS = 1000
+_FEWEST_AUGMENTED = 4000  # with fewer rewritten files in a run, GreedyBlock hardens little
 _LARGE_CORPUS = 20_000
 
 
@@ -18,7 +19,8 @@ class Settings:
     `bound_budget` is the share that the certified architecture learns to withstand; 0 trains it on scores.
     `attacks` is the mix for the adversarial method. An epoch repeats the corpus until it has had
     `min_epoch_steps` steps. `batch_size` is over all processes. `fpr` is the rate that the threshold is
-    set for. Rules take only that; the rest is for networks.
+    set for. Rules take only that; the rest is for networks. `augmented_files` is how many of each batch
+    GreedyBlock rewrites: one in the paper.
     """
 
     arch: str = "rules"
@@ -34,6 +36,7 @@ class Settings:
     min_epoch_steps: int = 1
     seed: int = 0
     fpr: float | None = None
+    augmented_files: int | None = 1
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -48,7 +51,7 @@ class Settings:
                 raise BytewallError(
                     f"{name} is a fraction from 0 to {highest} (0.03 is 3%), not {getattr(self, name)}"
                 )
-        for name in ("epochs", "batch_size", "learning_rate", "min_epoch_steps"):
+        for name in ("epochs", "batch_size", "learning_rate", "min_epoch_steps", "augmented_files"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise BytewallError(f"{name} must be above 0, not {value}")
         if self.fpr is not None and not 0 < self.fpr < 1:
@@ -65,7 +68,9 @@ class Settings:
             dense_dropout=usual_dropout if self.dense_dropout is None else self.dense_dropout,
         )
         enough = max(_PAPER_EPOCHS, math.ceil(_FEWEST_STEPS / filled.epoch_steps(files)))
-        return replace(filled, epochs=self.epochs or enough)
+        needed = math.ceil(_FEWEST_AUGMENTED / (enough * filled.epoch_steps(files)))
+        usual = max(1, min(needed, (filled.batch_size or 0) // 2)) if self.method == "greedyblock" else 1
+        return replace(filled, epochs=self.epochs or enough, augmented_files=self.augmented_files or usual)
 
     def epoch_steps(self, files: int) -> int:
         return max(self.min_epoch_steps, math.ceil(files / (self.batch_size or 1)))

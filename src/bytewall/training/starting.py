@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
@@ -12,11 +12,8 @@ from bytewall.progress import log
 from bytewall.storage import StrPath
 from bytewall.training.settings import RuleSettings, Settings
 
-if TYPE_CHECKING:
-    pass
-
 # A fine-tuned model keeps its parent's settings, but for these, which belong to one run.
-_NOT_INHERITED = ("arch", "epochs", "batch_size", "min_epoch_steps", "seed")
+_NOT_INHERITED = ("arch", "epochs", "batch_size", "min_epoch_steps", "seed", "augmented_files")
 _FOR_RULES = ("fpr", "method", "tolerate_flips")
 
 
@@ -61,4 +58,4 @@ def settings_for(detector: Detector, given: dict[str, Any], seed: int) -> Settin
         return RuleSettings(fpr=chosen.get("fpr"), tolerate_flips=flips, seed=seed)
     if "tolerate_flips" in given:
         raise BytewallError("--tolerate-flips is for rules")
-    return Settings(**chosen, seed=seed)
+    return Settings(augmented_files=chosen.pop("augmented_files", None), **chosen, seed=seed)

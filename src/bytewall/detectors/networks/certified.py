@@ -16,6 +16,7 @@ from bytewall.detectors.networks.engine.max_pool import MaxPoolNet, file_maxima
 from bytewall.detectors.networks.engine.net import Dropout, no_dropout
 from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING, Packed
 from bytewall.detectors.proofs import channels as proof
+from bytewall.detectors.proofs.evidence import Evidence
 from bytewall.detectors.proofs.threat import GRAM_BYTES, Certificate
 from bytewall.indices import Indices
 
@@ -84,6 +85,11 @@ class CertifiedNet(MaxPoolNet):
     def pool_with_evidence(self, packed: Packed) -> tuple[Tensor, list[np.ndarray]]:
         pooled, _, evidence = self.evidence(packed)
         return pooled, evidence
+
+    def evidence_in(self, content: np.ndarray, threshold: float) -> Evidence:
+        from bytewall.detectors.networks.certified_evidence import gram_evidence
+
+        return gram_evidence(self, content, threshold)
 
     def certify(
         self, cells: np.ndarray, cell_bytes: int, length: int, threshold: float

@@ -17,7 +17,7 @@ _FAINT = -8.0  # an activation that adds next to nothing
 
 
 @torch.no_grad()
-def evidence_in(net: "CertifiedNet", content: np.ndarray, threshold: float) -> Evidence:
+def gram_evidence(net: "CertifiedNet", content: np.ndarray, threshold: float) -> Evidence:
     packed = net.pack([content])
     tiles = np.ascontiguousarray(net.activate(net.encode(packed.rows)).cpu().numpy().T)
     lookup = torch.einsum("te,cpe->cpt", net.table(), net.filters[0]).contiguous().cpu().numpy()

@@ -116,7 +116,7 @@ def heaviest_cover(cells: np.ndarray, weights: np.ndarray, reach: int, blocks: i
 
 
 @jit
-def heaviest_windows(cells: np.ndarray, weights: np.ndarray, span: int, count: int) -> np.ndarray:
+def heaviest_spans(cells: np.ndarray, weights: np.ndarray, span: int, count: int) -> np.ndarray:
     """Which of these ascending points `count` intervals cover, at best, each of length `span`."""
     held, firsts = np.zeros(len(cells)), np.zeros(len(cells), np.int64)
     first, inside = 0, 0.0

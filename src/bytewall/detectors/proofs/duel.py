@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bytewall.compiling import jit
-from bytewall.detectors.proofs.covering import heaviest_cover, heaviest_windows, is_coverable
+from bytewall.detectors.proofs.covering import heaviest_cover, heaviest_spans, is_coverable
 from bytewall.detectors.proofs.evidence import Evidence
 from bytewall.detectors.proofs.threat import Threat
 
@@ -73,7 +73,7 @@ class Duel:
         by_cell = np.bincount(self._owners, weights, len(self._cells)).astype(float)
         if self.anchored:
             by_cell[0] += 1 + by_cell.sum()
-        cover = heaviest_cover if self.threat.shared else heaviest_windows
+        cover = heaviest_cover if self.threat.shared else heaviest_spans
         covered = cover(self._cells, by_cell, max(0, self._reach - shortfall), self.threat.places)[
             self._owners
         ]

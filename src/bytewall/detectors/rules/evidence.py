@@ -47,11 +47,6 @@ def evidence_of_matches(
     return Evidence(offsets[order[chosen]].astype(np.int64), drops, firsts, channels, sums, fatal, length)
 
 
-def evidence_in(rules: "RuleSet", content: np.ndarray, threshold: float) -> Evidence:
-    places, offsets = rules.table.find(content)
-    return evidence_of_matches(rules, rules.rule_scores(places), places, offsets, len(content), threshold)
-
-
 def _needed(scales: np.ndarray, threshold: float) -> np.ndarray:
     """The counts that reach the threshold, when they are divided in single precision as scores are."""
     lowest = np.maximum(0, np.ceil(threshold * scales.astype(np.float64)) - 1)

@@ -17,6 +17,7 @@ from bytewall.errors import BytewallError
 
 if TYPE_CHECKING:
     from bytewall.detectors.networks.engine.net import Net
+    from bytewall.detectors.proofs.evidence import Evidence
 
 VOTED = "voted"
 KINDS = ("core", "text", "shared", "build", VOTED)
@@ -46,6 +47,7 @@ class RuleSet:
     architecture: ClassVar[str] = RULES
     default_method: ClassVar[str] = "plain"
     certifies: ClassVar[bool] = True
+    differentiable: ClassVar[bool] = False
     exports: ClassVar[tuple[str, ...]] = ("onnx", "yara")
     max_bytes: int | None = None
     explanation_limit = 128 << 20
@@ -156,6 +158,12 @@ class RuleSet:
             matched_runs(shares),
         )
         return Attribution(float(scores[best]), 0.0, shares, 0, "nothing", match)
+
+    def evidence_in(self, content: np.ndarray, threshold: float) -> "Evidence":
+        from bytewall.detectors.rules.evidence import evidence_of_matches
+
+        places, offsets = self.table.find(content)
+        return evidence_of_matches(self, self.rule_scores(places), places, offsets, len(content), threshold)
 
     def editable(self) -> "Net":
         raise BytewallError("rules are not a network, and have no gradient")

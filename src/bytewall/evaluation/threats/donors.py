@@ -10,11 +10,11 @@ from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.readings import as_array
 
 _MOST_FILES, _FILE_BYTES = 24, 1 << 20
-_PIECE_BYTES, _MOST_PIECES = 2000, 1024
+_EXCERPT_BYTES, _MOST_EXCERPTS = 2000, 1024
 
 
 class Donors:
-    """`files` and `pieces` are ranked: the most benign, or the most malicious, comes first."""
+    """`files` and `excerpts` are ranked: the most benign, or the most malicious, comes first."""
 
     def __init__(self, detector: Detector, ranked: Sequence[Sample], malicious: bool) -> None:
         self._detector, self._samples, self._sign = detector, ranked[:_MOST_FILES], -1 if malicious else 1
@@ -31,10 +31,11 @@ class Donors:
         return [as_array(next(sample.chunks(_FILE_BYTES))) for sample in self._samples]
 
     @cached_property
-    def pieces(self) -> list[np.ndarray]:
-        starts = ((file, start) for file in self.files for start in range(0, len(file), _PIECE_BYTES))
-        pieces = [file[start : start + _PIECE_BYTES] for file, start in starts]
-        pieces = pieces[:: -(-len(pieces) // _MOST_PIECES)]
+    def excerpts(self) -> list[np.ndarray]:
+        starts = ((file, start) for file in self.files for start in range(0, len(file), _EXCERPT_BYTES))
+        excerpts = [file[start : start + _EXCERPT_BYTES] for file, start in starts]
+        excerpts = excerpts[:: -(-len(excerpts) // _MOST_EXCERPTS)]
         return [
-            pieces[index] for index in np.argsort(self._sign * self._detector.score(pieces), kind="stable")
+            excerpts[index]
+            for index in np.argsort(self._sign * self._detector.score(excerpts), kind="stable")
         ]

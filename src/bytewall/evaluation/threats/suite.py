@@ -15,7 +15,7 @@ from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import CUSTOM
 from bytewall.detectors.readings import as_array
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats._attacks.steering import has_gradient, open_together
+from bytewall.evaluation.threats._attacks.steering import open_together
 from bytewall.evaluation.threats.attack import Attack, Outcome
 from bytewall.evaluation.threats.donors import Donors
 from bytewall.evaluation.threats.splices import Edit
@@ -147,7 +147,7 @@ def _in_batches(
 ) -> None:
     """A batch to a core, unless the user's own code is at work, which may not be safe to share."""
     device, threads, set_up = "cpu", core_count(), None
-    if has_gradient(detector):
+    if detector.scorer.differentiable:
         import torch
 
         from bytewall.detectors.networks.scoring import keep_to_one_core

@@ -22,7 +22,6 @@ from bytewall.training.settings import Settings
 class Search:
     """How hard the augmentations try."""
 
-    files: int = 1  # of each batch, that GreedyBlock rewrites
     iterations: int = 10
     step: float = 10.0  # alpha, in lengths of a typical embedding, if the net takes such long steps
     most_blocks: int = 5
@@ -39,7 +38,8 @@ def augmented_count(settings: Settings) -> int:
     """How many files of each batch are augmented: half, for the methods that came before GreedyBlock."""
     if settings.method == "plain" or not settings.budget:
         return 0
-    return SEARCH.files if settings.method == "greedyblock" else max(1, (settings.batch_size or 0) // 2)
+    half = (settings.batch_size or 0) // 2
+    return (settings.augmented_files if settings.method == "greedyblock" else half) or 1
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def _fingerprint(detector: Detector, splits: Splits, settings: Settings) -> str:
     deciding = asdict(replace(settings, epochs=None))
     if settings.fpr is None:
         del deciding["fpr"]  # stored checkpoints do not all name it
+    del deciding["augmented_files"]  # a run may go on with more or fewer
     digest = hashlib.sha256(json.dumps([deciding, detector.scorer.settings()]).encode())
     for part in (splits.train, splits.validation):
         digest.update(" ".join(sample.digest + sample.label for sample in part).encode() + b"|")

@@ -23,9 +23,11 @@ from bytewall.detectors.networks.engine.packing import (
     send,
 )
 from bytewall.detectors.networks.sizes import check_sizes
+from bytewall.detectors.proofs.evidence import Evidence
 from bytewall.detectors.proofs.threat import Certificate
 from bytewall.detectors.protocol import Arrays, Attribution
 from bytewall.detectors.readings import Content, Reading, as_array
+from bytewall.errors import BytewallError
 from bytewall.indices import Indices
 
 Dropout = Callable[[Tensor], Tensor]
@@ -57,6 +59,7 @@ class Net(nn.Module, ABC):
     capturable = True  # whether it keeps to a batch's `fixed_shapes`
     training_shifts = range(0)  # how far training may move a file along the tiles
     certifies: ClassVar[bool] = False
+    differentiable: ClassVar[bool] = True
     exports: ClassVar[tuple[str, ...]] = ("onnx",)
     # Without a max-pool, each step of an explanation is a whole backward pass.
     explanation_limit, explanation_steps = 8 << 20, 16
@@ -122,6 +125,9 @@ class Net(nn.Module, ABC):
         from bytewall.detectors.networks.attribution import attribute
 
         return attribute(self, content, steps or self.explanation_steps, benign_summary)
+
+    def evidence_in(self, content: np.ndarray, threshold: float) -> Evidence:
+        raise BytewallError(f"a {self.architecture} has no proofs, and does not say what it rests on")
 
     def editable(self) -> Self:
         return self

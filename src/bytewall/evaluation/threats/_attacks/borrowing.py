@@ -6,13 +6,12 @@ import numpy as np
 
 from bytewall.detectors.proofs.threat import GRAM_BYTES
 from bytewall.evaluation.threats._attacks.goal import Generators
-from bytewall.evaluation.threats._attacks.guide import stated_evidence
-from bytewall.evaluation.threats._attacks.steering import has_gradient, open_files
+from bytewall.evaluation.threats._attacks.steering import open_files
 from bytewall.evaluation.threats.attack import Attack, Outcome
 from bytewall.evaluation.threats.splices import Edit
 from bytewall.evaluation.threats.target import Target
 
-_STEP_SHARE = 0.25  # of the iterations: trying another piece gains far less than a gradient step
+_STEP_SHARE = 0.25  # of the iterations: trying another excerpt gains far less than a gradient step
 _USUAL_RANK = 48
 _WHOLE_FILES, _LARGEST_FLOOD = 3, 4 << 20
 
@@ -33,14 +32,14 @@ class BenignContent(_Borrowing):
     family, title = "benign-content", "benign content"
 
     def opening(self, target: Target) -> list[np.ndarray]:
-        """The pieces that the suffix starts as."""
+        """The excerpts that the suffix starts as."""
         assert target.donors
-        return target.donors.pieces[:_USUAL_RANK]
+        return target.donors.excerpts[:_USUAL_RANK]
 
     def run(self, targets: Sequence[Target], rngs: Generators, iterations: int) -> list[Outcome]:
-        """Swap one piece at a time for another, and keep the swaps that help."""
+        """Swap one excerpt at a time for another, and keep the swaps that help."""
         assert targets[0].donors
-        pieces, opening = targets[0].donors.pieces, np.concatenate(self.opening(targets[0]))
+        excerpts, opening = targets[0].donors.excerpts, np.concatenate(self.opening(targets[0]))
         suffixes = [np.resize(opening, self.allowance(target)) for target in targets]
         pending = list(range(len(targets)))
         gaps_with = _rescorer(targets, suffixes)
@@ -52,7 +51,9 @@ class BenignContent(_Borrowing):
                 pending = active
                 gaps_with = _rescorer([targets[each] for each in active], [suffixes[each] for each in active])
             trials = [
-                _with_another_piece(suffixes[each], pieces, rngs[each]) if gaps[each] > 0 else suffixes[each]
+                _with_another_excerpt(suffixes[each], excerpts, rngs[each])
+                if gaps[each] > 0
+                else suffixes[each]
                 for each in pending
             ]
             for each, trial, gap in zip(pending, trials, gaps_with(trials), strict=True):
@@ -71,7 +72,7 @@ class FalseAlarm(BenignContent):
         if not target.detector.scorer.certifies:
             return super().opening(target)
         donor = target.donors.files[0]
-        evidence = stated_evidence(target.detector, donor)
+        evidence = target.detector.scorer.evidence_in(donor, target.threshold)
         if not len(evidence.offsets):
             return super().opening(target)
         # The grams of the sum that needs the least, with the strongest first.
@@ -93,12 +94,12 @@ class Flood(_Borrowing):
         donors = targets[0].donors
         assert donors
         everything = np.concatenate(donors.files)[:_LARGEST_FLOOD]
-        best_pieces = np.concatenate(donors.pieces[:_USUAL_RANK])
+        best_excerpts = np.concatenate(donors.excerpts[:_USUAL_RANK])
         outcomes = []
         for target in targets:
-            repeated = np.resize(best_pieces, min(4 * len(target), 4 * _LARGEST_FLOOD))
+            repeated = np.resize(best_excerpts, min(4 * len(target), 4 * _LARGEST_FLOOD))
             tried = []
-            for suffix in [best_pieces, *donors.files[:_WHOLE_FILES], repeated, everything][:iterations]:
+            for suffix in [best_excerpts, *donors.files[:_WHOLE_FILES], repeated, everything][:iterations]:
                 edit = Edit.insertion(len(target), suffix)
                 tried.append((target.gaps([edit])[0], edit))
                 if tried[-1][0] <= 0:
@@ -107,11 +108,13 @@ class Flood(_Borrowing):
         return outcomes
 
 
-def _with_another_piece(suffix: np.ndarray, pieces: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    piece = pieces[int(rng.exponential(_USUAL_RANK)) % len(pieces)]
-    size = min(len(piece), -(-len(suffix) // int(rng.integers(1, 5))))
-    source, start = rng.integers(len(piece) - size + 1), rng.integers(len(suffix) - size + 1)
-    return np.concatenate([suffix[:start], piece[source : source + size], suffix[start + size :]])
+def _with_another_excerpt(
+    suffix: np.ndarray, excerpts: list[np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    excerpt = excerpts[int(rng.exponential(_USUAL_RANK)) % len(excerpts)]
+    size = min(len(excerpt), -(-len(suffix) // int(rng.integers(1, 5))))
+    source, start = rng.integers(len(excerpt) - size + 1), rng.integers(len(suffix) - size + 1)
+    return np.concatenate([suffix[:start], excerpt[source : source + size], suffix[start + size :]])
 
 
 def _rescorer(
@@ -119,7 +122,7 @@ def _rescorer(
 ) -> Callable[[list[np.ndarray]], np.ndarray]:
     """From suffixes of these lengths to the targets' gaps. A net encodes only the suffixes again."""
     first = targets[0]
-    if has_gradient(first.detector):
+    if first.detector.scorer.differentiable:
         _, patch = open_files(targets).append(suffixes)
         return lambda trials: first.gaps_at(patch.write(np.concatenate(trials)))
     contents = [target.content for target in targets]

@@ -35,8 +35,8 @@ def choose_runs(target: Target, importance: np.ndarray, allowance: int) -> list[
     starts = target.code.offsets.astype(np.int64)
     stops = starts + target.code.lengths
     stretch_ends = np.append(np.flatnonzero(starts[1:] != stops[:-1]), len(starts) - 1)
-    pieces = max(1, round(allowance / RUN_BYTES))
-    size = min(allowance // pieces - JUMP_BYTES, int(stops[-1] - starts[0]))
+    count = max(1, round(allowance / RUN_BYTES))
+    size = min(allowance // count - JUMP_BYTES, int(stops[-1] - starts[0]))
     if size <= JUMP_BYTES:
         return []
     # A little for every byte of code, so that among equals the blocks fall inside it.

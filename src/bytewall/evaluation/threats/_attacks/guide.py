@@ -30,23 +30,14 @@ def guide_to(target: Target, iterations: int) -> Guide:
     if Guide not in target.studies:
         noise = target.content ^ random_bytes(np.random.default_rng(0), len(target)).clip(min=1)
         if target.detector.scorer.certifies:
-            target.studies[Guide] = Guide(stated_evidence(target.detector, target.content), noise, True)
+            target.studies[Guide] = Guide(
+                target.detector.scorer.evidence_in(target.content, target.threshold), noise, True
+            )
         else:
             target.studies[Guide] = _survey(
                 target, noise, min(_MOST_PASSES, 1 + iterations // (2 * _QUERIES))
             )
     return target.studies[Guide]
-
-
-def stated_evidence(detector, content: np.ndarray) -> Evidence:  # type: ignore[no-untyped-def]
-    scorer, threshold = detector.scorer, detector.threshold
-    if detector.architecture == "rules":
-        from bytewall.detectors.rules.evidence import evidence_in
-
-        return evidence_in(scorer, content, threshold)
-    from bytewall.detectors.networks.certified_evidence import evidence_in as of_network
-
-    return of_network(scorer, content, threshold)
 
 
 def _survey(target: Target, noise: np.ndarray, passes: int) -> Guide:
@@ -58,7 +49,7 @@ def _survey(target: Target, noise: np.ndarray, passes: int) -> Guide:
     length = len(target)
     blanks = [noise, np.zeros(length, np.uint8)]
     if target.donors:
-        blanks.append(np.resize(np.concatenate(target.donors.pieces[:32]), length))
+        blanks.append(np.resize(np.concatenate(target.donors.excerpts[:32]), length))
     floors = target.gaps(_whole(blanks))
     blank, blame, pinned = blanks[int(floors.argmin())], np.zeros(length), np.zeros(length, bool)
     for number in range(passes):

@@ -59,7 +59,7 @@ class _Overwriting(Steered):
         count = int((stops - starts).sum())
         fills = [np.zeros(count, np.uint8), random_bytes(rng, count)]
         if target.donors and not target.detector.scorer.certifies:
-            fills += [np.resize(piece, count) for piece in target.donors.pieces[:_FILLS_TRIED]]
+            fills += [np.resize(excerpt, count) for excerpt in target.donors.excerpts[:_FILLS_TRIED]]
         return best_of(target, [Edit(starts, stops, stops - starts, fill) for fill in fills])
 
 

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from bytewall.detectors.detector import Detector
-from bytewall.detectors.protocol import RULES
 from bytewall.evaluation.threats._attacks.goal import Generators, Goal
 from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
 from bytewall.evaluation.threats.attack import Attack, Outcome
@@ -42,10 +40,6 @@ def _opened(targets: Sequence[Target]) -> "OpenFiles":
     return OpenFiles.open(targets[0].detector.scorer.editable(), [target.content for target in targets])
 
 
-def has_gradient(detector: Detector) -> bool:
-    return detector.architecture != RULES
-
-
 def best_of(target: Target, edits: Sequence[Edit]) -> Outcome:
     return Outcome(edits[int(target.gaps(edits).argmin()) if len(edits) > 1 else 0])
 
@@ -67,7 +61,7 @@ class Steered(Attack):
         raise NotImplementedError
 
     def applies_to(self, target: Target) -> bool:
-        return self.has_guided_form or has_gradient(target.detector)
+        return self.has_guided_form or target.detector.scorer.differentiable
 
     def run(self, targets: Sequence[Target], rngs: Generators, iterations: int) -> list[Outcome]:
         if self.has_guided_form and targets[0].detector.scorer.certifies:
