@@ -78,7 +78,6 @@ def test_on_windows_wildcards_stand_for_paths_and_never_for_labels(
     expected = cli("inspect", "one", "two", "--malicious-labels", "*", "--json")
     monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
     monkeypatch.setattr(wildcards, "SHELL_EXPANDS", False)
-    monkeypatch.setattr(main.gc, "freeze", lambda: None)
     monkeypatch.setattr(sys, "argv", ["bytewall", "inspect", "*", "--malicious-labels", "*", "--json"])
     with pytest.raises(SystemExit) as stop:
         main.main()

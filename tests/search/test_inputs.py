@@ -61,7 +61,8 @@ def test_every_setting_can_be_varied(name):
     kind = str(next(each.type for each in fields(RuleSettings) if each.name == name))
     values = [0.01, 0.02] if "float" in kind else [False, True] if "bool" in kind else [1, 2]
     values = {"method": ["greedy", "plain"], "attacks": [("disp",), ("ipr",)]}.get(name, values)
-    models = models_of({"arch": ["rules", "certified"], "method": "adversarial", name: values})
+    method = "greedyblock" if name == "augmented_files" else "adversarial"
+    models = models_of({"arch": ["rules", "certified"], "method": method, name: values})
     assert set(values) <= {getattr(each, name, None) for each in models.values()}
 
 

@@ -88,7 +88,7 @@ class FalseAlarm(BenignContent):
 class Flood(_Borrowing):
     """Any amount of benign content, which is what the certificates allow."""
 
-    family, title, budgeted = "flood", "benign files, whole", False
+    family, title, budgeted = "flood", "benign flood", False
 
     def run(self, targets: Sequence[Target], rngs: Generators, iterations: int) -> list[Outcome]:
         donors = targets[0].donors
