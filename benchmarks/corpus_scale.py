@@ -18,6 +18,8 @@ import time
 import zipfile
 from pathlib import Path
 
+from pages import publish
+
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.splits import split
@@ -74,17 +76,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=278_316)
     total = parser.parse_args().files
-    print(f"{'form':<16}{'files':>8}{'index s':>9}{'split s':>9}{'stream s':>10}{'peak MB':>9}")
-    for count in total // 10, total:
-        with tempfile.TemporaryDirectory() as folder:
-            generate(Path(folder), count)
-            for form, name in FORMS.items():
-                with multiprocessing.get_context("spawn").Pool(1) as process:
-                    index, splitting, stream, memory = process.apply(measure, (Path(folder, name), count))
-                print(
-                    f"{form:<16}{count:>8}{index:>9.1f}{splitting:>9.1f}{stream:>10.1f}{memory:>9.0f}",
-                    flush=True,
-                )
+    rows = {}
+    with tempfile.TemporaryDirectory() as folder:
+        generate(Path(folder), total)
+        for form, name in FORMS.items():
+            with multiprocessing.get_context("spawn").Pool(1) as process:
+                *seconds, memory = process.apply(measure, (Path(folder, name), total))
+            cells = [*(f"{each:.1f}" for each in seconds), f"{memory:.0f}"]
+            rows[form] = dict(zip(("Index", "Split", "Read all, shuffled", "MB added"), cells, strict=True))
+    publish("corpus-scale", rows)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ TREES = 500
 CATEGORICAL = [2, 3, 4, 5, 6, 701, 702]
 
 
-def _extract(samples):
+def extract(samples):
     from thrember import PEFeatureExtractor
 
     extractor = PEFeatureExtractor()
@@ -35,7 +35,7 @@ def _extract(samples):
 def features(samples, cache: Path):
     """By digest. Extracting them takes minutes, so they are kept in the file `cache`."""
     if not cache.exists():
-        parts = Parallel(-1)(delayed(_extract)(samples[at : at + 50]) for at in range(0, len(samples), 50))
+        parts = Parallel(-1)(delayed(extract)(samples[at : at + 50]) for at in range(0, len(samples), 50))
         np.savez(cache, digests=[sample.digest for sample in samples], table=np.concatenate(parts))
     with np.load(cache) as stored:
         return dict(zip(stored["digests"].tolist(), stored["table"], strict=True))

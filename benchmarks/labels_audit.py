@@ -1,10 +1,11 @@
-"""The audit against cleanlab with logistic regression, on the same rows and flips, as Markdown tables.
+"""The audit against cleanlab with logistic regression, on the same rows, features and flips.
 
 python benchmarks/labels_audit.py OPCODES --targeted zbot winwebsec
 python benchmarks/labels_audit.py --families 30          # made-up, imbalanced families
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -22,17 +23,22 @@ from bytewall.labels.protocol import Target, flip_labels
 from bytewall.labels.samples import read_samples
 
 
-def cleanlab_flags(table: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+def cleanlab_flags(table: np.ndarray, strength: float, labels: np.ndarray, seed: int) -> np.ndarray:
     folds = StratifiedKFold(5, shuffle=True, random_state=seed)
     shares = cross_val_predict(
-        LogisticRegression(max_iter=1000), table, labels, cv=folds, method="predict_proba"
+        LogisticRegression(C=strength, max_iter=1000), table, labels, cv=folds, method="predict_proba"
     )
     return find_label_issues(labels, shares, n_jobs=1)
 
 
 def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> None:
     truth, families = dataset.labels, len(dataset.families)
-    table = dataset.features.table(dataset.rows)[dataset.rows]
+    # cleanlab gets whichever features and regularisation do best against the true labels, at 20% flips.
+    tables = [dataset.features.table(dataset.rows)[dataset.rows], *dataset.features.audit_views(dataset.rows)]
+    trial = flip_labels(truth, families, 0.2, seeds[0], None)
+    best = max(
+        product(tables, (1, 10)), key=lambda each: f1_score(trial != truth, cleanlab_flags(*each, trial, 0))
+    )
     auditor = Auditor(dataset, np.arange(len(truth)), seed=0)
     print(f"\n{len(truth)} samples, {families} families, seeds {seeds[0]}-{seeds[-1]}")
     rows = {}
@@ -41,7 +47,7 @@ def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> N
         for seed in seeds if rate else seeds[:1]:
             labels = flip_labels(truth, families, rate, seed, target)
             flipped = labels != truth
-            flags = auditor.repair(labels) != labels, cleanlab_flags(table, labels, seed)
+            flags = auditor.repair(labels) != labels, cleanlab_flags(*best, labels, seed)
             scores.append([f1_score(flipped, each, zero_division=0) for each in flags])
             false_alarms.append([each[~flipped].mean() for each in flags])
         f1 = [f"{each:.3f}" if rate else "-" for each in np.mean(scores, axis=0)]
@@ -68,7 +74,7 @@ def main() -> None:
 
     if given.data:
         found = read_samples(given.data, None, None, pairs=True)
-        versions, least = {"audit-kept": True, "audit-collapsed": False}, given.min_family_size
+        versions, least = {"audit-collapsed": False, "audit-kept": True}, given.min_family_size
     else:
         counts, truth = many_families(given.rows, given.families, given.seed)
         table = TfidfTransformer().fit_transform(counts).toarray()

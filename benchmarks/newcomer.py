@@ -54,9 +54,9 @@ def compare(folder, row, targets, queries):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--targets", type=int, default=100)
+    parser.add_argument("--targets", type=int, default=50)
     parser.add_argument(
-        "--queries", type=int, default=1500, help="scores that the plain attack gets for a file"
+        "--queries", type=int, default=1000, help="scores that the plain attack gets for a file"
     )
     options = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -18,6 +18,8 @@ def publish(name, rows):
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     print(f"\n{name}\n{table}", flush=True)
     if os.environ.get("PUBLISH"):
-        place = re.compile(f"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+        place = re.compile(f"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
         for page in (ROOT / each for each in PAGES):
-            page.write_text(place.sub(lambda _: f"\n{table}\n", page.read_text("utf-8")), "utf-8")
+            page.write_text(
+                place.sub(lambda found: f"{found[1]}\n{table}\n{found[2]}", page.read_text("utf-8")), "utf-8"
+            )

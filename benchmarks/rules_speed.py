@@ -7,7 +7,7 @@ import argparse
 import csv
 import hashlib
 import json
-import os
+import logging
 import shutil
 import subprocess
 import tempfile
@@ -18,9 +18,12 @@ from pathlib import Path
 
 import numpy as np
 import yara_x
-from footprint import BYTEWALL, run, show
+from footprint import BYTEWALL, run
+from pages import publish
 
 import bytewall
+from bytewall.corpus.loading import load_corpus
+from bytewall.corpus.splits import split
 from bytewall.standin.families import family_labels
 from bytewall.threads import core_count
 
@@ -82,21 +85,51 @@ def scanning(model, folder, scratch):
         timings["`yara` on them, compiled"] = time.perf_counter() - started
         assert {line.partition(" ")[2] for line in lines.splitlines()} == flagged, "yara disagrees"
     print(f"\n{len(paths):,} files, {megabytes:.0f} MB, {len(flagged)} flagged by each tool; {cores} cores\n")
-    print("| Job | MB/s | Of SHA-256 |\n|---|---|---|")
     hashing = next(iter(timings.values()))
-    for name, seconds in timings.items():
-        print(f"| {name} | {megabytes / seconds:,.0f} | {hashing / seconds:.3g} |")
+    rows = {
+        name: {"MB/s": f"{megabytes / seconds:,.0f}", "Of SHA-256's rate": f"{hashing / seconds:.2f}"}
+        for name, seconds in timings.items()
+    }
+    publish("rules-scanning", rows)
+
+
+def commands(labels, model, scratch):
+    """Each command that reads a model of rules, and the same through the API once it is loaded."""
+    folder, clean = labels.parent / "pe", scratch / "clean"
+    clean.mkdir()
+    for sample in split(load_corpus(labels).samples, 0).test:
+        if not sample.malicious:
+            (clean / sample.digest).symlink_to(sample.path)
+    file = min(folder.iterdir(), key=lambda path: abs(path.stat().st_size - 200_000))
+    out = {"out": scratch / "out", "overwrite": True}
+    jobs = {
+        "`train`": ("train", [labels], out),
+        "`scan`, one file of 200 KB": ("scan", [model, file], {}),
+        "`explain`, the same": ("explain", [model, file], {}),
+        "`inspect`": ("inspect", [labels], {}),
+        "`evaluate --attacks none`": ("evaluate", [model, labels], {"attacks": "none"}),
+        "`evaluate`, 100 targets": ("evaluate", [model, labels], {}),
+        "`calibrate`, 210 files": ("calibrate", [model, clean], out | {"fpr": 0.01}),
+        "`audit`": ("audit", [labels], {}),
+        "`export`, YARA": ("export", [model], out | {"out": scratch / "out.yar"}),
+    }
+    rows = {}
+    for title, (name, arguments, options) in jobs.items():
+        flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in options.items()]
+        call = partial(getattr(bytewall, name), *arguments, **options)
+        in_python = best_seconds((lambda call=call: list(call())) if name == "scan" else call, 2)
+        seconds, _ = run(*BYTEWALL, name, *arguments, *flags, "--quiet", runs=1 + 4 * (in_python < 0.2))
+        rows[title] = {
+            "Command, s": f"{seconds:.2f}",
+            "Python, s": f"{in_python:.2f}",
+        }
+    publish("rules-commands", rows)
 
 
 def speed(scratch):
     labels, model = family_labels("a"), scratch / "model"
-    train = [*BYTEWALL, "train", labels, "--out", model, "--overwrite", "--quiet"]
-    sample = sorted((labels.parent / "pe").iterdir(), key=lambda path: abs(path.stat().st_size - 200_000))[0]
-    os.environ["NUMBA_CACHE_DIR"] = str(scratch / "kernels")
-    print("| Command | Time | Peak memory |\n|---|---|---|")
-    show("`train`, the first time, which compiles its kernels", run(*train))
-    show("`train`", run(*train, runs=3))
-    show("`scan`, one file of 200 KB", run(*BYTEWALL, "scan", model, sample, "--quiet", runs=9))
+    bytewall.train(labels, model)
+    commands(labels, model, scratch)
     rules = bytewall.load(model).scorer
     print(f"\n{len(rules):,} rules of {len(rules.grams):,} strings, {model.stat().st_size / 1e6:.1f} MB")
     scanning(model, labels.parent / "pe", scratch)
@@ -131,8 +164,7 @@ def generate(folder, files, families, size):
 
 
 def scale():
-    print("| Files | Malicious families | GB | `train` | Peak memory | Test TPR, FPR | Model | `scan` |")
-    print(f"|{'---|' * 8}")
+    rows = {}
     for files, families, size in CORPORA:
         with tempfile.TemporaryDirectory() as name:
             (folder := Path(name, "data")).mkdir()
@@ -145,18 +177,20 @@ def scale():
             real = family_labels("a").parent / "pe"
             megabytes = sum(path.stat().st_size for path in real.iterdir()) / 1e6
             rate = megabytes / best_seconds(partial(scan_all, detector, real), 3)
-            print(
-                f"| {files:,} | {families // 2:,} | {files * size / 1e9:.1f} "
-                f"| {seconds:.1f} s | {peak:,.0f} MB "
-                f"| {result['tpr']:.3f}, {result['fpr']:.4f} | {len(detector.scorer):,} rules, "
-                f"{model.stat().st_size / 1e6:.0f} MB | {rate:,.0f} MB/s |",
-                flush=True,
-            )
+            assert result["tpr"] > 0.99, "the generated files are easy to tell apart"
+            rows[f"{files:,} files, {files * size / 1e9:.1f} GB, {families // 2:,} families"] = {
+                "`train`, s": f"{seconds:.0f}",
+                "Peak MB": f"{peak:,.0f}",
+                "Model, MB": f"{model.stat().st_size / 1e6:.0f}",
+                "`scan`, MB/s": f"{rate:,.0f}",
+            }
+    publish("rules-scale", rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", action="store_true")
+    logging.disable(logging.WARNING)
     if parser.parse_args().scale:
         return scale()
     with tempfile.TemporaryDirectory() as name:

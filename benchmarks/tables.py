@@ -16,6 +16,7 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import Splits, split
 from bytewall.detectors.model_file import load
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.evaluation.threats.target import Target
 from bytewall.results import Rate, to_plain
 from bytewall.standin.families import family_labels
 from bytewall.standin.trait import package_of, stand_in_samples
@@ -152,6 +153,19 @@ def measure(folder, row, seed):
     return json.loads(path.read_text())
 
 
+def reliance_on_code(folder, row):
+    """Of the attribution towards malicious in its detections, the share that lies in instructions."""
+    shares = []
+    for seed in row.seeds:
+        detector, splits = trained(folder, row, seed)
+        for sample in [each for each in splits.test if each.malicious][:20]:
+            target = Target(detector, np.frombuffer(content := sample.read(), np.uint8))
+            towards = detector.scorer.attribute(content, 16, detector.benign_summary).shares.clip(min=0)
+            if target.gap > 0:
+                shares.append(towards[target.code_mask].sum() / towards.sum())
+    return np.mean(shares)
+
+
 def pooled(details):
     return Rate(sum(detail["count"] for detail in details), sum(detail["total"] for detail in details))
 
@@ -249,7 +263,11 @@ def main():
             for name, row in TABLES[title].items()
         }
         for name, view in VIEWS[title].items():
-            publish(name, view(results))
+            rows = view(results)
+            if name == "table-2-attacks":
+                for model, row in TABLES[title].items():
+                    rows[model]["Evidence in code"] = text(reliance_on_code(options.folder, row))
+            publish(name, rows)
 
 
 if __name__ == "__main__":

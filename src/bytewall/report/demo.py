@@ -78,7 +78,7 @@ def _robustness(evaluations: Evaluations) -> Table:
         yield round(result.train_seconds or 0)
 
     rows = [[name, *row(result)] for name, result in evaluations.items()]
-    header = ["detector", "TPR", "FPR", "proved", "measured", "worst case", "the paper's", "train s"]
+    header = ["detector", "TPR", "FPR", "proved", "measured", "worst case", "paper's", "train s"]
     title = f"Malicious files that stay detected at {float(_BUDGET):.0%}, and against every attack"
     return Table("robustness", title, header, rows)
 

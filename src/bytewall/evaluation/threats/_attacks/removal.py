@@ -1,23 +1,24 @@
 """Evidence removal: with no gradient, and in exactly the certificates' threats."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from bytewall.detectors.proofs.evidence import Evidence
-from bytewall.detectors.proofs.threat import BLOCKS, Threat
+from bytewall.detectors.proofs.threat import BLOCKS, GRAM_BYTES, Threat
 from bytewall.evaluation.threats._attacks.goal import Generators, random_bytes
 from bytewall.evaluation.threats._attacks.guide import guide_to
 from bytewall.evaluation.threats._attacks.steering import best_of
 from bytewall.evaluation.threats.attack import Attack, Outcome
-from bytewall.evaluation.threats.splices import Edit, Spans
+from bytewall.evaluation.threats.splices import Edit, Spans, Splice
 from bytewall.evaluation.threats.target import Target
 
 MEASURED_EDITS = (1, 5, 20)
 _RESOLUTION = 512
 _PLAIN_ROUNDS = 24  # after these, every other round stresses some channels at random
-_FILLER_BYTES, _FILLER_DRAWS = 2, 3
+_FILLER_BYTES, _FILLER_DRAWS, _FILLER_PASSES = 2, 3, 2
 _SHIFTS, _LONGEST_SHIFT = 2, 512
 _DOS_HEADER_BYTES = 64
 
@@ -59,13 +60,30 @@ class Removal(Attack):
                 return Outcome(shifts[int(gaps.argmin())])
         guide = guide_to(target, iterations)
         spans = most_harmful(guide.evidence, self.threat(target), rng, iterations)
+        if guide.is_exact:
+            return Outcome(_well_filled(target, spans, guide.evidence, rng))
         sizes = np.full(len(spans[0]), _FILLER_BYTES)
-        # Where the filler meets the file it makes new grams, which now and then count.
-        draws = range(_FILLER_DRAWS if guide.is_exact else 1)
-        edits = [Edit(*spans, sizes, random_bytes(rng, sizes.sum())) for _ in draws]
-        return best_of(
-            target, edits if guide.is_exact else [*edits, Edit.overwriting(spans, guide.blank), *shifts]
-        )
+        cut_out = Edit(*spans, sizes, random_bytes(rng, sizes.sum()))
+        return best_of(target, [cut_out, Edit.overwriting(spans, guide.blank), *shifts])
+
+
+def _well_filled(target: Target, spans: Spans, evidence: Evidence, rng: np.random.Generator) -> Edit:
+    """Where a filler meets the file it makes new grams. If those undo a removal, others are tried."""
+    from bytewall.detectors.proofs.duel import harm_to_sums, is_fatal
+
+    splices = [Splice(start, stop, rng.bytes(1)) for start, stop in zip(*spans, strict=True)]
+    if not (splices and is_fatal(harm_to_sums(evidence, destroyed_by(spans, evidence)).min())):
+        return Edit.of(splices)
+    (gap,) = target.gaps([Edit.of(splices)])
+    for index in [*range(len(splices))] * _FILLER_PASSES:
+        if gap <= 0:
+            break
+        fillers = b"", b"\0", bytes(GRAM_BYTES), *(rng.bytes(1) for _ in range(_FILLER_DRAWS))
+        options = [replace(splices[index], content=filler) for filler in fillers]
+        gaps = target.gaps([Edit.of([*splices[:index], each, *splices[index + 1 :]]) for each in options])
+        if gaps.min() < gap:
+            gap, splices[index] = gaps.min(), options[int(gaps.argmin())]
+    return Edit.of(splices)
 
 
 def most_harmful(evidence: Evidence, threat: Threat, rng: np.random.Generator, rounds: int) -> Spans:
