@@ -12,13 +12,11 @@ from bytewall.detectors.proofs.threat import EDIT_COUNTS, Certificate
 from bytewall.evaluation.threats._attacks.removal import MEASURED_EDITS
 from bytewall.evaluation.threats.checks import run_checks
 from bytewall.evaluation.threats.donors import Donors
-from bytewall.evaluation.threats.plan import ALL_ATTACKS, AttackPlan
+from bytewall.evaluation.threats.plan import AttackPlan
 from bytewall.evaluation.threats.results import NOT_MEASURED, AttackResult, Bracket, Robustness
 from bytewall.evaluation.threats.suite import LARGEST_TARGET, InternalError, Trials, run_attacks
 from bytewall.progress import log
 from bytewall.results import Rate
-
-__all__ = ["ALL_ATTACKS", "AttackPlan", "choose_targets", "measure_robustness"]
 
 
 def measure_robustness(detector: Detector, scored: Scored, plan: AttackPlan) -> Robustness:

@@ -23,16 +23,14 @@ _MOST_POINTS = 4096
 class Guide:
     evidence: Evidence
     blank: np.ndarray  # as long as the file: bytes that hold no evidence
-    is_exact: bool
 
 
 def guide_to(target: Target, iterations: int) -> Guide:
     if Guide not in target.studies:
         noise = target.content ^ random_bytes(np.random.default_rng(0), len(target)).clip(min=1)
         if target.detector.scorer.certifies:
-            target.studies[Guide] = Guide(
-                target.detector.scorer.evidence_in(target.content, target.threshold), noise, True
-            )
+            evidence = target.detector.scorer.evidence_in(target.content, target.threshold)
+            target.studies[Guide] = Guide(evidence, noise)
         else:
             target.studies[Guide] = _survey(
                 target, noise, min(_MOST_PASSES, 1 + iterations // (2 * _QUERIES))
@@ -66,7 +64,7 @@ def _survey(target: Target, noise: np.ndarray, passes: int) -> Guide:
     # Passes can blame the same fall twice, so no cover is taken to be enough until it has been scored.
     fatal = 1 + drops.sum()
     evidence = Evidence.of_one_sum(points[firsts], drops, np.ones_like(firsts), fatal, length, width=1)
-    return Guide(evidence, blank, False)
+    return Guide(evidence, blank)
 
 
 def _whole(blanks: list[np.ndarray]) -> list[Edit]:

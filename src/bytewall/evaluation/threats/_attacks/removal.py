@@ -60,7 +60,7 @@ class Removal(Attack):
                 return Outcome(shifts[int(gaps.argmin())])
         guide = guide_to(target, iterations)
         spans = most_harmful(guide.evidence, self.threat(target), rng, iterations)
-        if guide.is_exact:
+        if target.detector.scorer.certifies:
             return Outcome(_well_filled(target, spans, guide.evidence, rng))
         sizes = np.full(len(spans[0]), _FILLER_BYTES)
         cut_out = Edit(*spans, sizes, random_bytes(rng, sizes.sum()))
