@@ -5,7 +5,18 @@ from typing import Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Device, Json, ModelPath, Overwrite, ReportFolder, Seed, Targets, given
+from bytewall.cli.options import (
+    Budgets,
+    Data,
+    Device,
+    Json,
+    ModelPath,
+    Overwrite,
+    ReportFolder,
+    Seed,
+    Targets,
+    given,
+)
 from bytewall.cli.output import print_json
 from bytewall.cli.pages import print_page, reporting
 from bytewall.cli.reading import with_read_options
@@ -25,10 +36,7 @@ def evaluate_command(
             help="Which attacks to run, all or none. A wrong name lists them.  [default: all]",
         ),
     ] = None,
-    budgets: Annotated[
-        str | None,
-        Option(metavar="A,B", help="Shares of a file that an attack may change.  [default: 1%,3%,5%]"),
-    ] = None,
+    budgets: Budgets = None,
     targets: Targets = None,
     repeats: Annotated[
         int | None, Option(metavar="N", min=1, help="Attempts on each file.  [default: 1]")

@@ -14,6 +14,10 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of every random choice.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.  [default: the best there is]")]
 Targets = Annotated[int | None, Option(metavar="N", min=1, help="Detected files to attack.  [default: 100]")]
+Budgets = Annotated[
+    str | None,
+    Option(metavar="A,B", help="Shares of a file that an attack may change.  [default: 1%,3%,5%]"),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
 ReportFolder = Annotated[
     Path | None, Option("--out", metavar="DIR", help="Write an HTML report, figures and CSV tables here.")

@@ -49,6 +49,7 @@ class RuleSet:
     certifies: ClassVar[bool] = True
     differentiable: ClassVar[bool] = False
     exports: ClassVar[tuple[str, ...]] = ("onnx", "yara")
+    natural_thresholds: ClassVar[tuple[float, float]] = 1.0, 1.5  # half and three quarters of a core rule
     max_bytes: int | None = None
     explanation_limit = 128 << 20
 

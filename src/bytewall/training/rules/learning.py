@@ -20,7 +20,7 @@ from bytewall.training.rules.selection import Seed, Selection
 from bytewall.training.rules.sketches import Sketches
 from bytewall.training.rules.tally import Tally
 
-NATURAL_THRESHOLDS = 1.0, 1.5  # half and three quarters of a core
+NATURAL_THRESHOLDS = RuleSet.natural_thresholds
 _EVEN_ODDS, _PER_LOG_ODDS = 0.15, 0.11
 _NOISY = 0.005, 0.015  # the shares of wrong labels at which caution begins, and is complete
 
