@@ -17,10 +17,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
-from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
-from bytewall.labels.defences import Auditor
-from bytewall.labels.protocol import Target, flip_labels
-from bytewall.labels.samples import read_samples
+from bytewall.labels.data.dataset import MIN_FAMILY_SIZE, Dataset
+from bytewall.labels.data.samples import read_samples
+from bytewall.labels.flipping.defences import Auditor
+from bytewall.labels.flipping.protocol import Target, flip_labels
 
 
 def cleanlab_flags(table: np.ndarray, strength: float, labels: np.ndarray, seed: int) -> np.ndarray:

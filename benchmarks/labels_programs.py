@@ -25,8 +25,8 @@ import bytewall
 from bytewall.corpus.splits import Splits
 from bytewall.detectors.calibration import share
 from bytewall.detectors.readings import Reading
-from bytewall.labels.detectors import relabelled
-from bytewall.labels.protocol import flip_labels
+from bytewall.labels.flipping.detectors import relabelled
+from bytewall.labels.flipping.protocol import flip_labels
 from bytewall.training.rules.passes import Passes
 from bytewall.training.rules.sketches import Sketches
 

@@ -33,11 +33,11 @@ from sklearn.svm import SVC
 from xgboost import XGBClassifier
 
 import bytewall
-from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
+from bytewall.labels.data.dataset import MIN_FAMILY_SIZE, Dataset
+from bytewall.labels.data.samples import read_samples
 from bytewall.labels.flip import PAPER_RATES
-from bytewall.labels.protocol import flip_labels, hold_out
+from bytewall.labels.flipping.protocol import flip_labels, hold_out
 from bytewall.labels.results import Fit
-from bytewall.labels.samples import read_samples
 
 PLAIN_MODELS = {
     "svm": SVC(),

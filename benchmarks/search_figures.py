@@ -6,7 +6,7 @@ import numpy as np
 
 from bytewall.report.axes import as_percent, panels, shared_legend
 from bytewall.report.page import Chart
-from bytewall.search.scenarios import MIN_TPR
+from bytewall.search.ranking.scenarios import MIN_TPR
 
 LABELS = {
     "ipr": "IPR (relaxed) success",

@@ -19,11 +19,11 @@ from bytewall.report.drawing import draw
 from bytewall.report.page import STAND_IN
 from bytewall.results import Rate
 from bytewall.search.grid import PAPER_GRID
-from bytewall.search.outcomes import OUTCOMES, Measurement
-from bytewall.search.pool import Pool
-from bytewall.search.predictor import correlate
+from bytewall.search.ranking.outcomes import OUTCOMES, Measurement
+from bytewall.search.ranking.pool import Pool
+from bytewall.search.ranking.predictor import correlate
+from bytewall.search.ranking.scenarios import CONFIRMED_SHARE, MIN_TPR, SCENARIOS, Search, fit_on
 from bytewall.search.results import PROXY_NAMES, Candidate
-from bytewall.search.scenarios import CONFIRMED_SHARE, MIN_TPR, SCENARIOS, Search, fit_on
 from bytewall.storage import write_atomically
 
 OBJECTIVES = ("mean_robustness", "robustness")

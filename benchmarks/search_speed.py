@@ -16,11 +16,11 @@ from bytewall.corpus.splits import split
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.jobs.runner import JobRunner
-from bytewall.search.architectures import Architecture
 from bytewall.search.grid import recipes
-from bytewall.search.job_pools import GridPool
+from bytewall.search.pools.architectures import Architecture
+from bytewall.search.pools.job_pools import GridPool
+from bytewall.search.pools.work import SharedInputs
 from bytewall.search.proxies import measure_proxies
-from bytewall.search.work import SharedInputs
 from bytewall.standin.trait import stand_in_samples
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits

@@ -15,10 +15,10 @@ from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_name
 from bytewall.jobs.runner import JobRunner
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
-from bytewall.search.architectures import Architecture, Architectures
 from bytewall.search.grid import read_grid, recipes
-from bytewall.search.job_pools import GridPool
-from bytewall.search.work import SharedInputs
+from bytewall.search.pools.architectures import Architecture, Architectures
+from bytewall.search.pools.job_pools import GridPool
+from bytewall.search.pools.work import SharedInputs
 from bytewall.standin.trait import stand_in_samples
 from bytewall.storage import write_atomically
 

@@ -16,13 +16,13 @@ import bytewall
 from benchmarks.labels_synthetic import many_families
 from bytewall.corpus.loading import load_corpus
 from bytewall.errors import BytewallError
-from bytewall.labels import shortlist, smoothing
-from bytewall.labels.dataset import Dataset
-from bytewall.labels.defences import NeighbourVote
-from bytewall.labels.protocol import Target, flip_labels
-from bytewall.labels.samples import read_samples
-from bytewall.labels.shortlist import Shortlist
-from bytewall.labels.smoothing import Geometry, Smoother
+from bytewall.labels.auditing import shortlist, smoothing
+from bytewall.labels.auditing.shortlist import Shortlist
+from bytewall.labels.auditing.smoothing import Geometry, Smoother
+from bytewall.labels.data.dataset import Dataset
+from bytewall.labels.data.samples import read_samples
+from bytewall.labels.flipping.defences import NeighbourVote
+from bytewall.labels.flipping.protocol import Target, flip_labels
 from tests.labels.families import blobs, write_families
 
 BOTH = Shortlist(np.tile([0, 1], (20, 1)), 2)

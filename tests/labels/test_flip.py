@@ -14,10 +14,10 @@ from sklearn.pipeline import make_pipeline
 
 import bytewall
 from bytewall.errors import BytewallError
-from bytewall.labels.dataset import Dataset
-from bytewall.labels.protocol import flip_labels, hold_out
-from bytewall.labels.samples import read_samples
-from bytewall.labels.study import Study
+from bytewall.labels.data.dataset import Dataset
+from bytewall.labels.data.samples import read_samples
+from bytewall.labels.flipping.protocol import flip_labels, hold_out
+from bytewall.labels.flipping.study import Study
 from tests.imitations import make_pe
 from tests.labels.families import blobs
 

@@ -7,8 +7,8 @@ from scipy import sparse
 
 import bytewall
 from bytewall.errors import BytewallError
-from bytewall.labels.models import choose_models
-from bytewall.labels.networks import ImageClassifier
+from bytewall.labels.flipping.models import choose_models
+from bytewall.labels.flipping.networks import ImageClassifier
 from tests.labels.families import blobs
 
 ONE_FIT = {"rates": [0], "seeds": 1, "workers": 1, "device": "cpu"}

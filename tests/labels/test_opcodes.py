@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from bytewall.errors import BytewallError
-from bytewall.labels.features import OpcodeFeatures, Summary
-from bytewall.labels.opcodes import read_opcodes
-from bytewall.labels.samples import read_samples
+from bytewall.labels.data.features import OpcodeFeatures, Summary
+from bytewall.labels.data.opcodes import read_opcodes
+from bytewall.labels.data.samples import read_samples
 from tests.corpus.packing import write_all
 from tests.imitations import make_pe
 

@@ -8,7 +8,7 @@ import pytest
 
 import bytewall
 from bytewall.corpus.loading import load_corpus
-from bytewall.labels.detectors import relabelled
+from bytewall.labels.flipping.detectors import relabelled
 from tests.imitations import make_pe
 from tests.rules.families import variant, write_families
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bytewall.errors import BytewallError
-from bytewall.labels.dataset import Dataset
-from bytewall.labels.protocol import HARMFUL, Target, flip_harmfully, flip_labels, hold_out
-from bytewall.labels.samples import read_samples
+from bytewall.labels.data.dataset import Dataset
+from bytewall.labels.data.samples import read_samples
+from bytewall.labels.flipping.protocol import HARMFUL, Target, flip_harmfully, flip_labels, hold_out
 from tests.labels.families import write_families
 
 SIZES = st.lists(st.integers(1, 40), min_size=2, max_size=6)

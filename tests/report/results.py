@@ -12,7 +12,7 @@ from bytewall.evaluation.paired import Change
 from bytewall.evaluation.results import Detecting, Evaluation, FileScore, SizeBand
 from bytewall.evaluation.threats.results import AttackResult, Flag
 from bytewall.explain.verdict import Block, Explanation, Part
-from bytewall.labels.curves import draw_curves
+from bytewall.labels.flipping.curves import draw_curves
 from bytewall.labels.results import AuditResult, DataSummary, Fit, FlipResult, Suspect
 from bytewall.results import Rate
 from bytewall.search.results import Candidate, PredictorSummary, Round, SearchResult, Standing

@@ -13,9 +13,9 @@ from bytewall.errors import BytewallError
 from bytewall.evaluation.threats.attack import Attack
 from bytewall.evaluation.threats.splices import Splice
 from bytewall.jobs.ledger import stored_fingerprint
-from bytewall.search.architectures import Architectures
-from bytewall.search.earlier import Begun
-from bytewall.search.plans import FolderPlan
+from bytewall.search.pools.architectures import Architectures
+from bytewall.search.pools.plans import FolderPlan
+from bytewall.search.stored.earlier import Begun
 from tests.imitations import make_pe, near_copy, write_corpus
 from tests.rules.families import write_families
 from tests.training.test_training import weights

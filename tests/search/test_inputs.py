@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bytewall.errors import BytewallError
-from bytewall.search.architectures import Architectures
 from bytewall.search.grid import read_grid, recipes
+from bytewall.search.pools.architectures import Architectures
+from bytewall.search.ranking.success_rates import read_success_rates
 from bytewall.search.results import Candidate
-from bytewall.search.success_rates import read_success_rates
 from bytewall.training.settings import RuleSettings
 from tests.training.test_training import Own
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bytewall.errors import BytewallError
-from bytewall.search.predictor import Predictor, correlate, fit_predictor
-from bytewall.search.predictor_file import load_predictors, save_predictors
+from bytewall.search.ranking.predictor import Predictor, correlate, fit_predictor
 from bytewall.search.results import PROXY_NAMES
+from bytewall.search.stored.predictor_file import load_predictors, save_predictors
 
 BUDGETS = [0.01, 0.03, 0.05]
 

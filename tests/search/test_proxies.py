@@ -9,9 +9,9 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.search.predictor import Predictor
-from bytewall.search.predictor_file import save_predictors
 from bytewall.search.proxies import measure_proxies
+from bytewall.search.ranking.predictor import Predictor
+from bytewall.search.stored.predictor_file import save_predictors
 from tests.rules.families import write_families
 
 STATISTICS = "l2_norm linf_norm nord sord mean std smoothness"

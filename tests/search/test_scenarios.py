@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from bytewall.errors import BytewallError
 from bytewall.results import Rate
-from bytewall.search.architectures import Architectures
-from bytewall.search.assessment import assess, cautions, standings
 from bytewall.search.grid import PAPER_GRID, read_grid, recipes
-from bytewall.search.outcomes import Measurement
-from bytewall.search.pool import Pool
-from bytewall.search.predictor import Predictor
+from bytewall.search.pools.architectures import Architectures
+from bytewall.search.ranking.assessment import assess, cautions, standings
+from bytewall.search.ranking.outcomes import Measurement
+from bytewall.search.ranking.pool import Pool
+from bytewall.search.ranking.predictor import Predictor
+from bytewall.search.ranking.scenarios import SCENARIOS, Search
 from bytewall.search.results import PROXY_NAMES
-from bytewall.search.scenarios import SCENARIOS, Search
 
 
 def strength(model):

@@ -9,8 +9,8 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import split
 from bytewall.errors import BytewallError
-from bytewall.search import work
-from bytewall.search.predictor_file import load_predictors
+from bytewall.search.pools import work
+from bytewall.search.stored.predictor_file import load_predictors
 from bytewall.training.networks.loop import Trainer
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector

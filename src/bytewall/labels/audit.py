@@ -10,12 +10,12 @@ from bytewall.corpus.labels.vocabulary import TEST, VALIDATION, identity_of
 from bytewall.corpus.loading import Corpus, Sources
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
-from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
-from bytewall.labels.defences import Auditor, Findings
-from bytewall.labels.features import Matrix
-from bytewall.labels.label_file import claim_label_file, write_label_file
+from bytewall.labels.auditing.corrected_file import claim_label_file, write_label_file
+from bytewall.labels.data.dataset import MIN_FAMILY_SIZE, Dataset
+from bytewall.labels.data.features import Matrix
+from bytewall.labels.data.samples import SampleSet, read_samples
+from bytewall.labels.flipping.defences import Auditor, Findings
 from bytewall.labels.results import AuditResult, Neighbour, Suspect
-from bytewall.labels.samples import SampleSet, read_samples
 from bytewall.progress import log
 from bytewall.storage import StrPath
 

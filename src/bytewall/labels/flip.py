@@ -17,16 +17,16 @@ from bytewall.corpus.splits import require_both_classes
 from bytewall.errors import BytewallError
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.jobs.runner import JobRunner
-from bytewall.labels.curves import draw_curves
-from bytewall.labels.dataset import MIN_FAMILY_SIZE, Dataset
-from bytewall.labels.defences import DEFENCES
-from bytewall.labels.features import Matrix
-from bytewall.labels.models import Model, Models, choose_models
-from bytewall.labels.protocol import HARMFUL
+from bytewall.labels.data.dataset import MIN_FAMILY_SIZE, Dataset
+from bytewall.labels.data.features import Matrix
+from bytewall.labels.data.samples import SampleSet, read_samples
+from bytewall.labels.flipping.curves import draw_curves
+from bytewall.labels.flipping.defences import DEFENCES
+from bytewall.labels.flipping.models import Model, Models, choose_models
+from bytewall.labels.flipping.protocol import HARMFUL
+from bytewall.labels.flipping.study import Study
+from bytewall.labels.flipping.sweep import run_sweep
 from bytewall.labels.results import RANDOM, UNDEFENDED, USUAL_FPR, Fit, FlipResult
-from bytewall.labels.samples import SampleSet, read_samples
-from bytewall.labels.study import Study
-from bytewall.labels.sweep import run_sweep
 from bytewall.outputs.claims import Claim, claim_folder
 from bytewall.outputs.reports import REPORT_NAME, report_files
 from bytewall.results import to_plain
@@ -214,7 +214,7 @@ def _checked_target(targeted: tuple[Any, Any], dataset: Dataset) -> tuple[str, s
 def _prepare_networks(models: list[Model], device: str | None) -> tuple[dict[str, Any], str]:
     """Missing weights or devices are reported now, not after the other models have run."""
     from bytewall.detectors.networks.devices import choose_device
-    from bytewall.labels.networks import load_backbone
+    from bytewall.labels.flipping.networks import load_backbone
 
     chosen = choose_device(device)
     backbones = {model.name: load_backbone(model) for model in models if model.weights}

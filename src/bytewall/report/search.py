@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bytewall.report.axes import as_percent, panels, rate_axis, shared_legend
 from bytewall.report.evaluation import evaluation_page
 from bytewall.report.page import Cell, Chart, Page, Table, percent, skipped_table
-from bytewall.search.outcomes import CERTIFIED, TPR_AT_BUDGET, WORST_CASE_TPR
+from bytewall.search.ranking.outcomes import CERTIFIED, TPR_AT_BUDGET, WORST_CASE_TPR
 from bytewall.search.results import PROXY_NAMES, SearchResult, Standing
 
 if TYPE_CHECKING:

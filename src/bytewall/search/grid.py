@@ -16,7 +16,7 @@ from bytewall.detectors.protocol import RULES
 from bytewall.errors import BytewallError
 from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.progress import log
-from bytewall.search.architectures import Architecture, Architectures
+from bytewall.search.pools.architectures import Architecture, Architectures
 from bytewall.search.results import Candidate
 from bytewall.storage import StrPath
 from bytewall.training.settings import RuleSettings, Settings

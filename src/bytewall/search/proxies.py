@@ -26,9 +26,9 @@ from bytewall.explain.orderings import n_ord, s_ord
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.search.arguments import check_counts
-from bytewall.search.outcomes import with_worst_case_tpr
-from bytewall.search.predictor_file import load_predictors
+from bytewall.search.ranking.outcomes import with_worst_case_tpr
 from bytewall.search.results import PROXY_NAMES, Proxies
+from bytewall.search.stored.predictor_file import load_predictors
 from bytewall.storage import StrPath
 
 PROXY_ITERATIONS = 10

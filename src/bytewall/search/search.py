@@ -30,8 +30,6 @@ from bytewall.outputs.claims import claim_folder
 from bytewall.outputs.reports import report_files
 from bytewall.progress import log
 from bytewall.results import to_plain
-from bytewall.search import folder as files
-from bytewall.search.architectures import Arch, Architectures
 from bytewall.search.arguments import (
     check_combination,
     check_counts,
@@ -39,17 +37,25 @@ from bytewall.search.arguments import (
     check_min_tpr,
     choice,
 )
-from bytewall.search.assessment import assess, cautions, standings
-from bytewall.search.earlier import Begun
 from bytewall.search.grid import GridSource, read_grid
-from bytewall.search.job_pools import FilePool
-from bytewall.search.outcomes import CERTIFIED, OBJECTIVES, OF_ALL_FILES, WORST_CASE_TPR, predictors_for
-from bytewall.search.plans import FolderPlan, GridPlan, splits_digest
-from bytewall.search.predictor_file import load_predictors, save_predictors
+from bytewall.search.pools.architectures import Arch, Architectures
+from bytewall.search.pools.job_pools import FilePool
+from bytewall.search.pools.plans import FolderPlan, GridPlan, splits_digest
+from bytewall.search.pools.work import SharedInputs
+from bytewall.search.ranking.assessment import assess, cautions, standings
+from bytewall.search.ranking.outcomes import (
+    CERTIFIED,
+    OBJECTIVES,
+    OF_ALL_FILES,
+    WORST_CASE_TPR,
+    predictors_for,
+)
+from bytewall.search.ranking.scenarios import MIN_TPR, SCENARIOS, Search, has_proofs
+from bytewall.search.ranking.success_rates import read_success_rates
 from bytewall.search.results import SearchResult
-from bytewall.search.scenarios import MIN_TPR, SCENARIOS, Search, has_proofs
-from bytewall.search.success_rates import read_success_rates
-from bytewall.search.work import SharedInputs
+from bytewall.search.stored import folder as files
+from bytewall.search.stored.earlier import Begun
+from bytewall.search.stored.predictor_file import load_predictors, save_predictors
 from bytewall.storage import StrPath
 from bytewall.training.settings import Settings
 

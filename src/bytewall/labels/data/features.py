@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import StandardScaler, normalize
 
-from bytewall.labels.opcodes import Opcodes
+from bytewall.labels.data.opcodes import Opcodes
 
 IMAGE_SIDE = 64
 _PAIR_COLUMNS = 2**20

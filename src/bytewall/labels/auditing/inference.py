@@ -13,8 +13,8 @@ from scipy.optimize import minimize
 from scipy.special import gammaln, softmax
 
 from bytewall.indices import ranges
-from bytewall.labels.shortlist import Shortlist
-from bytewall.labels.smoothing import Geometry, Smoother
+from bytewall.labels.auditing.shortlist import Shortlist
+from bytewall.labels.auditing.smoothing import Geometry, Smoother
 
 _ROUNDS = 8
 _PENALTIES = 0.03 * 3.0 ** np.arange(9)

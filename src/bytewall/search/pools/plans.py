@@ -18,13 +18,13 @@ from bytewall.detectors.protocol import RULES
 from bytewall.errors import BytewallError
 from bytewall.jobs.runner import JobRunner
 from bytewall.progress import log
-from bytewall.search.architectures import Architecture, Architectures
-from bytewall.search.choosing import choosing_and_testing, in_halves
-from bytewall.search.earlier import GOES_ON, Begun
 from bytewall.search.grid import PAPER_GRID, Lists, recipes
-from bytewall.search.job_pools import FilePool, GridPool
+from bytewall.search.pools.architectures import Architecture, Architectures
+from bytewall.search.pools.choosing import choosing_and_testing, in_halves
+from bytewall.search.pools.job_pools import FilePool, GridPool
+from bytewall.search.pools.work import SavedModel, SharedInputs
 from bytewall.search.results import Candidate
-from bytewall.search.work import SavedModel, SharedInputs
+from bytewall.search.stored.earlier import GOES_ON, Begun
 from bytewall.storage import StrPath
 from bytewall.training.held_out import calibration_files, recall_held_out, with_fresh_validation
 from bytewall.training.train import new_detector, trainable

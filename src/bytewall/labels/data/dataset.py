@@ -13,9 +13,9 @@ import numpy as np
 from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
-from bytewall.labels.features import GivenFeatures, OpcodeFeatures
+from bytewall.labels.data.features import GivenFeatures, OpcodeFeatures
+from bytewall.labels.data.samples import SampleSet, warn_of
 from bytewall.labels.results import DataSummary
-from bytewall.labels.samples import SampleSet, warn_of
 from bytewall.progress import log
 from bytewall.training.rules.passes import Passes
 from bytewall.training.rules.sketches import Sketches

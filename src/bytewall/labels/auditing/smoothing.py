@@ -7,8 +7,8 @@ from sklearn.metrics import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
 
-from bytewall.labels.features import Matrix
-from bytewall.labels.shortlist import Shortlist
+from bytewall.labels.auditing.shortlist import Shortlist
+from bytewall.labels.data.features import Matrix
 
 _DIMENSIONS = 128
 _LANDMARKS = 800

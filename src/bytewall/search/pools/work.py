@@ -19,10 +19,10 @@ from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats.results import NOT_MEASURED
 from bytewall.progress import log
 from bytewall.results import Rate
-from bytewall.search.architectures import Architecture
 from bytewall.search.grid import Recipe
+from bytewall.search.pools.architectures import Architecture
+from bytewall.search.pools.thresholds import common_calibration
 from bytewall.search.proxies import measure_proxies
-from bytewall.search.thresholds import common_calibration
 from bytewall.training.networks.fitting import start_training
 from bytewall.training.train import train_on_splits
 

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from bytewall.errors import BytewallError
-from bytewall.labels.features import IMAGE_SIDE
-from bytewall.labels.models import Model, Predictions
+from bytewall.labels.data.features import IMAGE_SIDE
+from bytewall.labels.flipping.models import Model, Predictions
 
 _BATCH = 64
 

@@ -7,12 +7,12 @@ from typing import Any
 from bytewall.jobs.runner import JobFunction, JobRunner
 from bytewall.progress import log
 from bytewall.results import Rate
-from bytewall.search import work
-from bytewall.search.folder import checkpoint_path, model_path
 from bytewall.search.grid import Recipe
-from bytewall.search.outcomes import Measurement
-from bytewall.search.pool import Pool, Values
+from bytewall.search.pools import work
+from bytewall.search.ranking.outcomes import Measurement
+from bytewall.search.ranking.pool import Pool, Values
 from bytewall.search.results import Candidate
+from bytewall.search.stored.folder import checkpoint_path, model_path
 
 
 class FilePool(Pool):

@@ -10,8 +10,8 @@ from bytewall.corpus.labels.layouts import sheets_with_header
 from bytewall.corpus.labels.tables import blaming, is_table, open_tables, require_text, text_of
 from bytewall.corpus.labels.vocabulary import plain
 from bytewall.errors import BytewallError
-from bytewall.search.outcomes import outcomes_of
-from bytewall.search.predictor import FEWEST_MODELS
+from bytewall.search.ranking.outcomes import outcomes_of
+from bytewall.search.ranking.predictor import FEWEST_MODELS
 from bytewall.search.results import Candidate
 from bytewall.storage import StrPath
 

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from bytewall.corpus.near_copies import clusters
-from bytewall.labels.dataset import Dataset
-from bytewall.labels.inference import infer_families
-from bytewall.labels.smoothing import Geometry
+from bytewall.labels.auditing.inference import infer_families
+from bytewall.labels.auditing.smoothing import Geometry
+from bytewall.labels.data.dataset import Dataset
 from bytewall.training.judging.judge import judge_labels
 from bytewall.training.judging.likeness import Likeness
 

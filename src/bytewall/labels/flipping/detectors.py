@@ -10,7 +10,7 @@ from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, VALIDATION
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits, split
 from bytewall.errors import BytewallError
-from bytewall.labels.models import Predictions
+from bytewall.labels.flipping.models import Predictions
 from bytewall.progress import log
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits

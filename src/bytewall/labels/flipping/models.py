@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bytewall.detectors.protocol import ARCHITECTURES, RULES
 from bytewall.errors import BytewallError
-from bytewall.labels.features import Matrix
+from bytewall.labels.data.features import Matrix
 
 Models = str | Sequence[Any] | Mapping[str, Any]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bytewall.errors import BytewallError
-from bytewall.search.outcomes import OUTCOMES
-from bytewall.search.predictor import Predictor
+from bytewall.search.ranking.outcomes import OUTCOMES
+from bytewall.search.ranking.predictor import Predictor
 from bytewall.search.results import PROXY_NAMES
 from bytewall.storage import StrPath, write_atomically
 

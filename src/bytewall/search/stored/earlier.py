@@ -11,8 +11,8 @@ from typing import Any
 
 from bytewall.errors import BytewallError
 from bytewall.evaluation.threats.plan import ALL_ATTACKS
-from bytewall.search.architectures import Architecture
 from bytewall.search.grid import PAPER_GRID, Lists, Recipe, recipe_for
+from bytewall.search.pools.architectures import Architecture
 from bytewall.search.results import Candidate
 
 VERSION = 3

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
 from bytewall.results import Rate
-from bytewall.search.outcomes import Measurement
+from bytewall.search.ranking.outcomes import Measurement
 from bytewall.search.results import Candidate
 
 Values = Mapping[str, float]

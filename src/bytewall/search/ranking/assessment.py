@@ -4,10 +4,16 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from bytewall.search.outcomes import CERTIFIED, OF_ALL_FILES, OUTCOMES, predictors_for, with_worst_case_tpr
-from bytewall.search.predictor import FEWEST_MODELS, Predictor, correlate
+from bytewall.search.ranking.outcomes import (
+    CERTIFIED,
+    OF_ALL_FILES,
+    OUTCOMES,
+    predictors_for,
+    with_worst_case_tpr,
+)
+from bytewall.search.ranking.predictor import FEWEST_MODELS, Predictor, correlate
+from bytewall.search.ranking.scenarios import MIN_TPR, Search, fit_on
 from bytewall.search.results import Candidate, PredictorSummary, Standing
-from bytewall.search.scenarios import MIN_TPR, Search, fit_on
 
 _FOLDS = 3
 

@@ -15,7 +15,8 @@ import numpy as np
 
 from bytewall.detectors.protocol import ARCHITECTURES, scorer_class
 from bytewall.errors import BytewallError
-from bytewall.search.outcomes import (
+from bytewall.search.proxies import has_gradients
+from bytewall.search.ranking.outcomes import (
     CERTIFIED,
     OF_DETECTED_FILES,
     WORST_CASE_TPR,
@@ -23,9 +24,8 @@ from bytewall.search.outcomes import (
     of_all_files,
     predictors_for,
 )
-from bytewall.search.pool import Pool, Values
-from bytewall.search.predictor import FEWEST_MODELS, Predictor, fit_predictor
-from bytewall.search.proxies import has_gradients
+from bytewall.search.ranking.pool import Pool, Values
+from bytewall.search.ranking.predictor import FEWEST_MODELS, Predictor, fit_predictor
 from bytewall.search.results import Candidate, Round
 
 MIN_TPR = 0.8

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from bytewall.jobs.runner import JobRunner
+from bytewall.labels.flipping.study import FitJob, Labelling, Study
 from bytewall.labels.results import RANDOM, UNDEFENDED, Fit
-from bytewall.labels.study import FitJob, Labelling, Study
 from bytewall.progress import log
 
 _QUICK = 2  # the highest cost of a model that belongs to the first answer

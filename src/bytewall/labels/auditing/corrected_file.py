@@ -16,7 +16,7 @@ from bytewall.corpus.loading import Corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Sample
 from bytewall.errors import BytewallError
-from bytewall.labels.table_writing import SUFFIXES, write_table
+from bytewall.labels.auditing.table_writing import SUFFIXES, write_table
 from bytewall.outputs.claims import Claim, claim_file
 from bytewall.storage import StrPath
 

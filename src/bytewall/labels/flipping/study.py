@@ -11,11 +11,11 @@ from threadpoolctl import threadpool_limits
 
 from bytewall.corpus.labels.vocabulary import BENIGN, class_named
 from bytewall.evaluation.detection import tpr_at
-from bytewall.labels.dataset import Dataset
-from bytewall.labels.defences import DEFENCES, neighbours_among
-from bytewall.labels.features import OpcodeFeatures
-from bytewall.labels.models import Model, Predictions, fit_and_predict
-from bytewall.labels.protocol import Target, flip_harmfully, flip_labels, hold_out
+from bytewall.labels.data.dataset import Dataset
+from bytewall.labels.data.features import OpcodeFeatures
+from bytewall.labels.flipping.defences import DEFENCES, neighbours_among
+from bytewall.labels.flipping.models import Model, Predictions, fit_and_predict
+from bytewall.labels.flipping.protocol import Target, flip_harmfully, flip_labels, hold_out
 from bytewall.labels.results import RANDOM
 
 Value = TypeVar("Value")
@@ -99,7 +99,7 @@ class Study:
     ) -> Predictions:
         dataset, features = self.dataset, self.dataset.features
         if model.takes == "files":
-            from bytewall.labels.detectors import detect
+            from bytewall.labels.flipping.detectors import detect
 
             training, testing = ([dataset.samples[each] for each in part] for part in (train, test))
             with threadpool_limits(1):
@@ -114,7 +114,7 @@ class Study:
             with threadpool_limits(1):
                 return fit_and_predict(model, table, train, labels, test, seed)
 
-        from bytewall.labels.networks import ImageClassifier
+        from bytewall.labels.flipping.networks import ImageClassifier
 
         def prepare() -> ImageClassifier:
             assert isinstance(features, OpcodeFeatures)

@@ -14,8 +14,8 @@ from bytewall.corpus.loading import Corpus, Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
-from bytewall.labels.features import GivenFeatures, Matrix, OpcodeFeatures, Summary
-from bytewall.labels.opcodes import read_opcodes
+from bytewall.labels.data.features import GivenFeatures, Matrix, OpcodeFeatures, Summary
+from bytewall.labels.data.opcodes import read_opcodes
 from bytewall.progress import log, track
 
 _PROBLEMS_SHOWN = 5

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from bytewall.errors import BytewallError
-from bytewall.labels.dataset import Dataset
+from bytewall.labels.data.dataset import Dataset
 
 TEST_SHARE = 0.2
 HARMFUL = ("clusters", "border", "one family")

@@ -1,0 +1,1 @@
+"""Labelled samples and their features, for both `flip` and `audit`."""

@@ -1,0 +1,1 @@
+"""The parts of `flip`: the flips, the classifiers, the defences and their jobs."""

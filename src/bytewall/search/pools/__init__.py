@@ -1,0 +1,1 @@
+"""Where the models come from, and the jobs that train, measure and attack them."""
