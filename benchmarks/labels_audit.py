@@ -19,7 +19,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from bytewall.labels.data.dataset import MIN_FAMILY_SIZE, Dataset
 from bytewall.labels.data.samples import read_samples
-from bytewall.labels.flipping.defences import Auditor
+from bytewall.labels.flipping.defences import by_audit
 from bytewall.labels.flipping.protocol import Target, flip_labels
 
 
@@ -39,7 +39,7 @@ def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> N
     best = max(
         product(tables, (1, 10)), key=lambda each: f1_score(trial != truth, cleanlab_flags(*each, trial, 0))
     )
-    auditor = Auditor(dataset, np.arange(len(truth)), seed=0)
+    repair = by_audit(dataset, np.arange(len(truth)), seed=0)
     print(f"\n{len(truth)} samples, {families} families, seeds {seeds[0]}-{seeds[-1]}")
     rows = {}
     for rate, target in flips:
@@ -47,7 +47,7 @@ def compare(title: str, dataset: Dataset, flips: list[tuple], seeds: range) -> N
         for seed in seeds if rate else seeds[:1]:
             labels = flip_labels(truth, families, rate, seed, target)
             flipped = labels != truth
-            flags = auditor.repair(labels) != labels, cleanlab_flags(*best, labels, seed)
+            flags = repair(labels) != labels, cleanlab_flags(*best, labels, seed)
             scores.append([f1_score(flipped, each, zero_division=0) for each in flags])
             false_alarms.append([each[~flipped].mean() for each in flags])
         f1 = [f"{each:.3f}" if rate else "-" for each in np.mean(scores, axis=0)]

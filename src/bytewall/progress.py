@@ -1,7 +1,8 @@
 """Progress goes to the `bytewall` logger and to stderr, and is silent below the INFO level."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 log = logging.getLogger("bytewall")
@@ -16,3 +17,14 @@ def track(items: Iterable[Item], description: str, total: int | None = None) -> 
     from tqdm import tqdm
 
     return tqdm(items, description, total, leave=False, disable=None, delay=0.5)
+
+
+@contextmanager
+def logging_from(level: int) -> Iterator[None]:
+    """Inside, messages below this level are dropped."""
+    before = log.level
+    log.setLevel(max(level, log.getEffectiveLevel()))
+    try:
+        yield
+    finally:
+        log.setLevel(before)

@@ -21,7 +21,7 @@ from bytewall.labels.auditing.shortlist import Shortlist
 from bytewall.labels.auditing.smoothing import Geometry, Smoother
 from bytewall.labels.data.dataset import Dataset
 from bytewall.labels.data.samples import read_samples
-from bytewall.labels.flipping.defences import NeighbourVote
+from bytewall.labels.flipping.defences import by_neighbours
 from bytewall.labels.flipping.protocol import Target, flip_labels
 from tests.labels.families import blobs, write_families
 
@@ -59,9 +59,7 @@ def test_neighbour_relabelling_equals_a_plain_loop():
         if tally.max() >= 5 and tally.max() > tally[labels[row]]:
             expected[row] = tally.argmax()
     dataset = Dataset.select(read_samples(points, labels, None), keep_duplicates=True, min_family_size=1)
-    assert (
-        NeighbourVote(dataset, np.arange(100), 0).repair(dataset.labels) == expected[dataset.members]
-    ).all()
+    assert (by_neighbours(dataset, np.arange(100), 0)(dataset.labels) == expected[dataset.members]).all()
 
 
 @pytest.mark.parametrize(("rate", "targeted"), [(0.4, False), (0.3, True)])

@@ -83,6 +83,24 @@ def test_flips_can_be_aimed_at_one_family_of_a_class(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("model", ["rules", "rf"])
+def test_near_copies_do_not_straddle_the_split(tmp_path, model):
+    """The labels are arbitrary, so only a leak can predict them."""
+    for original in range(60):
+        (folder := tmp_path / ("benign", "malicious")[original % 2]).mkdir(exist_ok=True)
+        for copy in range(4):
+            code = make_pe(original)[512:2048]
+            code = b"\x55" + b"\x50" * copy + b"\x90" * (4 - copy) + code
+            (folder / f"{original}-{copy}").write_bytes(make_pe(original, code=code))
+    settings = {"models": model, "rates": [0], "seeds": 2, "workers": 1}
+    fits = bytewall.flip(tmp_path, **settings).fits
+    assert {fit.test_samples for fit in fits} == {48} and max(fit.accuracy for fit in fits) <= 0.75
+    if model == "rf":
+        assert (
+            min(fit.accuracy for fit in bytewall.flip(tmp_path, keep_duplicates=True, **settings).fits) > 0.9
+        )
+
+
 def test_a_flipped_files_family_does_not_give_it_away(tmp_path):
     samples = load_corpus(write_families(tmp_path)).samples
     for sample in relabelled(samples, [not each.malicious for each in samples], 0):

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 from bytewall.corpus.labels.vocabulary import TEST, VALIDATION, identity_of
 from bytewall.corpus.loading import Corpus, Sources
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
 from bytewall.labels.auditing.corrected_file import claim_label_file, write_label_file
+from bytewall.labels.auditing.findings import Findings, auditor_for
 from bytewall.labels.data.dataset import MIN_FAMILY_SIZE, Dataset
 from bytewall.labels.data.features import Matrix
 from bytewall.labels.data.samples import SampleSet, read_samples
-from bytewall.labels.flipping.defences import Auditor, Findings
 from bytewall.labels.results import AuditResult, Neighbour, Suspect
 from bytewall.progress import log
 from bytewall.storage import StrPath
+from bytewall.text import first_few
 
 MIN_CONFIDENCE = 0.7
 _LEAST_SKILL = 0.02
@@ -68,49 +68,57 @@ def _write_corrections(out: StrPath, corpus: Corpus, suspects: list[Suspect]) ->
 
 
 def _audit(found: SampleSet, dataset: Dataset, labels: Any, min_confidence: float, seed: int) -> AuditResult:
-    samples, families = dataset.samples, dataset.families
-    with threadpool_limits(1):  # sums, and so borderline verdicts, would vary with the number of cores
-        findings = Auditor(dataset, np.arange(len(samples)), seed).examine(dataset.labels)
-    suggested, confidences = findings.suggestions()
-    numbers = np.flatnonzero(suggested != dataset.labels)
+    findings = auditor_for(dataset, np.arange(len(dataset.samples)), seed)(dataset.labels)
     # A score must not be measured against labels that a model chose. This holds for copies too.
     held_out = {sample.digest for sample in found.samples if sample.split in (VALIDATION, TEST)}
-    is_held_out = np.array([sample.digest in held_out for sample in samples])
-    is_corrected = (suggested != dataset.labels) & (confidences >= min_confidence) & ~is_held_out
-    suspects = (
-        [
-            Suspect(
-                path=samples[number].path,
-                label=samples[number].label,
-                suggested=families[suggested[number]],
-                confidence=float(confidences[number]),
-                held_out=bool(is_held_out[number]),
-                corrected=bool(is_corrected[number]),
-                neighbours=[
-                    Neighbour(samples[other].path, samples[other].label, min(1.0, float(similarity)))
-                    for other, similarity in zip(others, similarities, strict=True)
-                    if similarity
-                ],
-            )
-            for number, others, similarities in zip(numbers, *findings.nearest(numbers), strict=True)
-        ]
-        if len(numbers)
-        else []
-    )
+    suspects = _suspects(dataset, findings, held_out, min_confidence)
 
+    # The user's labels keep their type, so a correction is a copy of a label that some sample has.
     corrected = np.array([sample.label for sample in found.samples] if labels is None else labels)
-    spellings = corrected[dataset.members[np.unique(dataset.labels, return_index=True)[1]]]
-    corrected[dataset.members[is_corrected]] = spellings[suggested[is_corrected]]
-    noise = _noise(findings, len(families))
+    as_given = dict(
+        zip((sample.label for sample in dataset.samples), corrected[dataset.members], strict=True)
+    )
+    for number, suspect in suspects.items():
+        if suspect.corrected:
+            corrected[dataset.members[number]] = as_given[suspect.suggested]
+    noise = _noise(findings, len(dataset.families))
     return AuditResult(
         data=dataset.summary,
-        suspects=sorted(suspects, key=lambda suspect: (-suspect.confidence, suspect.path)),
+        suspects=sorted(suspects.values(), key=lambda suspect: (-suspect.confidence, suspect.path)),
         noise_rate=float(findings.wrong.mean()),
         noise=_as_lists(noise),
         flags=_reasons_for_doubt(findings.skill, noise, dataset.summary.families),
         paths=[sample.path for sample in found.samples],
         labels=corrected,
     )
+
+
+def _suspects(
+    dataset: Dataset, findings: Findings, held_out: set[str], min_confidence: float
+) -> dict[int, Suspect]:
+    """By their places in the dataset. `held_out` holds digests."""
+    samples, families = dataset.samples, dataset.families
+    suggested, confidences = findings.suggestions()
+    numbers = np.flatnonzero(suggested != dataset.labels)
+    if not len(numbers):
+        return {}
+    suspects = {}
+    for number, others, similarities in zip(numbers.tolist(), *findings.nearest(numbers), strict=True):
+        sample, confidence = samples[number], float(confidences[number])
+        suspects[number] = Suspect(
+            path=sample.path,
+            label=sample.label,
+            suggested=families[suggested[number]],
+            confidence=confidence,
+            held_out=sample.digest in held_out,
+            corrected=bool(confidence >= min_confidence) and sample.digest not in held_out,
+            neighbours=[
+                Neighbour(samples[other].path, samples[other].label, min(1.0, float(similarity)))
+                for other, similarity in zip(others, similarities, strict=True)
+                if similarity
+            ],
+        )
+    return suspects
 
 
 def _noise(findings: Findings, families: int) -> sparse.csr_array:
@@ -141,10 +149,8 @@ def _reasons_for_doubt(skill: float, noise: sparse.csr_array, sizes: dict[str, i
         for (family, size), lead in zip(sizes.items(), leads, strict=True)
         if lead < _LEAST_LEAD and size >= _LEAST_CONTESTED
     ]:
-        more = f" and {len(contested) - _FAMILIES_NAMED} more" * (len(contested) > _FAMILIES_NAMED)
-        named = ", ".join(contested[:_FAMILIES_NAMED]) + more
         flags.append(
-            f"another label is nearly as common as their own in {named}, "
+            f"another label is nearly as common as their own in {first_few(contested, _FAMILIES_NAMED)}, "
             "so suggestions for them may be the wrong way round"
         )
     return flags

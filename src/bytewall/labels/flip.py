@@ -1,15 +1,9 @@
 """`flip`: train classifiers on ever more flipped labels, and rank them by what accuracy they keep."""
 
-import hashlib
-import json
-import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import sklearn
 
 from bytewall.corpus.loading import Sources
 from bytewall.corpus.options import ReadOptions
@@ -20,21 +14,17 @@ from bytewall.jobs.runner import JobRunner
 from bytewall.labels.data.dataset import MIN_FAMILY_SIZE, Dataset
 from bytewall.labels.data.features import Matrix
 from bytewall.labels.data.samples import SampleSet, read_samples
-from bytewall.labels.flipping.curves import draw_curves
-from bytewall.labels.flipping.defences import DEFENCES
+from bytewall.labels.flipping.curves import summarise
 from bytewall.labels.flipping.models import Model, Models, choose_models
-from bytewall.labels.flipping.protocol import HARMFUL
+from bytewall.labels.flipping.stored import RESULT_FILE, fingerprint_of, save_result
 from bytewall.labels.flipping.study import Study
-from bytewall.labels.flipping.sweep import run_sweep
-from bytewall.labels.results import RANDOM, UNDEFENDED, USUAL_FPR, Fit, FlipResult
-from bytewall.outputs.claims import Claim, claim_folder
-from bytewall.outputs.reports import REPORT_NAME, report_files
-from bytewall.results import to_plain
-from bytewall.storage import StrPath, write_atomically
+from bytewall.labels.flipping.sweep import Sweep
+from bytewall.labels.results import USUAL_FPR, Fit, FlipResult
+from bytewall.outputs.claims import claim_folder
+from bytewall.outputs.reports import REPORT_NAME
+from bytewall.storage import StrPath
 
 PAPER_RATES = tuple(step / 10 for step in range(11))
-RESULT_FILE = "flip.json"
-FORMAT_VERSION = 1
 
 
 def flip(
@@ -68,62 +58,36 @@ def flip(
     With two classes, the TPR is given at `fpr`. `epochs` and `fine_tune` are for the image models.
     With a folder `out`, a rerun resumes where the last one stopped.
     """
-    rates = _checked_rates(rates)
-    if min(seeds, epochs) < 1 or not 0 <= seed <= 2**32 - seeds:
-        raise BytewallError("--seeds and --epochs must be at least 1, and every seed from 0 to 2^32 - 1")
-    if not 0 < fpr < 1:
-        raise BytewallError(f"fpr is a fraction between 0 and 1 (0.01 is 1%), not {fpr}")
+    _check_settings(rates, seeds, seed, epochs, fpr)
     if worst_case and targeted:
         raise BytewallError("--worst-case chooses its own flips; leave out --targeted")
-    seed_list = list(range(seed, seed + seeds))
     chosen = choose_models(models, have_files=labels is None)
     takes = {model.takes for model in chosen}
-    images, detectors = "images" in takes, "files" in takes
-    needs_torch = any(model.needs_torch for model in chosen)
-    backbones, device = _prepare_networks(chosen, device) if needs_torch else ({}, "cpu")
+    backbones, device = _prepare_networks(chosen, device)
 
     found = read_samples(
         data,
         labels,
         read_options,
-        images=images,
+        images="images" in takes,
         disassemble=takes != {"files"},
         pairs=defend,
-        classes_first=detectors,
+        classes_first="files" in takes,
     )
-    if detectors:
-        found = _for_detectors(found)
     select = partial(Dataset.select, keep_duplicates=keep_duplicates, min_family_size=min_family_size)
-    dataset = select(found)
-    # Classes may also go by the label file's 0 and 1: in `targeted`, or in a study that is resumed.
-    if not detectors and (by_flags := found.named_by_flags()):
-        other = select(by_flags)
-        is_resumed = out is not None and not overwrite and stored_fingerprint(out).get("data") == other.digest
-        if is_resumed or (targeted and set(map(str, targeted)) <= set(other.families)):
-            dataset = other
-    families = dataset.families
+    begun_on = None if out is None or overwrite else stored_fingerprint(out).get("data")
+    dataset = select(_by_class(found)) if "files" in takes else _by_family(found, select, targeted, begun_on)
+    if not keep_duplicates and dataset.digest != begun_on:  # a resumed study keeps the split that it has
+        dataset = dataset.with_near_copies_together()
     target = None if targeted is None else _checked_target(targeted, dataset)
-    study = Study(
-        dataset, {each.name: each for each in chosen}, target, fpr, backbones, epochs, fine_tune, device
-    )
-    fingerprint = {
-        "data": dataset.digest,
-        "models": {model.name: model.identity for model in chosen},
-        "rates": rates,
-        "seeds": seed_list,
-        "targeted": target and [families.index(name) if name in families else name for name in target],
-        "worst case": worst_case or None,  # a study that is stored without these has their defaults
-        "fpr": None if fpr == USUAL_FPR else fpr,
-        "families": _families_digest(dataset) if detectors else None,
-        "defend": defend,
-        "image training": [epochs, fine_tune] if images else None,
-        "version": [FORMAT_VERSION, sklearn.__version__],
-    }
+    by_name = {model.name: model for model in chosen}
+    study = Study(dataset, by_name, target, fpr, backbones, epochs, fine_tune, device)
+    sweep = Sweep(study, list(range(seed, seed + seeds)), sorted(set(map(float, rates))), defend, worst_case)
 
     def open_runner(device: str) -> JobRunner:
         return JobRunner(
             out,
-            fingerprint,
+            fingerprint_of(sweep),
             workers=workers,
             scheduler=scheduler,
             device=device,
@@ -136,67 +100,45 @@ def flip(
         if found.corpus:
             claim.protect_corpus(found.corpus)
         fits = []
-        defences, strategies = (
-            list(DEFENCES) if defend else [],
-            [RANDOM, *HARMFUL] if worst_case else [RANDOM],
-        )
-        for fit in run_sweep(study, open_runner, seed_list, rates, defences, strategies):
+        for fit in sweep.run(open_runner):
             fits.append(fit)
             if on_fit:
                 on_fit(fit)
-        curves = draw_curves(fits, {model.name: model.group for model in chosen})
-        result = FlipResult(
-            data=dataset.summary,
-            rates=rates,
-            seeds=seed_list,
-            targeted=target,
-            keep_duplicates=keep_duplicates,
-            collapse_rate=0.5 if target else 1 - 1 / len(families),
-            ranking=[curve.model for curve in curves if curve.defence == UNDEFENDED],
-            curves=curves,
-            fits=fits,
-            fpr=fpr,
-            worst_case=worst_case,
-        )
+        result = summarise(sweep, fits, keep_duplicates)
         if out is not None:
-            _save(_without_folders(result, found), Path(out), claim)
+            save_result(result, found.samples, Path(out), claim)
     return result
 
 
-def _save(result: FlipResult, folder: Path, claim: Claim) -> None:
-    """A report on another result goes with that result."""
-    document = json.dumps({"format_version": FORMAT_VERSION} | to_plain(result)).encode()
-    if not ((folder / RESULT_FILE).exists() and (folder / RESULT_FILE).read_bytes() == document):
-        with claim.replacing(stale=report_files(folder)) as stage:
-            write_atomically(stage / RESULT_FILE, document)
+def _check_settings(rates: Sequence[float], seeds: int, seed: int, epochs: int, fpr: float) -> None:
+    if len(rates) == 0 or not all(0 <= rate <= 1 for rate in rates):
+        raise BytewallError(f"--rates must be fractions from 0 to 1, as in 0,0.2,0.4, not {list(rates)}")
+    if min(seeds, epochs) < 1 or not 0 <= seed <= 2**32 - seeds:
+        raise BytewallError("--seeds and --epochs must be at least 1, and every seed from 0 to 2^32 - 1")
+    if not 0 < fpr < 1:
+        raise BytewallError(f"fpr is a fraction between 0 and 1 (0.01 is 1%), not {fpr}")
 
 
-def _without_folders(result: FlipResult, found: SampleSet) -> FlipResult:
-    """A stored result is passed on, so its paths start at the folder that the samples have in common."""
-    if not (skipped := result.data.skipped):
-        return result
-    paths = [*skipped, *(sample.path for sample in found.samples)]
-    root = os.path.commonprefix(paths).rpartition(os.sep)[0] + os.sep  # noqa: RUF071 (drives may differ)
-    relative = {path.removeprefix(root): reason.replace(f" {root}", " ") for path, reason in skipped.items()}
-    return replace(result, data=replace(result.data, skipped=relative))
-
-
-def _for_detectors(found: SampleSet) -> SampleSet:
+def _by_class(found: SampleSet) -> SampleSet:
     if not found.are_programs:
         raise BytewallError("Bytewall's detectors need PE files, not opcode lists")
     require_both_classes(found.samples, "the data for a detector")
     return found.by_class()
 
 
-def _families_digest(dataset: Dataset) -> str:
-    """Rules use the names beside the labels, and a detector the user's validation split."""
-    return hashlib.sha256(ascii([(each.family, each.split) for each in dataset.samples]).encode()).hexdigest()
-
-
-def _checked_rates(rates: Sequence[float]) -> list[float]:
-    if len(rates) == 0 or not all(0 <= rate <= 1 for rate in rates):
-        raise BytewallError(f"--rates must be fractions from 0 to 1, as in 0,0.2,0.4, not {list(rates)}")
-    return sorted(set(map(float, rates)))
+def _by_family(
+    found: SampleSet,
+    select: Callable[[SampleSet], Dataset],
+    targeted: tuple[Any, Any] | None,
+    begun_on: str | None,
+) -> Dataset:
+    """Classes go by the label file's 0 and 1 if `targeted` does, or the study that is resumed."""
+    dataset = select(found)
+    if (targeted or begun_on not in (None, dataset.digest)) and (by_flags := found.named_by_flags()):
+        other = select(by_flags)
+        if other.digest == begun_on or (targeted and set(map(str, targeted)) <= set(other.families)):
+            return other
+    return dataset
 
 
 def _checked_target(targeted: tuple[Any, Any], dataset: Dataset) -> tuple[str, str]:
@@ -213,6 +155,8 @@ def _checked_target(targeted: tuple[Any, Any], dataset: Dataset) -> tuple[str, s
 
 def _prepare_networks(models: list[Model], device: str | None) -> tuple[dict[str, Any], str]:
     """Missing weights or devices are reported now, not after the other models have run."""
+    if not any(model.needs_torch for model in models):
+        return {}, "cpu"
     from bytewall.detectors.networks.devices import choose_device
     from bytewall.labels.flipping.networks import load_backbone
 

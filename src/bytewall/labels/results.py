@@ -53,7 +53,7 @@ class Curve:
     """One model under one defence, across the rates."""
 
     model: str
-    group: str  # the paper's figures: "classic", "boosting" or "deep"; "custom" for the user's estimators
+    group: str  # the paper's "classic", "boosting" or "deep"; "bytewall"; or "custom" for the user's own
     defence: str
     rates: list[float]
     accuracy: Spread
@@ -82,7 +82,7 @@ class FlipResult:
 
     @property
     def how(self) -> str:
-        """The labels were flipped."""
+        """Words that can follow "the labels were flipped"."""
         if self.targeted:
             return "from {} to {}".format(*self.targeted)
         return "in the most harmful of four ways" if self.worst_case else "at random within each family"

@@ -47,7 +47,7 @@ def _is_corrected_file(path: Path) -> bool:
 
 def write_label_file(path: StrPath, corpus: Corpus, corrections: Corrections) -> None:
     if corpus.sheets:
-        copy = _Copy(corpus, corrections, os.path.dirname(os.path.abspath(path)))
+        copy = _CorrectedCopy(corpus, corrections, os.path.dirname(os.path.abspath(path)))
         write_table(path, [name for name, _ in copy.columns], copy.rows(), like=corpus.sheets[0].layout.sheet)
         return
     # From folders, a sample's old label stands in its path.
@@ -71,7 +71,7 @@ def _roles_of(sheet: LabelSheet) -> dict[str, list[_Column]]:
     return {role: [columns[place] for place in places] for role, places in sheet.layout.places.items()}
 
 
-def _is_kin(sheet: LabelSheet, other: LabelSheet) -> bool:
+def _has_same_columns(sheet: LabelSheet, other: LabelSheet) -> bool:
     """Whether the rows of both mean the same under one header."""
     ours, theirs = _roles_of(sheet), _roles_of(other)
     have_same_columns = all(
@@ -82,13 +82,13 @@ def _is_kin(sheet: LabelSheet, other: LabelSheet) -> bool:
     return have_same_columns and sheet.layout.preset == other.layout.preset
 
 
-class _Copy:
+class _CorrectedCopy:
     """The first label file, and those with its columns. Samples from elsewhere are added in its terms."""
 
     def __init__(self, corpus: Corpus, corrections: Corrections, folder: str) -> None:
         self._corrections, self._folder, self._first = corrections, folder, corpus.sheets[0]
         self._sheets, self._roles = corpus.sheets, _roles_of(self._first)
-        self._kin = [sheet for sheet in corpus.sheets if _is_kin(sheet, self._first)]
+        self._alike = [sheet for sheet in corpus.sheets if _has_same_columns(sheet, self._first)]
         self._samples_of: dict[tuple[LabelSheet, int], list[Sample]] = defaultdict(list)
         for sheet, row, sample in corpus.listed:
             self._samples_of[sheet, row.line].append(sample)
@@ -105,19 +105,19 @@ class _Copy:
         self._spellings = self._learn_spellings()
         self.columns = list({column: None for each in self._sheets for column in self._own_columns(each)})
 
-        others = self._in_folders + [each.sample for each in corpus.listed if each.sheet not in self._kin]
+        others = self._in_folders + [each.sample for each in corpus.listed if each.sheet not in self._alike]
         self._add_role("path", "path", others or any(map(self._is_divided, self._samples_of.values())))
         self._add_role("family", "family", labels and corpus.by_class and any(each.family for each in others))
         self._add_role("date", "date", any(each.date for each in others))
-        has_splits = any(each.part for each in self._kin)
-        self._roles["split"] = next(filter(None, (_roles_of(each)["split"] for each in self._kin)), [])
+        has_splits = any(each.part for each in self._alike)
+        self._roles["split"] = next(filter(None, (_roles_of(each)["split"] for each in self._alike)), [])
         self._add_role("split", "split", has_splits or any(each.split for each in others))
         # The user's paths stay as they are, so a copy in another folder must say where they start.
         given = os.path.abspath(first.options.samples) if first.options.samples else None
         roots = {
             row.root
             for sheet, row, sample in corpus.listed
-            if sheet in self._kin
+            if sheet in self._alike
             and not os.path.isabs(row.path)
             and not (given and sample.path.startswith(given))
         }
@@ -132,7 +132,7 @@ class _Copy:
         for sheet in self._sheets:
             for row, record, surplus in self._records(sheet):
                 samples = self._samples_of.get((sheet, row.line), [])
-                if sheet in self._kin:
+                if sheet in self._alike:
                     copies = self._copied(row, record, samples)
                 else:
                     notes = {column: record[column] for column in self._own_columns(sheet)}
@@ -189,7 +189,7 @@ class _Copy:
     def _learn_spellings(self) -> dict[_Column, dict[str, Any]]:
         """For each label column, how it most often writes each class or family."""
         counts: Counter[tuple[_Column, str, Any]] = Counter()
-        for sheet in self._kin:
+        for sheet in self._alike:
             for row, record, _ in self._records(sheet):
                 places = zip(self._roles["label"], sheet.layout.places["label"], strict=True)
                 for rank, (column, place) in enumerate(places):
@@ -210,7 +210,7 @@ class _Copy:
 
     def _own_columns(self, sheet: LabelSheet) -> list[_Column]:
         """A file in another layout keeps those of its columns that play no role."""
-        taken = [] if sheet in self._kin else [each for own in _roles_of(sheet).values() for each in own]
+        taken = [] if sheet in self._alike else [each for own in _roles_of(sheet).values() for each in own]
         return [column for column in _columns_of(sheet) if column not in taken]
 
     def _is_divided(self, samples: list[Sample]) -> bool:

@@ -123,11 +123,8 @@ class _NoiseModel:
 
     def __init__(self, shortlist: Shortlist, counts: sparse.csr_array, votes: sparse.csr_array) -> None:
         self._families, self._starts = shortlist.count, counts.indptr[:-1]
-        self._samples, self._counts, self._votes = (
-            counts.tocoo().row,
-            counts.data[:, None],
-            votes.data[:, None],
-        )
+        self._samples = counts.tocoo().row
+        self._counts, self._votes = counts.data[:, None], votes.data[:, None]
         codes = shortlist.families[self._samples] * self._families + counts.indices[:, None]
         cells, self._cells = np.unique(codes, return_inverse=True)
         self._rows, self._is_right = cells // self._families, np.equal(*np.divmod(cells, self._families))

@@ -1,6 +1,7 @@
 """The few families that each sample may belong to, so that the audit's cost does not grow with the rest."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -38,10 +39,8 @@ class Shortlist:
 
     def shares(self, votes: sparse.csr_array) -> np.ndarray:
         """Of each sample's votes, which have a column for every family."""
-        return (
-            votes[np.arange(len(self.families))[:, None], self.families].toarray()
-            / votes.sum(axis=1)[:, None]
-        )
+        own = votes[np.arange(len(self.families))[:, None], self.families]
+        return own.toarray() / votes.sum(axis=1)[:, None]
 
     def spread(self, values: np.ndarray) -> sparse.csr_array:
         """To a column for every family."""
@@ -54,20 +53,17 @@ class Shortlist:
 
     def products(self, by_sample: np.ndarray, by_family: np.ndarray) -> np.ndarray:
         """`by_sample @ by_family.T`, for the listed families only."""
-        return _products(
-            *(np.ascontiguousarray(each, np.float32) for each in (by_sample, by_family)), self.families
-        )
+        by_sample, by_family = (np.ascontiguousarray(each, np.float32) for each in (by_sample, by_family))
+        return _products(by_sample, by_family, self.families)
 
 
-def _sums_of_products(by_sample: np.ndarray, by_family: np.ndarray, families: np.ndarray) -> np.ndarray:
+@partial(jit, fastmath=True)
+def _products(by_sample: np.ndarray, by_family: np.ndarray, families: np.ndarray) -> np.ndarray:
+    """Numba knows that a row is contiguous, and so vectorises the sum, only if the row is taken by index."""
     products = np.empty(families.shape, np.float32)
-    for sample, own in enumerate(by_sample):
-        for slot, family in enumerate(families[sample]):
-            other, total = by_family[family], np.float32(0)
-            for column in range(len(own)):
-                total += own[column] * other[column]
-            products[sample, slot] = total
+    for sample, slot in np.ndindex(families.shape):
+        own, other, total = by_sample[sample], by_family[families[sample, slot]], np.float32(0)
+        for column in range(len(own)):
+            total += own[column] * other[column]
+        products[sample, slot] = total
     return products
-
-
-_products = jit(_sums_of_products, fastmath=True)

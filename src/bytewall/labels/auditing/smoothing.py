@@ -32,9 +32,8 @@ class Geometry:
         # Nystroem features of an exponential kernel, whose cusp follows tight and loose clusters alike.
         count = min(_LANDMARKS, len(points))
         landmarks, _ = kmeans_plusplus(self.points, count, random_state=seed, n_local_trials=1)
-        self._width = (
-            np.median(euclidean_distances(self.points[:: len(points) // _CHUNK + 1], landmarks)) or 1
-        )
+        some = self.points[:: len(points) // _CHUNK + 1]
+        self._width = np.median(euclidean_distances(some, landmarks)) or 1
 
         def kernel(rows: np.ndarray) -> np.ndarray:
             return np.exp(-euclidean_distances(rows, landmarks) / self._width)

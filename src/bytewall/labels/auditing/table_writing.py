@@ -78,10 +78,6 @@ def _workbook(lines: _Rows) -> bytes:
 
 
 def _as_text(cell: Any) -> str:
-    return (
-        cell
-        if isinstance(cell, str)
-        else json.dumps(cell)
-        if isinstance(cell, list | dict)
-        else text_of(cell)
-    )
+    if isinstance(cell, list | dict):
+        return json.dumps(cell)
+    return cell if isinstance(cell, str) else text_of(cell)

@@ -6,19 +6,22 @@ import json
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from bytewall.corpus.labels.vocabulary import TEST
+from bytewall.corpus.near_copies import clusters, highest_of_each
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
 from bytewall.labels.data.features import GivenFeatures, OpcodeFeatures
 from bytewall.labels.data.samples import SampleSet, warn_of
 from bytewall.labels.results import DataSummary
 from bytewall.progress import log
-from bytewall.training.rules.passes import Passes
-from bytewall.training.rules.sketches import Sketches
+from bytewall.text import first_few
+
+if TYPE_CHECKING:
+    from bytewall.training.rules.sketches import Sketches
 
 MIN_FAMILY_SIZE = 50
 _FAMILIES_SHOWN = 20
@@ -35,6 +38,7 @@ class Dataset:
     labels: np.ndarray  # places in `families`
     held_out: np.ndarray | None  # the user's own test set, if there is one
     dates: np.ndarray | None  # if every sample has one
+    leaders: np.ndarray  # each sample goes to its leader's side of a split; most lead themselves
     features: OpcodeFeatures | GivenFeatures | None
     summary: DataSummary
     digest: str  # of everything that results depend on
@@ -49,12 +53,26 @@ class Dataset:
             return self.labels == self.families.index(name)
         return np.array([sample.family == name for sample in self.samples])
 
-    def sketches(self, some: np.ndarray) -> Sketches:
+    def with_near_copies_together(self) -> Self:
+        """The same data, to be split so that no PE file is tested while a near-copy of it is trained on."""
+        if not self.are_programs or self.held_out is not None:
+            return self
+        group = np.unique(clusters(self.samples) * len(self.families) + self.labels, return_inverse=True)[1]
+        oldest = highest_of_each(group, np.zeros(len(group)) if self.dates is None else -self.dates)
+        if len(oldest) == len(group):
+            return self
+        leaders = oldest[np.argsort(group[oldest])][group]
+        return replace(self, leaders=leaders, digest=f"{self.digest}, near-copies together")
+
+    def sketches(self, some: np.ndarray) -> "Sketches":
         """Of the PE files at these places."""
         return replace(self._sketches, grams=self._sketches.grams[some])
 
     @cached_property
-    def _sketches(self) -> Sketches:
+    def _sketches(self) -> "Sketches":
+        from bytewall.training.rules.passes import Passes
+        from bytewall.training.rules.sketches import Sketches
+
         with Passes(self.samples, None, "", None) as passes:
             sketches = Sketches.take(passes)
         warn_of(list(passes.lost.values()))
@@ -91,6 +109,7 @@ class Dataset:
             labels=np.array([number_of[each.label] for each in chosen]),
             held_out=np.array(held_out) if any(held_out) else None,
             dates=None if None in dates else np.array(dates),
+            leaders=np.arange(len(chosen)),
             features=found.features,
             summary=DataSummary(families, dropped, collapsed, skipped),
             digest=hashlib.sha256(identity + b"".join(found.digests[row] for row in rows)).hexdigest(),
@@ -115,9 +134,7 @@ def _collapse(found: SampleSet, members: list[int]) -> tuple[list[int], list[Pro
 def _by_size(sizes: Counter[str], least: int) -> tuple[dict[str, int], dict[str, int]]:
     families = {family: size for family, size in sorted(sizes.items()) if size >= least}
     dropped = {family: size for family, size in sizes.most_common() if size < least}
-    named = ", ".join(f"{family} ({size})" for family, size in list(dropped.items())[:_FAMILIES_SHOWN])
-    if len(dropped) > _FAMILIES_SHOWN:
-        named += f" and {len(dropped) - _FAMILIES_SHOWN} more"
+    named = first_few([f"{family} ({size})" for family, size in dropped.items()], _FAMILIES_SHOWN)
     if len(families) < 2:
         advice = f". Too small: {named}; see --min-family-size" if dropped else ""
         raise BytewallError(

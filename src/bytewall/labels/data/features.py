@@ -1,4 +1,7 @@
-"""What models see of distinct samples. Whatever is fitted, is fitted on the `train` rows alone."""
+"""What models see of distinct samples. Whatever is fitted, is fitted on the `train` rows alone.
+
+scikit-learn is loaded late: it takes a second, and PE files need none of it.
+"""
 
 import zlib
 from collections.abc import Sequence
@@ -7,8 +10,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import StandardScaler, normalize
 
 from bytewall.labels.data.opcodes import Opcodes
 
@@ -61,8 +62,7 @@ class OpcodeFeatures:
 
     def table(self, train: np.ndarray) -> Matrix:
         """TF-IDF of the mnemonics, as scikit-learn's `TfidfVectorizer` computes it."""
-        counts = self._counts[:, self._seen_in(train)]
-        return TfidfTransformer().fit(counts[train]).transform(counts).toarray()
+        return _tfidf(self._counts[:, self._seen_in(train)], train).toarray()
 
     def images(self, train: np.ndarray) -> np.ndarray:
         """The first 4,096 mnemonics, numbered alphabetically from 1. Padding and unseen mnemonics are 0."""
@@ -76,7 +76,7 @@ class OpcodeFeatures:
         pairs = self._pairs[rows]
         holders = pairs.getnnz(axis=0)
         common = pairs[:, np.flatnonzero(holders >= min(_RARE_PAIR, holders.max()))]
-        return [_square_roots(TfidfTransformer().fit_transform(common))]
+        return [_square_roots(_tfidf(common, slice(None)))]
 
     def _seen_in(self, train: np.ndarray) -> np.ndarray:
         return np.flatnonzero(self._counts[train].getnnz(axis=0))
@@ -93,13 +93,23 @@ class GivenFeatures:
 
     def audit_views(self, rows: np.ndarray) -> list[Matrix]:
         """Scalings for the audit to choose from: the columns may be measurements, or counts."""
+        from sklearn.preprocessing import StandardScaler
+
         matrix = self.matrix[rows]
         standardised = StandardScaler(with_mean=not sparse.issparse(matrix)).fit_transform(matrix)
         return [standardised, _square_roots(matrix)] if matrix.min() >= 0 else [standardised]
 
 
+def _tfidf(counts: Matrix, train: np.ndarray | slice) -> Matrix:
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    return TfidfTransformer().fit(counts[train]).transform(counts)
+
+
 def _square_roots(counts: Matrix) -> Matrix:
     """Rows whose distances are Hellinger's, in which the commonest columns do not drown the rest."""
+    from sklearn.preprocessing import normalize
+
     return normalize(np.sqrt(counts), copy=False)
 
 

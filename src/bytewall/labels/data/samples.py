@@ -2,12 +2,12 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, class_named, flag_named
 from bytewall.corpus.loading import Corpus, Sources, load_corpus
@@ -71,7 +71,10 @@ def read_samples(
     pairs: bool = False,
     classes_first: bool = False,
 ) -> SampleSet:
-    """`pairs` of mnemonics are for the audit, which has no use for them if every sample is a PE file."""
+    """Opcode lists are always read, and PE files only to `disassemble`, or to compare them with lists.
+
+    `images` are for the image models. `pairs` of mnemonics are for the audit, unless all are PE files.
+    """
     parts = data if isinstance(data, list | tuple) else [data]
     if all(isinstance(part, str | os.PathLike) for part in parts) != (labels is None):
         raise BytewallError("give either paths, or a feature matrix together with labels=")
@@ -85,14 +88,12 @@ def read_samples(
         keep_duplicates=True,
         options=options,
     )
-    if not _are_programs(corpus.samples):
-        return _from_mnemonics(corpus, images, pairs)
-    if disassemble:
-        return _from_mnemonics(corpus, images, False)
+    are_programs = _are_programs(corpus.samples)
+    if disassemble or not are_programs:
+        return _from_mnemonics(corpus, images, pairs and not are_programs)
     digests, rows = _number([bytes.fromhex(sample.digest) for sample in corpus.samples])
-    return SampleSet(
-        corpus.samples, rows, None, digests, {each.path: each.reason for each in corpus.skipped}, corpus
-    )
+    skipped = {problem.path: problem.reason for problem in corpus.skipped}
+    return SampleSet(corpus.samples, rows, None, digests, skipped, corpus)
 
 
 def _are_programs(samples: list[Sample]) -> bool:
@@ -138,6 +139,8 @@ def warn_of(problems: list[Problem]) -> None:
 
 
 def _from_matrix(data: Matrix, labels: Any) -> SampleSet:
+    from sklearn.utils import check_array
+
     try:
         matrix = check_array(data, accept_sparse="csr", dtype=(np.float64, np.float32), input_name="features")
     except (ValueError, TypeError) as error:
@@ -163,7 +166,7 @@ def _from_matrix(data: Matrix, labels: Any) -> SampleSet:
     return SampleSet(samples, rows, GivenFeatures(matrix[np.unique(rows, return_index=True)[1]]), digests)
 
 
-def _number(digests: list[bytes | None] | list[bytes]) -> tuple[list[bytes], np.ndarray]:
+def _number(digests: Sequence[bytes | None]) -> tuple[list[bytes], np.ndarray]:
     """The distinct digests in order, and each one's place among them."""
     distinct = sorted(set(filter(None, digests)))
     row_of: dict[bytes | None, int] = {digest: row for row, digest in enumerate(distinct)}

@@ -5,7 +5,26 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from bytewall.labels.results import UNDEFENDED, Curve, Fit, Spread
+from bytewall.labels.flipping.sweep import Sweep
+from bytewall.labels.results import UNDEFENDED, Curve, Fit, FlipResult, Spread
+
+
+def summarise(sweep: Sweep, fits: list[Fit], keep_duplicates: bool) -> FlipResult:
+    study = sweep.study
+    curves = draw_curves(fits, {name: model.group for name, model in study.models.items()})
+    return FlipResult(
+        data=study.dataset.summary,
+        rates=sweep.rates,
+        seeds=sweep.seeds,
+        targeted=study.targeted,
+        keep_duplicates=keep_duplicates,
+        collapse_rate=0.5 if study.targeted else 1 - 1 / len(study.dataset.families),
+        ranking=[curve.model for curve in curves if curve.defence == UNDEFENDED],
+        curves=curves,
+        fits=fits,
+        fpr=study.fpr,
+        worst_case=sweep.worst_case,
+    )
 
 
 def draw_curves(fits: Sequence[Fit], groups: Mapping[str, str]) -> list[Curve]:
@@ -34,6 +53,7 @@ def _curve(fits: list[Fit], group: str) -> Curve:
         return float(np.trapezoid(heights, rates) / np.ptp(rates)) if len(rates) > 1 else heights[0]
 
     accuracy, balanced_accuracy = spread(lambda fit: fit.accuracy), spread(lambda fit: fit.balanced_accuracy)
+    has_tprs = all(fit.tpr_at_fpr is not None for fit in fits)
     return Curve(
         model=fits[0].model,
         group=group,
@@ -50,7 +70,5 @@ def _curve(fits: list[Fit], group: str) -> Curve:
         },
         area=area(accuracy.mean),
         balanced_area=area(balanced_accuracy.mean),
-        tpr_at_fpr=None
-        if any(fit.tpr_at_fpr is None for fit in fits)
-        else spread(lambda fit: fit.tpr_at_fpr or 0),
+        tpr_at_fpr=spread(lambda fit: fit.tpr_at_fpr or 0) if has_tprs else None,
     )

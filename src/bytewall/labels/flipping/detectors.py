@@ -11,7 +11,7 @@ from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits, split
 from bytewall.errors import BytewallError
 from bytewall.labels.flipping.models import Predictions
-from bytewall.progress import log
+from bytewall.progress import logging_from
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
@@ -37,12 +37,9 @@ def detect(
     if (sizes := np.bincount(labels)).min() < _FEWEST_OF_A_CLASS:
         return Predictions(np.full(len(test), sizes.argmax()), np.zeros(len(test)))
     splits = _splits(relabelled(samples, labels, seed), seed)
-    detector, level = new_detector(arch, seed, device), log.level
-    log.setLevel(logging.ERROR)  # every flip would be named
-    try:
+    detector = new_detector(arch, seed, device)
+    with logging_from(logging.ERROR):  # every flip would be named
         train_on_splits(detector, splits, Settings(method=detector.scorer.default_method, seed=seed))
-    finally:
-        log.setLevel(level)
     scored = detector.score_samples(test)
     if scored.skipped:
         raise BytewallError(str(scored.skipped[0]))

@@ -9,8 +9,6 @@ from typing import Any, Literal, NamedTuple
 import joblib
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from bytewall.detectors.protocol import ARCHITECTURES, RULES
 from bytewall.errors import BytewallError
@@ -91,9 +89,10 @@ def _model(wanted: Any, name: str | None = None) -> Model:
         if wanted not in _NAMED:
             raise BytewallError(f"no model is called {wanted!r}; choose from {', '.join(_NAMED)}, or all")
         return _NAMED[wanted]
-    if isinstance(wanted, type) or not all(
-        hasattr(wanted, each) for each in ("fit", "predict", "get_params")
-    ):
+    from sklearn.base import clone
+
+    is_estimator = all(hasattr(wanted, each) for each in ("fit", "predict", "get_params"))
+    if isinstance(wanted, type) or not is_estimator:
         raise BytewallError(f"{wanted!r} is neither a model's name nor a scikit-learn estimator")
     return Model(name or type(wanted).__name__, "custom", 1, lambda: clone(wanted))
 
@@ -102,6 +101,8 @@ def fit_and_predict(
     model: Model, table: Matrix, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int
 ) -> Predictions:
     """Train on the rows `train` of `table`, and predict the rows `test`."""
+    from sklearn.exceptions import ConvergenceWarning
+
     assert model.build is not None
     estimator = model.build()
     unseeded = [key for key, value in estimator.get_params().items() if value is None]
@@ -112,9 +113,8 @@ def fit_and_predict(
         warnings.simplefilter("ignore", ConvergenceWarning)  # wrong labels cannot be fitted, by design
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         estimator.fit(table[train], labels)
-        return Predictions(
-            estimator.predict(table[test]), _scores(estimator, table[test]) if labels.max() == 1 else None
-        )
+        scores = _scores(estimator, table[test]) if labels.max() == 1 else None
+        return Predictions(estimator.predict(table[test]), scores)
 
 
 def _scores(estimator: Any, rows: Matrix) -> np.ndarray | None:

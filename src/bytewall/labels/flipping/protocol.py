@@ -26,13 +26,17 @@ def hold_out(dataset: Dataset, seed: int) -> np.ndarray:
             raise BytewallError("every sample is marked as a test sample, which leaves none to train on")
         return dataset.held_out
     order = np.random.default_rng([seed, 0]).permutation(len(dataset.labels))
+    order = order[dataset.leaders[order] == order]
     if dataset.dates is not None:
         order = order[np.argsort(-dataset.dates[order], kind="stable")]
-    held_out = np.zeros(len(order), bool)
+    held_out = np.zeros(len(dataset.labels), bool)
     for family in range(len(dataset.families)):
         members = order[dataset.labels[order] == family]
-        held_out[members[: max(1, round(TEST_SHARE * len(members)))]] = True
-    return held_out
+        count = max(1, round(TEST_SHARE * len(members)))
+        held_out[members[: min(count, len(members) - 1)]] = True
+    if not held_out.any():
+        raise BytewallError("each family's files are near-copies of one file; see --keep-duplicates")
+    return held_out[dataset.leaders]
 
 
 def flip_labels(
@@ -68,20 +72,15 @@ def flip_harmfully(
     strangers = labels[neighbours] != labels[:, None]
     turns, sizes = random.permutation(size)[clusters], np.bincount(labels, minlength=families)
     if strategy == "clusters":
-        order, others = (
-            np.argsort(turns, kind="stable"),
-            labels + random.integers(1, families, size)[clusters],
-        )
+        order = np.argsort(turns, kind="stable")
+        others = labels + random.integers(1, families, size)[clusters]
     elif strategy == "one family":
-        order, others = (
-            np.lexsort((turns, labels, sizes[labels])),
-            labels + random.integers(1, families, families)[labels],
-        )
+        order = np.lexsort((turns, labels, sizes[labels]))
+        others = labels + random.integers(1, families, families)[labels]
     else:
         order = np.lexsort((turns, -strangers.sum(axis=1)))
-        others = np.where(
-            strangers.any(axis=1), labels[neighbours[np.arange(size), strangers.argmax(axis=1)]], labels + 1
-        )
+        nearest_stranger = neighbours[np.arange(size), strangers.argmax(axis=1)]
+        others = np.where(strangers.any(axis=1), labels[nearest_stranger], labels + 1)
     victims, flipped = order[: round(rate * size)], labels.copy()
     flipped[victims] = others[victims] % families
     return flipped

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support
 from threadpoolctl import threadpool_limits
 
 from bytewall.corpus.labels.vocabulary import BENIGN, class_named
@@ -57,29 +57,32 @@ class Study:
     device: str
     _prepared: dict[str, tuple[int, Any]] = field(default_factory=dict)
 
+    def device_of(self, model: Model) -> str:
+        return self.device if model.needs_torch else "cpu"
+
     def repair(self, labelling: Labelling) -> list[int]:
         """A defence sees the training samples and their flipped labels, and nothing else."""
         seed, name = labelling.seed, labelling.defence
         train = np.flatnonzero(~hold_out(self.dataset, seed))
-        with threadpool_limits(1):
-            defence = self._once(name, seed, lambda: DEFENCES[name](self.dataset, train, seed))
-            return defence.repair(self._flipped(train, labelling)).tolist()
+        with self._one_thread():
+            repair = self._once(name, seed, lambda: DEFENCES[name](self.dataset, train, seed))
+            return repair(self._flipped(train, labelling)).tolist()
 
     def fit(self, job: FitJob) -> dict[str, Any]:
         """The measured fields of a `Fit`."""
-        started, dataset, seed = time.perf_counter(), self.dataset, job.labelling.seed
-        in_test = hold_out(dataset, seed)
+        model, seed = self.models[job.model], job.labelling.seed
+        in_test = hold_out(self.dataset, seed)
         train, test = np.flatnonzero(~in_test), np.flatnonzero(in_test)
-        # One thread for each job, so that results do not depend on the number of workers.
-        with threadpool_limits(1):
+        with self._one_thread(model.needs_torch):
+            started = time.perf_counter()
             labels = self._flipped(train, job.labelling) if job.repaired is None else np.array(job.repaired)
-        present, numbered = np.unique(labels, return_inverse=True)
-        if len(present) == 1:  # a total flip can leave one family, which most libraries refuse to fit
-            found = Predictions(np.zeros(len(test), np.int64), np.zeros(len(test)))
-        else:
-            found = self._classify(self.models[job.model], train, numbered, test, seed)
+            present, numbered = np.unique(labels, return_inverse=True)
+            if len(present) == 1:  # a total flip can leave one family, which most libraries refuse to fit
+                found = Predictions(np.zeros(len(test), np.int64), np.zeros(len(test)))
+            else:
+                found = self._classify(model, train, numbered, test, seed)
         return self._measure(test, present[found.labels], found.scores) | {
-            "wrong_labels": float(np.mean(labels != dataset.labels[train])),
+            "wrong_labels": float(np.mean(labels != self.dataset.labels[train])),
             "seconds": time.perf_counter() - started,
         }
 
@@ -102,17 +105,13 @@ class Study:
             from bytewall.labels.flipping.detectors import detect
 
             training, testing = ([dataset.samples[each] for each in part] for part in (train, test))
-            with threadpool_limits(1):
-                return detect(
-                    model.name, training, labels, testing, seed, self.device if model.needs_torch else "cpu"
-                )
+            return detect(model.name, training, labels, testing, seed, self.device_of(model))
 
         assert features is not None
         train, test = dataset.rows[train], dataset.rows[test]
         if model.takes == "table":
             table = self._once("table", seed, lambda: features.table(train))
-            with threadpool_limits(1):
-                return fit_and_predict(model, table, train, labels, test, seed)
+            return fit_and_predict(model, table, train, labels, test, seed)
 
         from bytewall.labels.flipping.networks import ImageClassifier
 
@@ -123,17 +122,16 @@ class Study:
                 features.images(train), train, backbone, self.fine_tune, self.device
             )
 
-        with threadpool_limits(1):
-            return self._once(model.name, seed, prepare).fit_and_predict(
-                train, labels, test, seed, self.epochs
-            )
+        return self._once(model.name, seed, prepare).fit_and_predict(train, labels, test, seed, self.epochs)
 
     def _measure(self, test: np.ndarray, predicted: np.ndarray, scores: np.ndarray | None) -> dict[str, Any]:
         truth, families = self.dataset.labels[test], self.dataset.families
-        tested = np.unique(truth)
-        precision, recall, _, _ = precision_recall_fscore_support(
-            truth, predicted, labels=tested, average=None, zero_division=0
+        tested, sizes = np.unique(truth, return_counts=True)
+        right, named = (
+            np.bincount(each, minlength=len(families))[tested]
+            for each in (truth[truth == predicted], predicted)
         )
+        precision, recall = right / np.maximum(named, 1), right / sizes
         by_family = {families[family]: float(each) for family, each in zip(tested, recall, strict=True)}
         if self.targeted and (victims := self.dataset.named(self.targeted[0])[test]).any():
             by_family[self.targeted[0]] = float(np.mean((truth == predicted)[victims]))
@@ -150,6 +148,14 @@ class Study:
             "test_samples": len(truth),
             "tpr_at_fpr": tpr,
         }
+
+    def _one_thread(self, needs_torch: bool = False) -> threadpool_limits:
+        """So that results do not depend on the number of cores. Only a loaded library can be limited."""
+        if self.dataset.features is not None:
+            import_module("sklearn")
+        if needs_torch:
+            import_module("torch")
+        return threadpool_limits(1)
 
     def _once(self, name: str, seed: int, prepare: Callable[[], Value]) -> Value:
         """Work that all rates of a seed share. Jobs come seed by seed, so only the latest is kept."""

@@ -2,72 +2,75 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from bytewall.jobs.runner import JobRunner
+from bytewall.labels.flipping.defences import DEFENCES
+from bytewall.labels.flipping.protocol import HARMFUL
 from bytewall.labels.flipping.study import FitJob, Labelling, Study
 from bytewall.labels.results import RANDOM, UNDEFENDED, Fit
 from bytewall.progress import log
 
 _QUICK = 2  # the highest cost of a model that belongs to the first answer
 
+_Repairs = dict[Labelling, list[int] | None]  # None where the flipped labels are used as they are
 
-def run_sweep(
-    study: Study,
-    open_runner: Callable[[str], JobRunner],
-    seeds: Sequence[int],
-    rates: Sequence[float],
-    defences: Sequence[str],
-    strategies: Sequence[str],
-) -> Iterator[Fit]:
-    """Every fit, as soon as those before it are known. `open_runner` takes the device that jobs need."""
-    models = study.models
 
-    def urgency(job: FitJob) -> tuple:
-        cost, (seed, _, defence, strategy) = models[job.model].cost, job.labelling
-        is_first_answer = cost <= _QUICK and (seed, defence, strategy) == (seeds[0], UNDEFENDED, RANDOM)
-        return not is_first_answer, seed, cost if is_first_answer else -cost
+@dataclass(frozen=True)
+class Sweep:
+    """Every model of a study, on every version of the training labels."""
 
-    def fits(runner: JobRunner, device: str, labels: dict[Labelling, list[int] | None]) -> Iterator[Fit]:
-        names = [
-            name for name, each in models.items() if (study.device if each.needs_torch else "cpu") == device
-        ]
-        jobs = [FitJob(name, *labelling) for name in names for labelling in labels.items()]
-        return _in_order(runner, study, sorted(jobs, key=urgency))
+    study: Study
+    seeds: list[int]
+    rates: list[float]
+    defend: bool
+    worst_case: bool
 
-    def labellings(defences: Sequence[str]) -> list[Labelling]:
+    def run(self, open_runner: Callable[[str], JobRunner]) -> Iterator[Fit]:
+        """Every fit, as soon as those before it are known. `open_runner` takes the device that jobs need."""
+        raw: _Repairs = dict.fromkeys(self._labellings([UNDEFENDED]))
+        defended = self._labellings(list(DEFENCES) if self.defend else [])
+        with open_runner("cpu") as runner:
+            yield from self._fits(runner, "cpu", raw)
+            jobs = {each.key: each for each in defended}
+            labels = runner.run(Study.repair, jobs, self.study, "Repairing labels")
+            repaired: _Repairs = {each: labels[each.key] for each in defended}
+            yield from self._fits(runner, "cpu", repaired)
+        if (device := self.study.device) != "cpu":
+            with open_runner(device) as runner:
+                yield from self._fits(runner, device, raw | repaired)
+
+    def _labellings(self, defences: Sequence[str]) -> list[Labelling]:
+        strategies = [RANDOM, *HARMFUL] if self.worst_case else [RANDOM]
+        combinations = itertools.product(self.seeds, defences, strategies, self.rates)
         return [
             Labelling(seed, rate, defence, strategy)
-            for seed, defence, strategy, rate in itertools.product(seeds, defences, strategies, rates)
+            for seed, defence, strategy, rate in combinations
             if rate or strategy == RANDOM
         ]
 
-    raw, defended = dict.fromkeys(labellings([UNDEFENDED])), labellings(defences)
-    with open_runner("cpu") as runner:
-        yield from _announced(fits(runner, "cpu", raw), seeds[0], len(rates))
-        repairs = runner.run(Study.repair, {each.key: each for each in defended}, study, "Repairing labels")
-        repaired = {each: repairs[each.key] for each in defended}
-        yield from fits(runner, "cpu", repaired)
-    if study.device != "cpu":
-        with open_runner(study.device) as runner:
-            yield from _announced(fits(runner, study.device, raw | repaired), seeds[0], len(rates))
+    def _fits(self, runner: JobRunner, device: str, repairs: _Repairs) -> Iterator[Fit]:
+        """Of the models that run on `device`. Each one's first curve is logged once it is whole."""
+        names = [name for name, model in self.study.models.items() if self.study.device_of(model) == device]
+        jobs = sorted((FitJob(name, *each) for name in names for each in repairs.items()), key=self._urgency)
+        arrivals = runner.stream(Study.fit, {job.key: job for job in jobs}, self.study, "Fitting")
+        scores: dict[str, dict] = {}
+        points = []
+        for job in jobs:
+            while job.key not in scores:
+                scores.update([next(arrivals)])
+            fit = Fit(model=job.model, **job.labelling._asdict(), **scores[job.key])
+            if self._is_first_curve(job.labelling):
+                points.append(f"{fit.accuracy:.3f} at {100 * fit.rate:g}%")
+                if fit.rate == self.rates[-1]:
+                    log.info("%s, seed %d: accuracy %s", fit.model, fit.seed, ", ".join(points))
+                    points.clear()
+            yield fit
 
+    def _is_first_curve(self, labelling: Labelling) -> bool:
+        return labelling == Labelling(self.seeds[0], labelling.rate, UNDEFENDED, RANDOM)
 
-def _in_order(runner: JobRunner, study: Study, jobs: list[FitJob]) -> Iterator[Fit]:
-    arrivals = runner.stream(Study.fit, {job.key: job for job in jobs}, study, "Fitting")
-    scores: dict[str, dict] = {}
-    for job in jobs:
-        while job.key not in scores:
-            scores.update(itertools.islice(arrivals, 1))
-        yield Fit(model=job.model, **job.labelling._asdict(), **scores[job.key])
-
-
-def _announced(fits: Iterator[Fit], seed: int, rate_count: int) -> Iterator[Fit]:
-    """Log each model's first curve once it is whole."""
-    points: list[str] = []
-    for fit in fits:
-        if (fit.seed, fit.defence, fit.strategy) == (seed, UNDEFENDED, RANDOM):
-            points.append(f"{fit.accuracy:.3f} at {100 * fit.rate:g}%")
-            if len(points) == rate_count:
-                log.info("%s, seed %d: accuracy %s", fit.model, seed, ", ".join(points))
-                points.clear()
-        yield fit
+    def _urgency(self, job: FitJob) -> tuple[bool, int, int]:
+        cost = self.study.models[job.model].cost
+        is_first_answer = cost <= _QUICK and self._is_first_curve(job.labelling)
+        return not is_first_answer, job.labelling.seed, cost if is_first_answer else -cost
