@@ -43,7 +43,7 @@ def flipped(samples, rate, seed):
 @cache
 def cosines(samples):
     """On the audit's own grams, weighted as it weighs them, which suits cleanlab better than TF-IDF."""
-    with Passes(samples, None, "", None) as passes:
+    with Passes(samples) as passes:
         grams = Sketches.take(passes).grams
     held = sparse.csr_array((np.ones(np.count_nonzero(grams)), (np.nonzero(grams)[0], grams[grams > 0])))
     counts = np.maximum(1, held.sum(axis=0))

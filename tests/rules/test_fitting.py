@@ -111,7 +111,7 @@ def test_a_left_out_score_is_that_of_training_without_the_file(tmp_path):
     index = next(at for at, sample in enumerate(samples) if sample.path.endswith(os.sep + "0-0"))
 
     def learnt(some):
-        with Passes(some, None, "", None) as passes:
+        with Passes(some) as passes:
             return learning.learn(passes, len(some), new_detector("rules", 0))[1]
 
     without = bytewall.Detector(RuleSet.of(learnt(samples[:index] + samples[index + 1 :]).rules))

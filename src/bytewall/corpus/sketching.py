@@ -21,7 +21,8 @@ class Sketcher:
         self._least, self._sketch = _NOTHING.copy(), bytearray(SKETCH_BYTES)
 
     def update(self, chunk: bytes | bytearray) -> None:
-        _update(np.frombuffer(bytes(chunk), np.uint8), self._least, np.frombuffer(self._sketch, np.uint8))
+        content = np.frombuffer(memoryview(chunk).toreadonly(), np.uint8)  # so that one kernel serves both
+        _update(content, self._least, np.frombuffer(self._sketch, np.uint8))
 
     def sketch(self) -> bytes:
         return bytes(self._sketch)

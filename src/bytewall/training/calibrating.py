@@ -11,6 +11,7 @@ from bytewall.detectors import calibration, model_file
 from bytewall.detectors.calibration import Detection, detection_rates
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
+from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS
 from bytewall.errors import BytewallError
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
@@ -70,7 +71,8 @@ def calibrate(
         benign = scored.only(each for each in scored.samples if not each.malicious)
         distinct = highest_of_each(clusters(benign.samples), benign.scores)
         paths = [benign.samples[index].path for index in distinct]
-        found = calibration.calibrate(benign.scores[distinct], paths, fpr, natural=_natural_range(earlier))
+        natural = NATURAL_THRESHOLDS if earlier.architecture == RULES else None
+        found = calibration.calibrate(benign.scores[distinct], paths, fpr, natural=natural)
         history = earlier.training | {"fpr": fpr, "calibrated_fpr": found.fpr}
         detector = replace(earlier, threshold=found.threshold, training=history)
         detector.remember([], benign.samples)
@@ -91,11 +93,3 @@ def calibrate(
         skipped=[*corpus.skipped, *scored.skipped],
         detector=detector,
     )
-
-
-def _natural_range(detector: Detector) -> tuple[float, float] | None:
-    if detector.architecture != RULES:
-        return None
-    from bytewall.training.rules.fitting import NATURAL_THRESHOLDS
-
-    return NATURAL_THRESHOLDS

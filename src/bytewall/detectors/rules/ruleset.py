@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from bytewall.detectors.networks.engine.net import Net
     from bytewall.detectors.proofs.evidence import Evidence
 
+# Where a threshold stays if the benign files are too few to set it: half to three quarters of a core rule.
+NATURAL_THRESHOLDS = 1.0, 1.5
 VOTED = "voted"
 KINDS = ("core", "text", "shared", "build", VOTED)
 _PAIR_TYPES = {"grams": np.uint64, "owners": np.int32}
@@ -49,7 +51,6 @@ class RuleSet:
     certifies: ClassVar[bool] = True
     differentiable: ClassVar[bool] = False
     exports: ClassVar[tuple[str, ...]] = ("onnx", "yara")
-    natural_thresholds: ClassVar[tuple[float, float]] = 1.0, 1.5  # half and three quarters of a core rule
     max_bytes: int | None = None
     explanation_limit = 128 << 20
 

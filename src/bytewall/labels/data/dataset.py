@@ -73,7 +73,7 @@ class Dataset:
         from bytewall.training.rules.passes import Passes
         from bytewall.training.rules.sketches import Sketches
 
-        with Passes(self.samples, None, "", None) as passes:
+        with Passes(self.samples) as passes:
             sketches = Sketches.take(passes)
         warn_of(list(passes.lost.values()))
         return sketches

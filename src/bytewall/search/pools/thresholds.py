@@ -6,8 +6,8 @@ from bytewall.corpus.sample import Sample
 from bytewall.detectors.calibration import TARGET_FPR, Calibration, calibrate, detection_rates
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
+from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS
 from bytewall.training.networks.validation import Validation
-from bytewall.training.rules.fitting import NATURAL_THRESHOLDS
 
 # On a small corpus, `train` cannot resolve its target, and lets a few benign files pass.
 _FEW_FILES, _MOST_BY_DEFAULT = 5, 0.01

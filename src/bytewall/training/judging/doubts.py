@@ -45,6 +45,6 @@ class Doubts:
 @lru_cache(1)  # a search trains many networks on the same files
 def distrusted_among(samples: tuple[Sample, ...], vouched: tuple[bool, ...]) -> frozenset[Sample]:
     """For an architecture that has no sketches of its own."""
-    with Passes(samples, None, "", None) as passes:
+    with Passes(samples) as passes:
         doubts = Doubts.of(samples, Sketches.take(passes), np.array(vouched))
     return frozenset(compress(samples, doubts.distrusted))

@@ -6,11 +6,12 @@ from itertools import compress
 
 import numpy as np
 
+from bytewall.compiling import jit
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Background, Detector
 from bytewall.detectors.protocol import Arrays
 from bytewall.training.rules.passes import Job, Passes
-from bytewall.training.rules.sampling import _RANK_FACTOR, Sampled, sample_grams
+from bytewall.training.rules.sampling import RANK_FACTOR, Sampled, sample_grams
 from bytewall.training.rules.sketches import Sketches, short_keys
 
 _MOST_KEYS = 1 << 20
@@ -27,7 +28,7 @@ def with_files(detector: Detector, benign: Sequence[Sample], scheduler: str | No
     others = list(compress(benign, ~is_cleared))
     samples = [*cleared, *compress(others, np.cumsum([each.size for each in others]) <= _MOST_BYTES)]
     entries = [_packed(background.keys, background.weights)]
-    with Passes(samples, None, "", scheduler) as passes:
+    with Passes(samples, scheduler=scheduler) as passes:
         numbers = np.arange(len(samples))
         for chosen, is_pinned in (numbers[: len(cleared)], True), (numbers[len(cleared) :], False):
             for _, result in passes.run("noting benign grams", _entries, passes.batches(chosen), is_pinned):
@@ -42,7 +43,7 @@ def unknown_grams(background: Background, sampled: Sampled) -> Sampled:
     """Those that the background would have kept, had a benign file held them, and did not."""
     if not len(background.keys):
         return sampled
-    vetted = sampled[sampled.is_text | (sampled.grams * _RANK_FACTOR <= np.uint64(_OTHER_SHARE * 2**64))]
+    vetted = sampled[sampled.is_text | (sampled.grams * RANK_FACTOR <= np.uint64(_OTHER_SHARE * 2**64))]
     return vetted[~_holds(background, short_keys(vetted.grams))]
 
 
@@ -66,16 +67,35 @@ def _entries(is_pinned: bool, job: Job) -> Arrays:
 
 
 def _packed(keys: np.ndarray, weights: np.ndarray | int) -> np.ndarray:
+    """An *entry* is a key with its weight in the lowest byte."""
     return keys.astype(np.int64) << 8 | weights
 
 
 def _merged(parts: list[np.ndarray]) -> np.ndarray:
     """One entry for each key, in order, with the sum of its weights."""
-    entries = np.sort(np.concatenate(parts))
-    lasts = np.flatnonzero(np.diff(entries >> 8, append=-1))
-    sums = np.diff(np.cumsum(entries & 255)[lasts], prepend=0)
-    return np.maximum(entries[lasts], entries[lasts] & ~255 | np.minimum(sums, _HEAVIEST))
+    entries = np.concatenate(parts)
+    entries.sort()
+    return entries[: _add_up(entries)]
+
+
+@jit
+def _add_up(entries: np.ndarray) -> int:
+    """In place, since this is the training's peak of memory. Returns how many are left."""
+    left = 0
+    for entry in entries:
+        if left and entries[left - 1] >> 8 == entry >> 8:
+            weight = min((entries[left - 1] & 255) + (entry & 255), _HEAVIEST)
+            entries[left - 1] = max(entry, entry & ~255 | weight)
+        else:
+            entries[left], left = entry, left + 1
+    return left
 
 
 def _heaviest(entries: np.ndarray, count: int) -> np.ndarray:
-    return entries[np.sort(np.argsort(~entries.astype(np.uint8), kind="stable")[:count])]
+    if len(entries) <= count:
+        return entries
+    weights = entries.astype(np.uint8)
+    lightest = np.sort(weights, kind="stable")[-count]
+    kept = weights > lightest
+    kept[np.flatnonzero(weights == lightest)[: count - np.count_nonzero(kept)]] = True
+    return entries[kept]

@@ -12,12 +12,12 @@ from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits, require_both_classes
 from bytewall.detectors.calibration import Calibration, calibrate
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.rules.ruleset import RuleSet
+from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.training.fit import Fit
 from bytewall.training.held_out import calibration_files
-from bytewall.training.rules.learning import NATURAL_THRESHOLDS, Roles, learn
+from bytewall.training.rules.learning import Roles, learn
 from bytewall.training.rules.passes import Passes
 from bytewall.training.rules.scoring import best_scores, count_matches
 from bytewall.training.rules.standing import standing_threshold

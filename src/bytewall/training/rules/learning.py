@@ -9,7 +9,7 @@ import numpy as np
 from bytewall.corpus.near_copies import clusters_by_class
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.rules.ruleset import RuleSet
+from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
 from bytewall.progress import log
 from bytewall.training.judging.doubts import Doubts
 from bytewall.training.rules.background import without_known
@@ -20,7 +20,6 @@ from bytewall.training.rules.selection import Seed, Selection
 from bytewall.training.rules.sketches import Sketches
 from bytewall.training.rules.tally import Tally
 
-NATURAL_THRESHOLDS = RuleSet.natural_thresholds
 _EVEN_ODDS, _PER_LOG_ODDS = 0.15, 0.11
 _NOISY = 0.005, 0.015  # the shares of wrong labels at which caution begins, and is complete
 

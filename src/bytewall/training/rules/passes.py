@@ -55,7 +55,11 @@ class Passes:
     """A context manager. `lost` gathers the files that went missing or changed, by number."""
 
     def __init__(
-        self, samples: Sequence[Sample], checkpoint: Path | None, fingerprint: str, scheduler: str | None
+        self,
+        samples: Sequence[Sample],
+        checkpoint: Path | None = None,
+        fingerprint: str = "",
+        scheduler: str | None = None,
     ) -> None:
         self.samples, self.bytes_read = samples, 0
         self.lost: dict[int, Problem] = {}

@@ -5,7 +5,7 @@ holds: choosing again with those allowed gives the rule that would have been lea
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -142,12 +142,15 @@ class _Choice:
         """The candidates that the rule takes if this benign file is left out."""
         return _choose(self._slots, self._parts, self.witnesses, file, self.recipe.size, self.recipe.turns)
 
-    def leaving_each_out(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """The benign files that matter, each with what the rule takes without it and its own part of that."""
+    def main_witnesses(self) -> list[int]:
+        """The benign files that alone veto the most candidates."""
         files, counts = np.unique(self.witnesses[self.witnesses >= 0], return_counts=True)
-        for file in files[np.argsort(-counts, kind="stable")[:_WITNESSES_TRIED]].tolist():
-            chosen = self.without(file)
-            yield file, chosen, chosen[self.witnesses[chosen] == file]
+        return files[np.argsort(-counts, kind="stable")[:_WITNESSES_TRIED]].tolist()
+
+    def left_out(self, file: int) -> tuple[np.ndarray, np.ndarray]:
+        """What the rule takes without this benign file, and the part of that which the file holds."""
+        chosen = self.without(file)
+        return chosen, chosen[self.witnesses[chosen] == file]
 
 
 class Selection:
@@ -167,8 +170,9 @@ class Selection:
             core = _Choice(_CORE, self._facts(seed), seed.length)
             grams = np.sort(self._candidates.grams(core.places[core.without(NO_WITNESS)]))
             cores[grams.tobytes()] = Rule(grams, _CORE.scale(len(grams), 0), _CORE.kind)
-            for file, _, held in core.leaving_each_out():
-                if suspects[file] and np.count_nonzero(core.kin[held] >= _OUTVOTING_KIN) >= _OUTVOTING_GRAMS:
+            for file in filter(suspects.item, core.main_witnesses()):
+                _, held = core.left_out(file)
+                if np.count_nonzero(core.kin[held] >= _OUTVOTING_KIN) >= _OUTVOTING_GRAMS:
                     outvoted.add(file)
         return RuleSet.of(list(cores.values())), sorted(outvoted)
 
@@ -217,7 +221,7 @@ class Selection:
     def _learn(self, choice: _Choice, seed: Seed) -> None:
         # What a doubtful seed may teach rests on its variants' labels.
         recipe, caution = choice.recipe, 1 if seed.doubtful else seed.caution**choice.recipe.wariness
-        trials = [(file, len(chosen), len(held)) for file, chosen, held in choice.leaving_each_out()]
+        trials = [(file, *map(len, choice.left_out(file))) for file in choice.main_witnesses()]
         chance, next_chance, *_ = *sorted((held for _, _, held in trials), reverse=True), 0, 0
         for file, size, held in trials:
             if size >= _FEWEST_GRAMS:

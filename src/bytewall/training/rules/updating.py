@@ -53,7 +53,7 @@ def _clear(detector: Detector, samples: Sequence[Sample], scheduler: str | None)
     rules = detector.scorer
     assert isinstance(rules, RuleSet)
     shared, struck = (rules, detector.threshold), [np.zeros(0, np.int64)]
-    with Passes(samples, None, "", scheduler) as passes:
+    with Passes(samples, scheduler=scheduler) as passes:
         batches = passes.batches(np.arange(len(samples)))
         struck += (result["places"] for _, result in passes.run("clearing", _at_fault, batches, shared))
     is_struck = np.zeros(len(rules.grams), bool)
