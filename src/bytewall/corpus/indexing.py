@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from bytewall.corpus.files.entries import Entry
 from bytewall.corpus.files.layout import HeaderWatch
 from bytewall.corpus.files.locations import Decompressed, File, Location, Memory, outermost
-from bytewall.corpus.files.walking import Entry, left_over
+from bytewall.corpus.files.unpacking import left_over
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem, Sample, UnreadableError, stamp_of
 from bytewall.errors import BytewallError

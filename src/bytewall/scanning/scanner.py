@@ -8,13 +8,14 @@ from bytewall.corpus.files.entries import Entry, check_size
 from bytewall.corpus.files.locations import Location, Memory
 from bytewall.corpus.files.signatures import SNIFF_SIZE, packing_of
 from bytewall.corpus.files.unpacking import unpack
-from bytewall.corpus.files.walking import walk
+from bytewall.corpus.files.walking import Listed, list_files
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
 from bytewall.errors import BytewallError
 from bytewall.scanning.arrivals import bursts
+from bytewall.scanning.readers import Readers
 from bytewall.scanning.verdicts import Verdict, verdicts_on
 from bytewall.storage import StrPath
 
@@ -48,6 +49,7 @@ class Scanner:
                 f"a {detector.architecture} model has no certificates; train with --arch rules or certified"
             )
         self.options, self._certify, self._hashed = read_options or ReadOptions(), certify, hashed
+        self._readers = Readers(self.options, hashed)
         self._calls = itertools.count(_PLAIN_CALLS * warm_up)
         if warm_up:
             detector.score([bytes(1 << 18)])
@@ -67,9 +69,11 @@ class Scanner:
         """`name` stands where a path would."""
         return list(self.scan_found(self._find_in_memory(bytes(content), name)))
 
-    def scan_found(self, found: Iterable[Entry | Problem]) -> Iterator[Verdict]:
-        one_off = next(self._calls) < _PLAIN_CALLS
-        return verdicts_on(self.detector, found, certify=self._certify, one_off=one_off, hashed=self._hashed)
+    def scan_found(self, found: Iterable[Listed]) -> Iterator[Verdict]:
+        one_off, sources = next(self._calls) < _PLAIN_CALLS, self._readers.sources(found)
+        return verdicts_on(
+            self.detector, sources, certify=self._certify, one_off=one_off, hashed=self._hashed
+        )
 
     def find_in(self, name: str, location: Location, size: int, head: bytes) -> Iterable[Entry | Problem]:
         """What `walk` finds in a file that starts with `head`, which may be all of it."""
@@ -84,12 +88,12 @@ class Scanner:
     def _find_in_memory(self, content: bytes, name: str) -> Iterable[Entry | Problem]:
         return self.find_in(name, Memory(content), len(content), content)
 
-    def _find(self, inputs: Iterable[Input]) -> Iterator[Entry | Problem]:
+    def _find(self, inputs: Iterable[Input]) -> Iterator[Listed]:
         for each in inputs:
             if isinstance(each, _BYTES):
                 yield from self._find_in_memory(bytes(each), UNNAMED)
             elif isinstance(each, str | os.PathLike):
-                yield from walk(os.fsdecode(each), self.options, searching=True)
+                yield from list_files(os.fsdecode(each), self.options, searching=True)
             else:
                 raise _wrong_type(each)
 
@@ -109,7 +113,7 @@ def scan(
     is_one = isinstance(paths, str | os.PathLike | _BYTES) or not isinstance(paths, Iterable)
     listed = [_path(paths)] if is_one else map(_path, paths)  # type: ignore[arg-type]
     scanner = Scanner(model, certify=certify, warm_up=False, device=device, read_options=read_options)
-    return scanner.scan_found(walk(listed, read_options, searching=True))
+    return scanner.scan_found(list_files(listed, scanner.options, searching=True))
 
 
 def _path(given: object) -> str:

@@ -11,16 +11,17 @@ from typing import Any
 from bytewall.corpus.files.entries import OPEN_FLAGS, Entry, check_size
 from bytewall.corpus.files.locations import File, Memory
 from bytewall.corpus.files.signatures import SNIFF_SIZE, packing_of
-from bytewall.corpus.files.unpacking import LARGEST_IN_MEMORY, left_over, unpack
+from bytewall.corpus.files.unpacking import LARGEST_IN_MEMORY, unpack
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath
 
-__all__ = ["STANDARD_INPUT", "Entry", "left_over", "walk"]
+Listed = str | Entry | Problem  # a string is the path of a regular file
 
 STANDARD_INPUT = "-"
 _SMALL_FILE = 2**16
+_FAILURES = OSError, ValueError, BytewallError
 _TOO_LONG_FOR_A_PIPE = (
     f"an archive of over {LARGEST_IN_MEMORY // MEBIBYTE} MB on standard input; give its path"
 )
@@ -35,21 +36,49 @@ def walk(
     comments and stray bytes are searched for programs.
     """
     options = options or ReadOptions()
+    for listed in list_files(paths, options, searching=searching):
+        yield from entries_of(listed, options, searching=searching)
+
+
+def list_files(
+    paths: StrPath | Iterable[StrPath], options: ReadOptions, *, searching: bool
+) -> Iterator[Listed]:
+    """The first half of `walk`, which opens no file."""
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         if (path := os.fspath(given)) == STANDARD_INPUT:
             yield from _read_standard_input(options, searching)
         else:
-            yield from _walk_tree(path, options, searching)
+            yield from _list_tree(path)
 
 
-def _walk_tree(root: str, options: ReadOptions, searching: bool) -> Iterator[Entry | Problem]:
+def entries_of(listed: Listed, options: ReadOptions, *, searching: bool) -> Iterator[Entry | Problem]:
+    """The second half of `walk`."""
+    if not isinstance(listed, str):
+        yield listed
+        return
+    try:
+        size, entry = _sniff(listed, options)
+        yield from [entry] if entry else unpack(listed, File(listed), size, options, searching=searching)
+    except _FAILURES as error:
+        yield Problem.from_error(listed, error)
+
+
+def plain_entry(path: str, options: ReadOptions) -> Entry | None:
+    """None for an archive, or a file that cannot be read."""
+    try:
+        return _sniff(path, options)[1]
+    except _FAILURES:
+        return None
+
+
+def _list_tree(root: str) -> Iterator[str | Problem]:
     # Each item: a path, whether the listing showed a regular file, and the folders above it.
     pending: list[tuple[str, bool, tuple[tuple[int, int], ...]]] = [(root, False, ())]
     while pending:
         path, is_file, above = pending.pop()
         try:
             if is_file or stat.S_ISREG((status := os.stat(path)).st_mode):
-                yield from _read_file(path, options, searching)
+                yield path
             elif not stat.S_ISDIR(status.st_mode):
                 yield Problem(path, "a pipe, socket or device, not a regular file")
             elif (identity := (status.st_dev, status.st_ino)) in above:
@@ -59,11 +88,12 @@ def _walk_tree(root: str, options: ReadOptions, searching: bool) -> Iterator[Ent
                 with os.scandir(path) as listing:
                     children = [(each.path, each.is_file(follow_symlinks=False), above) for each in listing]
                 pending += sorted(children, reverse=True)
-        except (OSError, ValueError, BytewallError) as error:
+        except _FAILURES as error:
             yield Problem.from_error(path, error)
 
 
-def _read_file(path: str, options: ReadOptions, searching: bool) -> Iterable[Entry | Problem]:
+def _sniff(path: str, options: ReadOptions) -> tuple[int, Entry | None]:
+    """The file's size, and its entry unless it is packed."""
     descriptor = os.open(path, OPEN_FLAGS)
     try:
         size = os.fstat(descriptor).st_size
@@ -71,9 +101,9 @@ def _read_file(path: str, options: ReadOptions, searching: bool) -> Iterable[Ent
     finally:
         os.close(descriptor)
     if packing_of(head):
-        return unpack(path, File(path), size, options, searching=searching)
+        return size, None
     check_size(size, options)
-    return [Entry(path, File(path), options, head if len(head) == size else None, size)]
+    return size, Entry(path, File(path), options, head if len(head) == size else None, size)
 
 
 def _read_standard_input(options: ReadOptions, searching: bool) -> Iterator[Entry | Problem]:

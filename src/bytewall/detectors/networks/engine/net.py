@@ -246,7 +246,7 @@ class Net(nn.Module, ABC):
         data = torch.empty(
             int(lengths.sum()) + 1, dtype=kind, device="cpu", pin_memory=self.device.type == "cuda"
         )
-        joined = np.concatenate([*arrays, [0]], out=data.numpy(), casting="unsafe")  # never empty
+        joined = kernels.of(data).join(arrays, data).numpy()  # never empty
         sources = np.cumsum(lengths) - lengths
         masked = [
             self.masked_offsets(array) if piece.first else []

@@ -87,6 +87,11 @@ class Examples:
         positions = self._integers(len(tokens) - filters.shape[2], len(channels))
         return tokens, self._table, filters, positions, channels.sort().values
 
+    def join(self, kernels: Kernels) -> list[Tensor]:
+        data = np.arange(BYTE_VALUES, dtype=np.uint8)
+        outs = (torch.ones(143, dtype=kind, device="cpu") for kind in (torch.uint8, torch.int16))
+        return [kernels.join([data[9:23], data[:0], data[::2]], out) for out in outs]
+
     def lay_out(self, kernels: Kernels) -> list[Tensor]:
         width, data = self.width, self._integers(BYTE_VALUES, 3 * self.width + 9, dtype=np.uint8)
         files = self._of([[9, 0, 3], [0, width + 1, 5 * width], [1, 2 * width + 1, width]])

@@ -1,5 +1,7 @@
 """The kernels on a CPU, compiled by Numba."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,6 +25,15 @@ class NumbaKernels(Kernels):
         # glibc keeps freed memory up to twice the largest block freed, if that is under 32 MB (mallopt(3)).
         # Without this it hands each batch's arrays back to the system, and faults them in again.
         np.empty(31 << 20, np.uint8)
+
+    def join(self, arrays: Sequence[np.ndarray], out: Tensor) -> Tensor:
+        """NumPy would wait for Python's lock after each array."""
+        joined = out.numpy()
+        flat = [np.ascontiguousarray(array, joined.dtype) for array in arrays]
+        stretches = np.array([(array.ctypes.data, array.nbytes) for array in flat], np.int64).reshape(-1, 2)
+        loops.join(stretches, joined[:-1].view(np.uint8))
+        joined[-1] = 0
+        return out
 
     def lay_out(
         self, data: Tensor, sources: Tensor, starts: Tensor, lengths: Tensor, owners: Tensor, stride: int

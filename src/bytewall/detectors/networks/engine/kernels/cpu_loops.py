@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import prange
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from bytewall.compiling import jit, parallel_section
@@ -63,6 +64,26 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         return None
 
     return run
+
+
+@intrinsic
+def _copy(_: Any, target: Any, address: Any) -> Generated:
+    """Fill an array of bytes from an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        source = builder.inttoptr(arguments[1], array.data.type)
+        cgutils.raw_memcpy(builder, array.data, source, array.nitems, 1)
+
+    return numba.void(target, numba.int64), generate
+
+
+@jit
+def join(stretches: Array, out: Array) -> None:
+    """Each stretch is an address and a size."""
+    for address, size in stretches:
+        _copy(out[:size], address)
+        out = out[size:]
 
 
 @kernel

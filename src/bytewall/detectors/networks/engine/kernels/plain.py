@@ -1,9 +1,10 @@
 """The kernel protocol, and each kernel's definition in torch for any device."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -31,6 +32,11 @@ class Kernels:
 
     `table` is [tokens, embedding], and `filters` is [groups, channels, width, embedding].
     """
+
+    def join(self, arrays: Sequence[np.ndarray], out: Tensor) -> Tensor:
+        """The arrays end to end, then a zero, in `out` on the host."""
+        np.concatenate([*arrays, [0]], out=out.numpy(), casting="unsafe")
+        return out
 
     def lay_out(
         self, data: Tensor, sources: Tensor, starts: Tensor, lengths: Tensor, owners: Tensor, stride: int
