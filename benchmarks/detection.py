@@ -18,7 +18,8 @@ from tables import DRAWS, SEEDS, by_package
 import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import Splits, split
-from bytewall.detectors.calibration import auc, calibrate, share
+from bytewall.detectors.calibration import calibrate
+from bytewall.detectors.rates import auc, share
 from bytewall.results import Rate
 from bytewall.standin.families import family_labels
 from bytewall.standin.trait import stand_in_samples

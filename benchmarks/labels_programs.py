@@ -23,7 +23,7 @@ from sklearn.preprocessing import normalize
 
 import bytewall
 from bytewall.corpus.splits import Splits
-from bytewall.detectors.calibration import share
+from bytewall.detectors.rates import share
 from bytewall.detectors.readings import Reading
 from bytewall.labels.flipping.detectors import relabelled
 from bytewall.labels.flipping.protocol import flip_labels

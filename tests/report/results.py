@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bytewall.corpus.sample import Problem
-from bytewall.detectors.calibration import Detection
+from bytewall.detectors.rates import Detection
 from bytewall.evaluation.comparison import Compared, Comparison
 from bytewall.evaluation.paired import Change
 from bytewall.evaluation.results import Detecting, Evaluation, FileScore, SizeBand

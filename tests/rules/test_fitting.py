@@ -155,15 +155,15 @@ def test_a_method_alone_means_malconv(labels):
 
 KILLED_RUN = """
 import os, signal, sys, bytewall
-from bytewall.training.rules import passes
-write, written = passes._Journal.write, []
+from bytewall.training.rules import journal
+write, written = journal.Journal.write, []
 def mortal(self, packed):
     assert "torch" not in sys.modules
     written.append(write(self, packed))
     if len(written) == int(sys.argv[3]):
         self._append(packed[:40])
         os.kill(os.getpid(), signal.SIGKILL)
-passes._Journal.write = mortal
+journal.Journal.write = mortal
 bytewall.train(sys.argv[1], sys.argv[2])
 """
 

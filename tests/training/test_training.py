@@ -16,8 +16,9 @@ from torch import nn
 import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
-from bytewall.detectors.calibration import auc, calibrate
+from bytewall.detectors.calibration import calibrate
 from bytewall.detectors.networks.engine import kernels
+from bytewall.detectors.rates import auc
 from bytewall.errors import BytewallError
 from bytewall.training.networks import loop
 from bytewall.training.settings import METHODS, Settings

@@ -1,4 +1,4 @@
-"""The threshold, and the rates that a set of scores gives at it."""
+"""The threshold that gives a wanted false-positive rate (FPR), from the scores of benign files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bytewall.errors import BytewallError
-from bytewall.results import Rate
 
 TARGET_FPR = 0.001
 # Keeps the benign file that sets the threshold below it on every path and device.
 _CLEARANCE = 1e-3
-# Some benign files share a library with one family alone, and match as its variants do. By default a
-# handful may pass, and up to the last share if the threshold would else be out of most variants' reach.
-_HANDFUL, _HANDFUL_SHARE, _MOST_PASSING = 4, 0.01, 0.02
-# Of the benign labels that are set aside, about this share of all is right none the less.
-_WRONGLY_SET_ASIDE, _MOST_WRONGLY_SET_ASIDE = 0.005, 3
+# Some benign files share a library with one family alone, and score as its variants do. Among a few hundred
+# files, one such would decide the default rate. So a handful may pass, and more if the threshold would
+# otherwise leave the natural range.
+_HANDFUL, _HANDFUL_SHARE, _MOST_PASSING_SHARE = 4, 0.01, 0.02
+# A few of the files whose benign label is distrusted are benign after all, and so count as false positives.
+_WRONGLY_SET_ASIDE_SHARE, _MOST_WRONGLY_SET_ASIDE = 0.005, 3
 
 
 @dataclass(frozen=True)
@@ -44,44 +44,24 @@ def calibrate(
     if not (files := len(benign_scores)):
         raise BytewallError("no benign file could be read, so no threshold can be set")
     order = np.argsort(-benign_scores, kind="stable")
-    ranked = benign_scores[order].astype(np.float64) + _CLEARANCE
+    letting_pass = benign_scores[order].astype(np.float64) + _CLEARANCE  # so many files as the index says
     doubtful = np.sort(set_aside if set_aside is not None else [])[::-1]
-    doubtful = doubtful[: min(_MOST_WRONGLY_SET_ASIDE, int(_WRONGLY_SET_ASIDE * files))]
-    passing = max(0, int((fpr or TARGET_FPR) * (files + 1)) - 1 - len(doubtful))
-    threshold = ranked[passing]
+    doubtful = doubtful[: min(_MOST_WRONGLY_SET_ASIDE, int(_WRONGLY_SET_ASIDE_SHARE * files))]
+    # A new file is as likely to take any of the `files + 1` ranks, so k passing files mean a rate of k + 1.
+    allowed = max(0, int((fpr or TARGET_FPR) * (files + 1)) - 1 - len(doubtful))
+    threshold = letting_pass[allowed]
     if natural is not None:
-        lowest, highest = natural
-        if fpr is None and passing < _HANDFUL:
-            handful = min(_HANDFUL, int(_HANDFUL_SHARE * files))
-            threshold = max(lowest, ranked[int(_MOST_PASSING * files)], min(ranked[handful], highest))
+        if fpr is None and allowed < _HANDFUL:
+            threshold = _for_few_files(letting_pass, *natural)
         elif fpr is None or fpr * (files + 1) < 1:
-            threshold = max(lowest, threshold)
+            threshold = max(natural[0], threshold)
         threshold = np.float32(threshold)  # as exports hold it
     passed = int(np.count_nonzero(benign_scores >= threshold))
     expected = (passed + np.count_nonzero(doubtful >= threshold) + 1) / (files + 1)
     return Calibration(float(threshold), float(expected), files, [paths[i] for i in order[: passed + 1]])
 
 
-@dataclass(frozen=True)
-class Detection:
-    tpr: Rate
-    fpr: Rate
-
-
-def detection_rates(scores: np.ndarray, malicious: np.ndarray, threshold: float) -> Detection:
-    flagged = scores >= threshold
-    return Detection(share(flagged[malicious]), share(flagged[~malicious]))
-
-
-def share(hits: np.ndarray) -> Rate:
-    return Rate(int(np.sum(hits)), np.size(hits))
-
-
-def auc(scores: np.ndarray, malicious: np.ndarray) -> float:
-    """The chance that a malicious file outscores a benign one. A tie counts half."""
-    benign, positives = np.sort(scores[~malicious]), scores[malicious]
-    if not (pairs := len(benign) * len(positives)):
-        return float("nan")
-    return float(
-        (np.searchsorted(benign, positives) + np.searchsorted(benign, positives, "right")).sum() / 2 / pairs
-    )
+def _for_few_files(letting_pass: np.ndarray, lowest: float, highest: float) -> float:
+    handful = min(_HANDFUL, int(_HANDFUL_SHARE * len(letting_pass)))
+    most = int(_MOST_PASSING_SHARE * len(letting_pass))
+    return max(lowest, min(letting_pass[handful], highest), letting_pass[most])

@@ -23,7 +23,7 @@ def identities(samples: Iterable[Sample]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Footprints:
-    """Of files that a model has seen: their sketches, and which were `held_out` of all its training."""
+    """The files that a model has seen: their sketches, and which it has never trained on."""
 
     identities: np.ndarray = field(default_factory=lambda: identities([]))
     sketches: np.ndarray = field(default_factory=lambda: np.zeros((0, SKETCH_BYTES), np.uint8))
@@ -32,7 +32,7 @@ class Footprints:
 
 @dataclass(frozen=True)
 class Background:
-    """For rules: 32-bit hashes of the commonest grams of benign training files, in order, and how common."""
+    """For updating rules: sorted hashes of the grams that are common in benign files, and how common."""
 
     keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32))
     weights: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
@@ -113,7 +113,7 @@ class Detector:
         return Scored(read, np.array(scores), certificates, skipped, rules)
 
     def remember(self, trained: Sequence[Sample], held_out: Sequence[Sample]) -> None:
-        """`held_out` set its threshold, or chose it among others, and it has never trained on them."""
+        """Record files as seen. The `held_out` ones only set its threshold, or chose it among others."""
         from bytewall.corpus.near_copies import sketches_of
 
         samples, earlier = [*trained, *held_out], self.footprints
@@ -125,15 +125,15 @@ class Detector:
         )
         self.seen = np.union1d(self.seen, known)
 
-    def met(self, samples: Sequence[Sample]) -> np.ndarray:
+    def has_seen(self, samples: Sequence[Sample]) -> np.ndarray:
         """Which of these very files it was trained or calibrated on."""
         return np.isin(identities(samples), self.seen)
 
-    def held_out(self, samples: Sequence[Sample]) -> np.ndarray:
+    def only_calibrated_on(self, samples: Sequence[Sample]) -> np.ndarray:
         """Which of these very files it was only calibrated on."""
         return np.isin(identities(samples), self.footprints.identities[self.footprints.held_out])
 
-    def vouched_for(self, samples: Sequence[Sample]) -> np.ndarray:
+    def was_reported(self, samples: Sequence[Sample]) -> np.ndarray:
         """Which of these were reported as false positives. Their benign label is never distrusted."""
         benign = np.array([not sample.malicious for sample in samples], bool)
         return benign & np.isin(identities(samples), self.cleared)
@@ -141,12 +141,12 @@ class Detector:
     def unseen(self, samples: Sequence[Sample], among: Sequence[Sample] = ()) -> list[Sample]:
         """The new files: it was trained or calibrated neither on them nor on a near-copy.
 
-        A seen file that left no footprint is still known by its near-copies if it is here, or `among` these.
+        A model of format version 1 has no sketches, so it looks for its own files here, and `among` these.
         """
         return self._unlike(self.seen, samples, among)
 
     def untrained(self, samples: Sequence[Sample], among: Sequence[Sample] = ()) -> list[Sample]:
-        """As `unseen`, with the files that it was only calibrated on."""
+        """As `unseen`, but including the files that it was only calibrated on."""
         held_out = self.footprints.identities[self.footprints.held_out]
         return self._unlike(np.setdiff1d(self.seen, held_out), samples, among)
 

@@ -11,7 +11,6 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bytewall.corpus.sample import SKETCH_BYTES
 from bytewall.detectors.detector import Background, Detector, Footprints
 from bytewall.detectors.protocol import Arrays, scorer_class
 from bytewall.errors import BytewallError
@@ -122,25 +121,22 @@ def _rebuild(metadata: dict[str, str], arrays: Arrays, module: "nn.Module | None
         raise ValueError("its threshold is not finite")
     kind = scorer_class(metadata["architecture"], stored=True)
     scorer = kind.restore(settings, under(_LEARNT, arrays), module)
-    memories = arrays.get("benign_summary"), _footprints(arrays), cleared, _background(arrays)
-    return Detector(scorer, threshold, training, seen, *memories)
+    footprints, background = (
+        Footprints(**under(_FOOTPRINTS, arrays)),
+        Background(**under(_BACKGROUND, arrays)),
+    )
+    _check_record(footprints, "training files")
+    _check_record(background, "benign grams")
+    summary = arrays.get("benign_summary")
+    return Detector(scorer, threshold, training, seen, summary, footprints, cleared, background)
 
 
-def _background(arrays: Arrays) -> Background:
-    background = Background(**under(_BACKGROUND, arrays))
-    expected = (np.uint32, (background.keys.size,)), (np.uint8, (background.keys.size,))
-    if tuple((array.dtype, array.shape) for array in vars(background).values()) != expected:
-        raise ValueError("its record of benign grams is malformed")
-    return background
-
-
-def _footprints(arrays: Arrays) -> Footprints:
-    footprints = Footprints(**under(_FOOTPRINTS, arrays))
-    files = footprints.identities.size
-    expected = (np.int64, (files,)), (np.uint8, (files, SKETCH_BYTES)), (bool, (files,))
-    if tuple((array.dtype, array.shape) for array in vars(footprints).values()) != expected:
-        raise ValueError("its record of training files is malformed")
-    return footprints
+def _check_record(record: Footprints | Background, what: str) -> None:
+    """Its arrays must be equally long, and otherwise like those of an empty one."""
+    arrays, empties = list(vars(record).values()), vars(type(record)()).values()
+    for array, empty in zip(arrays, empties, strict=True):
+        if (array.dtype, array.shape) != (empty.dtype, (arrays[0].size, *empty.shape[1:])):
+            raise ValueError(f"its record of {what} is malformed")
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

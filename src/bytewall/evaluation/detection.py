@@ -9,8 +9,8 @@ import numpy as np
 
 from bytewall.corpus.labels.vocabulary import TEST, TRAIN, VALIDATION
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.calibration import Detection, auc, detection_rates, share
 from bytewall.detectors.detector import Detector, Scored
+from bytewall.detectors.rates import Detection, auc, detection_rates, share
 from bytewall.evaluation.results import NEAR_COPY, Detecting, FileScore, SizeBand
 from bytewall.results import Rate
 
@@ -74,10 +74,12 @@ def _by_size(scored: Scored, threshold: float) -> list[SizeBand]:
 
 def splits_of(detector: Detector, samples: list[Sample]) -> dict[Sample, str]:
     """What each file is to the model, whatever a label file says: only new ones are test files."""
-    met = list(compress(samples, detector.met(samples)))
+    met = list(compress(samples, detector.has_seen(samples)))
     splits = dict.fromkeys(samples, NEAR_COPY) | dict.fromkeys(detector.unseen(samples), TEST)
     return (
-        splits | dict.fromkeys(met, TRAIN) | dict.fromkeys(compress(met, detector.held_out(met)), VALIDATION)
+        splits
+        | dict.fromkeys(met, TRAIN)
+        | dict.fromkeys(compress(met, detector.only_calibrated_on(met)), VALIDATION)
     )
 
 

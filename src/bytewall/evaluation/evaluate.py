@@ -8,9 +8,9 @@ from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
-from bytewall.detectors.calibration import detection_rates
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load, model_hash
+from bytewall.detectors.rates import detection_rates
 from bytewall.errors import BytewallError
 from bytewall.evaluation.detection import file_scores, measure_detection, mistakes, splits_of
 from bytewall.evaluation.results import NEAR_COPY, Evaluation

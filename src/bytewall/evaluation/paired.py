@@ -6,6 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from bytewall.detectors.rates import wins
+
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -43,19 +45,9 @@ def auc_change(earlier: np.ndarray, later: np.ndarray, malicious: np.ndarray) ->
     """Of two models' scores, by DeLong's method."""
     if min(np.sum(malicious), np.sum(~malicious)) < 2:
         return Change()
-    wins, losses = (_placements(later, own) - _placements(earlier, own) for own in (malicious, ~malicious))
-    value, reach = (
-        float(wins.mean()),
-        _Z * math.sqrt(sum(each.var(ddof=1) / len(each) for each in (wins, losses))),
-    )
+    changes = [
+        (wins(later, own) - wins(earlier, own)) / np.count_nonzero(~own) for own in (malicious, ~malicious)
+    ]
+    value = float(changes[0].mean())
+    reach = _Z * math.sqrt(sum(each.var(ddof=1) / len(each) for each in changes))
     return Change(value, max(-1, value - reach), min(1, value + reach))
-
-
-def _placements(scores: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """The share of the other class that each of these files outscores. A tie counts half."""
-    others = np.sort(scores[~own])
-    return (
-        (np.searchsorted(others, scores[own]) + np.searchsorted(others, scores[own], "right"))
-        / 2
-        / len(others)
-    )

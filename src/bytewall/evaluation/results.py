@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from bytewall.corpus.sample import Problem
-from bytewall.detectors.calibration import Detection
+from bytewall.detectors.rates import Detection
 from bytewall.evaluation.threats.results import Robustness
 from bytewall.results import Rate
 

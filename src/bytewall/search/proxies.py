@@ -11,11 +11,11 @@ import numpy as np
 from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.calibration import detection_rates, share
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.detectors.protocol import RULES
+from bytewall.detectors.rates import detection_rates, share
 from bytewall.evaluation.evaluate import require_malicious
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.evaluation.threats.checks import PAPER_TARGETS

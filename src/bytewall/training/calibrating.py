@@ -8,9 +8,9 @@ from bytewall.corpus.near_copies import clusters, highest_of_each
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.detectors import calibration, model_file
-from bytewall.detectors.calibration import Detection, detection_rates
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
+from bytewall.detectors.rates import Detection, detection_rates
 from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS
 from bytewall.errors import BytewallError
 from bytewall.outputs.claims import claim_file

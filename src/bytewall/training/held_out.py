@@ -31,14 +31,16 @@ def recall_held_out(detector: Detector, training: dict[str, Any], samples: Seque
         return
     is_users = any(each.split == VALIDATION for each in samples)  # so its forebears had the same
     if training.get("method") == "imported":
-        detector.remember([], [each for each, met in zip(samples, detector.met(samples), strict=True) if met])
+        detector.remember(
+            [], [each for each, met in zip(samples, detector.has_seen(samples), strict=True) if met]
+        )
     elif type(seed := training.get("seed")) is int and (is_users or "started_from" not in training):
         splits = split_file_by_file(samples, seed)
         for malicious in False, True:
             train, validation, test = (
                 [each for each in getattr(splits, part) if each.malicious == malicious] for part in SPLITS
             )
-            if detector.met([*train, *validation]).all() and not detector.met(test).any():
+            if detector.has_seen([*train, *validation]).all() and not detector.has_seen(test).any():
                 detector.remember(train, validation)
 
 
@@ -70,7 +72,7 @@ def with_fresh_validation(detector: Detector, splits: Splits) -> Splits:
         {each for each in samples if each.split in (VALIDATION, TEST)} if has_own_split(samples) else set()
     )
     untrained = set(detector.untrained(samples))
-    for sample, met in zip(samples, detector.met(samples), strict=True):
+    for sample, met in zip(samples, detector.has_seen(samples), strict=True):
         if sample in untrained and met and sample not in fixed:
             parts[sample] = VALIDATION  # as it was for the earlier model
         elif sample not in untrained and parts[sample] == VALIDATION and sample not in fixed:

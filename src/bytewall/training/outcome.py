@@ -9,9 +9,9 @@ from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.near_copies import clusters_by_class
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.corpus.splits import Splits, has_own_split
-from bytewall.detectors.calibration import Detection, auc, detection_rates
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
+from bytewall.detectors.rates import Detection, auc, detection_rates
 from bytewall.evaluation.detection import file_scores, splits_of
 from bytewall.evaluation.results import FileScore
 from bytewall.results import Rate
@@ -74,7 +74,7 @@ def outcome_of(
 ) -> Training:
     """`skipped` are those of the training files that were not used."""
     # A fine-tuned model may have met some of these very files before.
-    tested = [each for each, met in zip(splits.test, detector.met(splits.test), strict=True) if not met]
+    tested = [each for each, met in zip(splits.test, detector.has_seen(splits.test), strict=True) if not met]
     whole = detector.score_samples(tested)
     new = whole.only(detector.unseen(tested, among=splits.everything()))
     is_users = has_own_split(splits.everything()) and any(each.split == TEST for each in splits.test)

@@ -202,7 +202,7 @@ def train_on_splits(
     if is_rules and updatable:
         from bytewall.training.rules.updating import fit_updatable
 
-        reported = list(compress(splits.train, detector.vouched_for(splits.train)))  # of any size
+        reported = list(compress(splits.train, detector.was_reported(splits.train)))  # of any size
         fit, retired = fit_updatable(detector, usable, reported, settings, checkpoint, scheduler)
     else:
         fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")

@@ -17,9 +17,9 @@ from bytewall.corpus.splits import (
     split,
     split_file_by_file,
 )
-from bytewall.detectors.calibration import Detection, detection_rates
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
+from bytewall.detectors.rates import Detection, detection_rates
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.training.held_out import with_fresh_validation
@@ -62,7 +62,7 @@ def brings_news(parent: Detector, samples: Sequence[Sample]) -> bool:
     if parent.training.get("corpus_files", len(samples)) != len(samples):
         return True
     as_made = split(samples, seed), split_file_by_file(samples, seed)
-    return not any(parent.met([*each.train, *each.validation]).all() for each in as_made)
+    return not any(parent.has_seen([*each.train, *each.validation]).all() for each in as_made)
 
 
 def flagged_benign(parent: Detector, samples: Sequence[Sample]) -> list[Sample]:
@@ -83,12 +83,14 @@ def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_
 
     Dates play no part: the newest files are what an update is for.
     """
-    is_cleared, fixed = detector.vouched_for(samples), _held_out_by_user(samples)
+    is_cleared, fixed = detector.was_reported(samples), _held_out_by_user(samples)
     cleared, others = list(compress(samples, is_cleared)), list(compress(samples, ~is_cleared))
     parts = {each: fixed.get(each, TRAIN) for each in others}
     is_network = detector.architecture != RULES
     if is_network:  # its threshold needs validation files, and those of the parent can serve again
-        untrained = detector.untrained(list(compress(others, detector.held_out(others))), among=others)
+        untrained = detector.untrained(
+            list(compress(others, detector.only_calibrated_on(others))), among=others
+        )
         parts |= {each: VALIDATION for each in untrained if parts[each] == TRAIN}
     lacks_test = TEST not in parts.values()
     for malicious in False, True:
@@ -107,7 +109,7 @@ def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_
 
 def require_enough(detector: Detector, splits: Splits) -> None:
     malicious = sum(each.malicious for each in splits.train)
-    ordinary = len(splits.train) - malicious - int(detector.vouched_for(splits.train).sum())  # benign files
+    ordinary = len(splits.train) - malicious - int(detector.was_reported(splits.train).sum())  # benign files
     if detector.architecture != RULES:
         if not (malicious and ordinary):
             raise BytewallError(
@@ -147,12 +149,12 @@ def summarise(
     parent: Detector, detector: Detector, splits: Splits, tested: Sequence[Sample], retired: list[Retired]
 ) -> Update:
     def new(samples: Sequence[Sample]) -> list[Sample]:
-        return list(compress(samples, ~parent.met(samples)))
+        return list(compress(samples, ~parent.has_seen(samples)))
 
     def paths(samples: Iterable[Sample]) -> list[str]:
         return sorted(each.path for each in samples)
 
-    reported = list(compress(splits.train, detector.vouched_for(splits.train)))
+    reported = list(compress(splits.train, detector.was_reported(splits.train)))
     before = parent.score_samples(tested)
     after = detector.score_samples([*reported, *(each for each in new(splits.train) if each.malicious)])
     flagged = after.scores >= detector.threshold

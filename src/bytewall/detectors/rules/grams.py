@@ -1,4 +1,7 @@
-"""Grams, each 8 bytes as one little-endian integer, and a table that finds them in a file."""
+"""Grams, each 8 bytes as one little-endian integer, and a table that finds them in a file.
+
+A gram's *key* is a hash of it that can be undone.
+"""
 
 import sys
 from collections.abc import Iterable, Iterator

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -23,8 +24,30 @@ _MOST_THREADS = 16
 _MOST_COPIES = 1 << 20
 
 
+@dataclass(frozen=True)
+class Matches:
+    """Every copy of the rules' grams in one file, and the score that each rule gives it."""
+
+    rules: "RuleSet"
+    places: np.ndarray  # in the rules' table
+    offsets: np.ndarray  # in the file
+    length: int  # of the file
+    scores: np.ndarray
+
+    def flagging(self, threshold: float) -> np.ndarray:
+        """Which rules reach it. NumPy would else round the threshold to the scores' single precision."""
+        return self.scores.astype(np.float64) >= threshold
+
+
+def counts_needed(scales: np.ndarray, threshold: float) -> np.ndarray:
+    """The counts that reach the threshold, when they are divided in single precision as scores are."""
+    lowest = np.maximum(0, np.ceil(threshold * scales.astype(np.float64)) - 1)
+    near = (lowest[:, None] + np.arange(2)).astype(np.float32) / scales[:, None]
+    return lowest + (near.astype(np.float64) < threshold).sum(1)
+
+
 class Matcher:
-    """Finds a rule set's grams. For a `one_off` job it starts plainly, and compiles if the job goes on."""
+    """Finds a rule set's grams. A `one_off` job starts in plain NumPy, and loads Numba if it goes on."""
 
     def __init__(self, rules: "RuleSet", certify_at: float | None = None, one_off: bool = False) -> None:
         self.rules, self.certify_at = rules, certify_at
@@ -34,8 +57,7 @@ class Matcher:
     def plain(self) -> bool:
         return self.plain_bytes_left > 0
 
-    def find(self, chunks: Iterable[Content]) -> tuple[np.ndarray, np.ndarray, int]:
-        """The places and offsets of a file's matches, and its length."""
+    def find(self, chunks: Iterable[Content]) -> Matches:
         found: list[tuple[np.ndarray, np.ndarray]] = []
         length = held = 0
         for start, stretch in stretches(chunks):
@@ -50,28 +72,26 @@ class Matcher:
                 found, held = [(places, offsets[firsts])], 0
         if not length:
             raise BytewallError("the file is empty")
-        return *_joined(found), length
+        places, offsets = _joined(found)
+        return Matches(self.rules, places, offsets, length, self.rules.rule_scores(places, plain=self.plain))
 
     def fill_in(self, reading: Reading) -> Reading:
         try:
-            places, offsets, reading.length = self.find(reading.chunks)
+            matches = self.find(reading.chunks)
         except BytewallError as error:
             reading.error = error
             return reading
-        scores, reading.score = self.rules.rule_scores(places, plain=self.plain), 0.0
-        if len(places):
-            best = int(scores.argmax())
-            reading.score = float(scores[best])
+        reading.length, reading.score = matches.length, 0.0
+        if len(matches.places):
+            best = int(matches.scores.argmax())
+            reading.score = float(matches.scores[best])
             reading.rule, reading.family = self.rules.name(best), self.rules.family(best)
         if self.certify_at is not None and reading.score >= self.certify_at:
-            from bytewall.detectors.rules.evidence import certify_matches
+            from bytewall.detectors.rules.evidence import certificate_of
 
-            reading.certificate = certify_matches(
-                self.rules, scores, places, offsets, reading.length, self.certify_at
-            )
+            reading.certificate = certificate_of(matches, self.certify_at)
             if self.rules.flips.any():
-                matching = scores.astype(np.float64) >= self.certify_at
-                reading.certified_flips = int(self.rules.flips[matching].max())
+                reading.certified_flips = int(self.rules.flips[matches.flagging(self.certify_at)].max())
         return reading
 
 

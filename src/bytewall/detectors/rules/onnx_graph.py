@@ -62,13 +62,10 @@ _HALVING = """
 def build_graph(rules: RuleSet, threshold: float) -> bytes:
     grams = np.unique(rules.grams)
     depth = max(1, len(grams).bit_length())
-    table = np.full(1 << depth, np.iinfo(np.int64).max)
-    table[: len(grams)] = (grams ^ np.uint64(1 << 63)).view(np.int64)
-    if len(grams):
-        table[len(grams) :] = table[len(grams) - 1]
+    table = np.pad(_signed(grams), (0, (1 << depth) - len(grams)), "edge" if len(grams) else "constant")
     # Bisection ends on the last of equal entries.
     order = np.argsort(rules.owners, kind="stable")
-    members = np.searchsorted(table, (rules.grams[order] ^ np.uint64(1 << 63)).view(np.int64), "right") - 1
+    members = np.searchsorted(table, _signed(rules.grams[order]), "right") - 1
     # A first rule without grams scores 0, as a file does that matches nothing.
     ends = np.cumsum([0, 0, *np.bincount(rules.owners, minlength=len(rules))])
     integers: dict[str, Any] = {
@@ -96,3 +93,7 @@ def build_graph(rules: RuleSet, threshold: float) -> bytes:
         depth=depth,
     )
     return assemble(rules.architecture, body, arrays, threshold, masks_header=False)
+
+
+def _signed(grams: np.ndarray) -> np.ndarray:
+    return (grams ^ np.uint64(1 << 63)).view(np.int64)

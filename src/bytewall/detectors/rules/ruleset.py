@@ -1,18 +1,18 @@
-"""The rules, and the score that they give a file: the best rule's count, over what chance gives that rule."""
+"""The rules, and a file's score: the highest of any rule's matched grams, divided by its scale."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from bytewall.detectors.proofs.threat import GRAM_BYTES
-from bytewall.detectors.protocol import RULES, Arrays, Attribution, Match
+from bytewall.detectors.protocol import RULES, Arrays, Attribution
 from bytewall.detectors.readings import Reading
 from bytewall.detectors.rules.grams import GramTable, compiled, keys_of
-from bytewall.detectors.rules.matching import Matcher, match_readings
+from bytewall.detectors.rules.matching import Matcher, Matches, counts_needed, match_readings
 from bytewall.errors import BytewallError
 
 if TYPE_CHECKING:
@@ -44,7 +44,10 @@ class Rule:
 
 
 class RuleSet:
-    """Each (gram, rule) pair is one entry of `grams` and `owners`, in the order of the grams' keys."""
+    """Each (gram, rule) pair is one entry of `grams` and `owners`, in the order of the grams' keys.
+
+    A gram's *place* is the index of its first entry, and a rule's *number* indexes the other arrays.
+    """
 
     architecture: ClassVar[str] = RULES
     default_method: ClassVar[str] = "plain"
@@ -131,8 +134,8 @@ class RuleSet:
 
     def needed(self, number: int, threshold: float) -> int | None:
         """The fewest of a rule's grams that reach `threshold`, if any number does."""
-        scores = np.arange(len(self.members(number)) + 1, dtype=np.float32) / self.scales[number]
-        return next(iter(np.flatnonzero(scores.astype(np.float64) >= threshold).tolist()), None)
+        (count,) = counts_needed(self.scales[[number]], threshold)
+        return int(count) if count <= len(self.members(number)) else None
 
     def read(
         self, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
@@ -140,32 +143,15 @@ class RuleSet:
         return match_readings(self, readings, certify_at, one_off)
 
     def attribute(self, content: bytes, steps: int | None, benign_summary: np.ndarray | None) -> Attribution:
-        """Exact: each matched gram of the best rule adds the same, shared among the bytes of its copies."""
-        from bytewall.detectors.rules.evidence import byte_shares, matched_runs
+        from bytewall.detectors.rules.evidence import attribution_of
 
-        matcher = Matcher(self, one_off=True)
-        places, offsets, _ = matcher.find([content])
-        scores = self.rule_scores(places, plain=matcher.plain)
-        if not scores.any():
-            return Attribution(0.0, 0.0, np.zeros(len(content), np.float32), 0, "nothing")
-        best = int(scores.argmax())
-        shares = byte_shares(self, best, places, offsets, len(content))
-        held = len(np.intersect1d(places, self.members(best)))
-        match = Match(
-            self.name(best),
-            self.family(best),
-            held,
-            len(self.members(best)),
-            partial(self.needed, best),
-            matched_runs(shares),
-        )
-        return Attribution(float(scores[best]), 0.0, shares, 0, "nothing", match)
+        return attribution_of(Matcher(self, one_off=True).find([content]))
 
     def evidence_in(self, content: np.ndarray, threshold: float) -> "Evidence":
-        from bytewall.detectors.rules.evidence import evidence_of_matches
+        from bytewall.detectors.rules.evidence import evidence_of
 
         places, offsets = self.table.find(content)
-        return evidence_of_matches(self, self.rule_scores(places), places, offsets, len(content), threshold)
+        return evidence_of(Matches(self, places, offsets, len(content), self.rule_scores(places)), threshold)
 
     def editable(self) -> "Net":
         raise BytewallError("rules are not a network, and have no gradient")
@@ -201,20 +187,26 @@ class RuleSet:
             isinstance(names, list) and all(isinstance(name, str) for name in names)
         ):
             raise ValueError("its settings are malformed")
-        arrays = {"flips": np.zeros(arrays["scales"].shape, np.int32)} | arrays  # which earlier models lack
         for types, size in (_PAIR_TYPES, arrays["grams"].size), (_RULE_TYPES, arrays["scales"].size):
             if any(
                 arrays[name].dtype != kind or arrays[name].shape != (size,) for name, kind in types.items()
             ):
                 raise ValueError("its rules are malformed")
         rules = cls(arrays, names)
-        keys, owners = rules.table.keys, rules.owners
-        bounds = {"owners": (0, len(rules)), "kinds": (0, len(KINDS)), "families": (-1, len(names))}
+        if not rules._is_sound():
+            raise ValueError("its rules are out of order or out of range")
+        return rules
+
+    def _is_sound(self) -> bool:
+        keys, owners, arrays = self.table.keys, self.owners, self._arrays
+        bounds = {
+            "owners": (0, len(self)),
+            "kinds": (0, len(KINDS)),
+            "families": (-1, len(self._family_names)),
+        }
         bounds |= {"scales": (1, 1 << 24), "flips": (0, 1 << 31)}
         ascending = (keys[1:] > keys[:-1]) | ((keys[1:] == keys[:-1]) & (owners[1:] > owners[:-1]))
         inside = (
             ((low <= arrays[name]) & (arrays[name] < high)).all() for name, (low, high) in bounds.items()
         )
-        if not (ascending.all() and all(inside)):
-            raise ValueError("its rules are out of order or out of range")
-        return rules
+        return bool(ascending.all()) and all(inside)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.calibration import share
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.proofs.threat import EDIT_COUNTS, Certificate
+from bytewall.detectors.rates import share
 from bytewall.evaluation.threats._attacks.removal import MEASURED_EDITS
 from bytewall.evaluation.threats.checks import run_checks
 from bytewall.evaluation.threats.donors import Donors

@@ -106,7 +106,7 @@ class FolderPlan:
                 continue
             recall_held_out(detector, detector.training, samples)
             new, untrained = detector.unseen(new, samples), detector.untrained(untrained, samples)
-            unmet = [each for each, met in zip(unmet, detector.met(unmet), strict=True) if not met]
+            unmet = [each for each, met in zip(unmet, detector.has_seen(unmet), strict=True) if not met]
             numbers: dict[str, Any] = {k: v for k, v in detector.training.items() if type(v) in (int, float)}
             settings = {name: numbers[name] for name in PAPER_GRID if name in numbers}
             if not begun.is_current:  # it ranked all architectures as one

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.calibration import TARGET_FPR, Calibration, calibrate, detection_rates
+from bytewall.detectors.calibration import TARGET_FPR, Calibration, calibrate
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
+from bytewall.detectors.rates import detection_rates
 from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS
 from bytewall.training.networks.validation import Validation
 

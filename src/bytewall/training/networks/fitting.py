@@ -44,7 +44,7 @@ def start_training(
 
 def _distrusted(detector: Detector, splits: Splits) -> frozenset[Sample]:
     samples = (*splits.train, *splits.validation)
-    return distrusted_among(samples, tuple(detector.vouched_for(samples)))
+    return distrusted_among(samples, tuple(detector.was_reported(samples)))
 
 
 def _trusted(samples: list[Sample], distrusted: frozenset[Sample]) -> list[Sample]:

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.corpus.splits import Splits, require_both_classes
-from bytewall.detectors.calibration import auc, detection_rates
 from bytewall.detectors.detector import Detector, identities
 from bytewall.detectors.networks.certified import CertifiedNet
 from bytewall.detectors.networks.custom import CustomNet
+from bytewall.detectors.rates import auc, detection_rates
 from bytewall.errors import BytewallError
 from bytewall.progress import log, track
 from bytewall.training.networks._augmentations import augmented_count

@@ -1,1 +1,1 @@
-"""Learning rules in four passes over the corpus. Nothing here needs torch."""
+"""Learning rules in a few passes over the corpus; start at `learning`. Nothing here needs torch."""

@@ -23,7 +23,7 @@ _TEXT_WEIGHT, _HEAVIEST, _PINNED = 3, 254, 255
 
 def with_files(detector: Detector, benign: Sequence[Sample], scheduler: str | None) -> Background:
     """Add these files' grams. The rarest make room, and those of false positives are the last to go."""
-    background, is_cleared = detector.background, detector.vouched_for(benign)
+    background, is_cleared = detector.background, detector.was_reported(benign)
     cleared = list(compress(benign, is_cleared))
     others = list(compress(benign, ~is_cleared))
     samples = [*cleared, *compress(others, np.cumsum([each.size for each in others]) <= _MOST_BYTES)]
@@ -31,7 +31,9 @@ def with_files(detector: Detector, benign: Sequence[Sample], scheduler: str | No
     with Passes(samples, scheduler=scheduler) as passes:
         numbers = np.arange(len(samples))
         for chosen, is_pinned in (numbers[: len(cleared)], True), (numbers[len(cleared) :], False):
-            for _, result in passes.run("noting benign grams", _entries, passes.batches(chosen), is_pinned):
+            for _, result in passes.run(
+                "recording benign grams", _entries, passes.batches(chosen), is_pinned
+            ):
                 entries.append(result["entries"])
                 if sum(map(len, entries)) > 4 * _MOST_KEYS:
                     entries = [_heaviest(_merged(entries), 2 * _MOST_KEYS)]
@@ -40,7 +42,7 @@ def with_files(detector: Detector, benign: Sequence[Sample], scheduler: str | No
 
 
 def unknown_grams(background: Background, sampled: Sampled) -> Sampled:
-    """Those that the background would have kept, had a benign file held them, and did not."""
+    """The grams that the background clears: it records their sort, and has no record of them."""
     if not len(background.keys):
         return sampled
     vetted = sampled[sampled.is_text | (sampled.grams * RANK_FACTOR <= np.uint64(_OTHER_SHARE * 2**64))]

@@ -37,10 +37,13 @@ class Candidates:
         passes: Passes,
         seeds: list[np.ndarray],
         common: np.ndarray,
-        also: np.ndarray,
+        inherited: np.ndarray,
         background: Background,
     ) -> "Candidates":
-        """`seeds` come by group. `common` are short keys to pass over, and the table holds `also` too."""
+        """`seeds` come by group. Text whose short key is `common` in benign files is passed over.
+
+        The table also holds the `inherited` grams, so that they are counted too.
+        """
         quota = int(np.clip(_ALL_CANDIDATES // sum(map(len, seeds)), _PER_SEED[0], _PER_SEED[-1]))
         batches = (batch for group in seeds for batch in passes.batches(group, _SEEDS_COMPARED))
         shared = quota, GramTable(_as_gram(common)), background
@@ -49,7 +52,7 @@ class Candidates:
             np.concatenate([each.pop(name) for each in results])
             for name in ("counts", "keys", "offsets", "is_text")
         )
-        distinct = np.concatenate([keys, keys_of(also)])
+        distinct = np.concatenate([keys, keys_of(inherited)])
         distinct.sort()
         distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])[: len(distinct)]]
         table = GramTable(grams_of(distinct))
@@ -69,23 +72,24 @@ def _candidates(shared: tuple[int, GramTable, Background], job: Job) -> Arrays:
     sampled = [unknown_grams(background, files.get(index, nothing)) for index in range(len(job.samples))]
     together = np.sort(keys_of(np.concatenate([each.grams for each in sampled])))
     recurring = GramTable(grams_of(together[1:][together[1:] == together[:-1]]))
-    chosen = []
-    for each in sampled:
-        recurs = recurring.holds(each.grams)
-        text = np.flatnonzero(each.is_text)
-        text = text[~common.holds(_as_gram(short_keys(each.grams[text])))]
-        text = first_ranked(each.grams, text, len(text))
-        taken = [text[np.argsort(~recurs[text], kind="stable")][: int(_TEXT_SHARE * quota)]]
-        for kind, share in (recurs, _RECURRING_SHARE), (~recurs, 1 - _TEXT_SHARE - _RECURRING_SHARE):
-            taken.append(first_ranked(each.grams, np.flatnonzero(kind & ~each.is_text), int(share * quota)))
-        every = np.concatenate(taken)
-        chosen.append(each[first_ranked(each.grams, every, len(every))])
+    chosen = [_choose(each, recurring.holds(each.grams), common, quota) for each in sampled]
     return {
         "counts": np.array([len(each.grams) for each in chosen]),
         "keys": keys_of(np.concatenate([each.grams for each in chosen])),
         "offsets": np.concatenate([each.offsets for each in chosen]).astype(np.int32),
         "is_text": np.concatenate([each.is_text for each in chosen]),
     }
+
+
+def _choose(sampled: Sampled, recurs: np.ndarray, common: GramTable, quota: int) -> Sampled:
+    grams, text = sampled.grams, np.flatnonzero(sampled.is_text)
+    text = text[~common.holds(_as_gram(short_keys(grams[text])))]
+    text = first_ranked(grams, text, len(text))
+    taken = [text[np.argsort(~recurs[text], kind="stable")][: int(_TEXT_SHARE * quota)]]
+    for kind, share in (recurs, _RECURRING_SHARE), (~recurs, 1 - _TEXT_SHARE - _RECURRING_SHARE):
+        taken.append(first_ranked(grams, np.flatnonzero(kind & ~sampled.is_text), int(share * quota)))
+    every = np.concatenate(taken)
+    return sampled[first_ranked(grams, every, len(every))]
 
 
 def _as_gram(short: np.ndarray) -> np.ndarray:

@@ -3,16 +3,15 @@
 import hashlib
 import time
 from dataclasses import asdict, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from bytewall.corpus.near_copies import highest_of_each
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits, require_both_classes
-from bytewall.detectors.calibration import Calibration, calibrate
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
+from bytewall.detectors.rules.ruleset import RuleSet
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.training.fit import Fit
@@ -20,8 +19,8 @@ from bytewall.training.held_out import calibration_files
 from bytewall.training.rules.learning import Roles, learn
 from bytewall.training.rules.passes import Passes
 from bytewall.training.rules.scoring import best_scores, count_matches
-from bytewall.training.rules.standing import standing_threshold
-from bytewall.training.rules.voting import VOTED_SCORE, voted_rules
+from bytewall.training.rules.threshold import counting_voted, set_threshold
+from bytewall.training.rules.voting import voted_rules
 from bytewall.training.settings import RuleSettings, Settings
 
 _PLAN = 3  # changes whenever the passes do, so that no older checkpoint is replayed
@@ -36,45 +35,41 @@ def fit(
     samples = [*splits.train, *splits.validation]
     with Passes(samples, checkpoint, _fingerprint(detector, splits, settings), scheduler) as passes:
         roles, selection = learn(passes, len(splits.train), detector)
+        supporting = roles.training & roles.malicious
+        # Every other file gets a score as if it were new: one that vetoed grams has its left-out score.
         rules, scores = RuleSet.of(selection.rules), selection.left_out
-        malicious_training = roles.training & roles.malicious
-        held_out = np.flatnonzero(~roles.vetoing & ~malicious_training)
+        held_out = np.flatnonzero(~roles.vetoing & ~supporting)
         scores[held_out] = best_scores(passes, "scoring", held_out, rules)
-        unvoted = scores.copy()
+        before_votes = scores.copy()
         if tolerance:
             voted = voted_rules(passes, len(splits.train), tolerance)
-            rules, others = RuleSet.of([*selection.rules, *voted]), np.flatnonzero(~malicious_training)
+            rules, others = RuleSet.of([*selection.rules, *voted]), np.flatnonzero(~supporting)
             # No benign file vetoes these, so the training files are as good as new to them.
             by_vote = best_scores(passes, "scoring", others, RuleSet.of(voted))
             scores[others] = np.maximum(scores[others], by_vote)
 
-        present = ~np.isin(np.arange(len(samples)), list(passes.lost))
-        if not len(detector.background.keys):  # which stands for the benign files in an update
-            kept = [samples[number] for number in np.flatnonzero(present & roles.training)]
-            require_both_classes(kept, "what could be read of the training split")
-        if any(each.malicious for each in splits.validation) and not any(
-            present & roles.malicious & ~roles.training
-        ):
-            raise BytewallError("no malicious validation file could be read, so the model cannot be checked")
-        benign = present & ~roles.malicious
-        calibration = _calibrate(
-            detector, samples, scores if settings.fpr else unvoted, benign, roles, settings.fpr
+        roles.readable[list(passes.lost)] = False
+        _require_enough_readable(detector, samples, roles)
+        calibration = set_threshold(
+            detector, samples, scores if settings.fpr else before_votes, roles, settings.fpr
         )
+        trusted = roles.readable & ~roles.distrusted
         if tolerance:
-            calibration = _with_voted(calibration, scores[benign & ~roles.distrusted])
-        supporters = np.flatnonzero(malicious_training)
-        supports = count_matches(passes, "counting support", supporters, rules, calibration.threshold)
+            calibration = counting_voted(calibration, scores[trusted & ~roles.malicious])
+        supports = count_matches(
+            passes, "counting support", np.flatnonzero(supporting), rules, calibration.threshold
+        )
 
     detector.scorer, detector.threshold = rules.with_supports(supports), calibration.threshold
     detector.remember(splits.train, splits.validation)
-    seconds, validating = time.perf_counter() - started, present & ~roles.training & ~roles.distrusted
+    seconds, validating = time.perf_counter() - started, trusted & ~roles.training
     detector.training |= asdict(settings) | {"train_bytes": passes.bytes_read, "train_seconds": seconds}
     log.info("learnt %d rules of %d strings", len(rules), len(rules.grams))
     return Fit(
         settings=settings,
         calibration=calibration,
         validation={samples[number]: float(scores[number]) for number in np.flatnonzero(validating)},
-        set_aside=[samples[number] for number in np.flatnonzero(roles.distrusted)],
+        set_aside=list(compress(samples, roles.distrusted)),
         lost=list(passes.lost.values()),
     )
 
@@ -87,31 +82,13 @@ def _tolerance(detector: Detector, settings: Settings) -> int:
     return tolerance
 
 
-def _calibrate(
-    detector: Detector,
-    samples: list[Sample],
-    scores: np.ndarray,
-    benign: np.ndarray,
-    roles: Roles,
-    fpr: float | None,
-) -> Calibration:
-    # An earlier model's rules were made to miss the benign files that it has trained on.
-    untrained = set(detector.untrained([samples[number] for number in np.flatnonzero(benign)]))
-    numbers = np.flatnonzero([sample in untrained for sample in samples])
-    numbers = numbers[highest_of_each(roles.first_copies[numbers], scores[numbers])]
-    trusted, doubtful = numbers[~roles.distrusted[numbers]], scores[numbers[roles.distrusted[numbers]]]
-    files = [samples[number] for number in trusted]
-    return standing_threshold(detector, files, scores[trusted], fpr) or calibrate(
-        scores[trusted], [each.path for each in files], fpr, natural=NATURAL_THRESHOLDS, set_aside=doubtful
-    )
-
-
-def _with_voted(calibration: Calibration, benign_scores: np.ndarray) -> Calibration:
-    """Unless a rate is asked for, voted rules' false positives raise the promised rate, not the threshold."""
-    if calibration.threshold > VOTED_SCORE:
-        log.warning("no voted rule reaches the threshold, so none proves anything; a higher --fpr lowers it")
-    passing = np.count_nonzero(benign_scores >= calibration.threshold)
-    return replace(calibration, fpr=max(calibration.fpr, (passing + 1) / (len(benign_scores) + 1)))
+def _require_enough_readable(detector: Detector, samples: list[Sample], roles: Roles) -> None:
+    if not len(detector.background.keys):  # which stands for the benign files in an update
+        training = compress(samples, roles.readable & roles.training)
+        require_both_classes(training, "what could be read of the training split")
+    checking = roles.malicious & ~roles.training
+    if checking.any() and not roles.readable[checking].any():
+        raise BytewallError("no malicious validation file could be read, so the model cannot be checked")
 
 
 def _fingerprint(detector: Detector, splits: Splits, settings: Settings) -> str:

@@ -1,4 +1,13 @@
-"""From samples to rules. Memory is bounded by the number of seeds, not by the corpus's bytes."""
+"""From samples to rules.
+
+1. Sketch every file, to doubt wrong labels, group the malicious files by family, and choose the *seeds*:
+   those that differ enough from the rest of their group to get rules of their own.
+2. Sample *candidate* grams from each seed.
+3. Count which training files hold each candidate. A benign file that holds one *vetoes* it.
+4. Select each seed's rules from the candidates that are left.
+
+Memory is bounded by the number of seeds, not by the corpus's bytes.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,18 +29,19 @@ from bytewall.training.rules.selection import Seed, Selection
 from bytewall.training.rules.sketches import Sketches
 from bytewall.training.rules.tally import Tally
 
-_EVEN_ODDS, _PER_LOG_ODDS = 0.15, 0.11
+_EVEN_ODDS, _PER_LOG_ODDS = 0.15, 0.11  # how sure a label counts as, by the odds that it is right
 _NOISY = 0.005, 0.015  # the shares of wrong labels at which caution begins, and is complete
 
 
 @dataclass(frozen=True)
 class Roles:
-    """By each file's number."""
+    """What each file is to the training, by its number."""
 
     malicious: np.ndarray
     training: np.ndarray
     distrusted: np.ndarray
     first_copies: np.ndarray  # the file that stands for its near-copies
+    readable: np.ndarray
 
     @property
     def vetoing(self) -> np.ndarray:
@@ -43,9 +53,15 @@ def learn(passes: Passes, training_files: int, detector: Detector) -> tuple[Role
     samples, parent = passes.samples, detector.scorer
     assert isinstance(parent, RuleSet)
     numbers, sketches = np.arange(len(samples)), Sketches.take(passes)
-    doubts = Doubts.of(samples, sketches, detector.vouched_for(samples))
+    doubts = Doubts.of(samples, sketches, detector.was_reported(samples))
     malicious = np.array([sample.malicious for sample in samples])
-    roles = Roles(malicious, numbers < training_files, doubts.distrusted, clusters_by_class(samples))
+    roles = Roles(
+        malicious,
+        numbers < training_files,
+        doubts.distrusted,
+        clusters_by_class(samples),
+        np.ones(len(samples), bool),
+    )
     sketches = without_known(detector.background, sketches)
     members = _groups(samples, sketches, roles.training & malicious, roles.vetoing)
     cautions = _cautions(doubts.chances)
@@ -55,7 +71,9 @@ def learn(passes: Passes, training_files: int, detector: Detector) -> tuple[Role
     del sketches
 
     candidates = Candidates.take(passes, chosen, common, parent.grams, detector.background)
-    tally = Tally(passes, candidates, np.flatnonzero(roles.vetoing), members, chosen, roles.first_copies)
+    tally = Tally(passes, candidates, roles.first_copies)
+    tally.add_benign(np.flatnonzero(roles.vetoing))
+    tally.add_malicious(members, chosen)
     selection = Selection(candidates, tally, len(samples))
     seeds = [
         Seed(index, samples[number].size, samples[number].family, roles.distrusted[number], cautions[number])
@@ -82,16 +100,20 @@ def _cautions(chances: np.ndarray) -> np.ndarray:
 
 
 def _settle_vetoes(passes: Passes, roles: Roles, tally: Tally, cores: RuleSet, outvoted: list[int]) -> Roles:
-    """A benign file may be much like its malicious siblings, and lack just what makes them so."""
+    """Decide which benign labels stay distrusted, and so veto nothing.
+
+    A benign file may be much like its malicious siblings, and lack just what makes them so. Its label is
+    trusted again unless it matches a core rule.
+    """
     doubted, distrusted = np.flatnonzero(roles.distrusted & ~roles.malicious), roles.distrusted.copy()
     distrusted[doubted] = best_scores(passes, "checking labels", doubted, cores) >= NATURAL_THRESHOLDS[0]
     distrusted = distrusted[roles.first_copies]
-    tally.add_benign(passes, doubted[roles.training[doubted] & ~distrusted[doubted]])
-    unheard = distrusted | np.isin(roles.first_copies, outvoted)
-    if unheard[~roles.malicious].all():  # some benign file must set the threshold
+    tally.add_benign(doubted[roles.training[doubted] & ~distrusted[doubted]])
+    ignored = distrusted | np.isin(roles.first_copies, outvoted)
+    if ignored[~roles.malicious].all():  # some benign file must set the threshold
         return replace(roles, distrusted=distrusted)
     tally.lift_vetoes(outvoted)
-    return replace(roles, distrusted=unheard)
+    return replace(roles, distrusted=ignored)
 
 
 def _groups(

@@ -4,8 +4,6 @@ All else in the training follows from those results, so resuming is replaying th
 """
 
 import json
-import struct
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,13 +18,11 @@ from bytewall.corpus.sample import Problem, Sample
 from bytewall.detectors.protocol import Arrays
 from bytewall.errors import BytewallError
 from bytewall.jobs.runner import JobRunner
-from bytewall.progress import log, track
+from bytewall.progress import track
+from bytewall.training.rules.journal import Journal
 
-MAGIC = b"Bytewall rules checkpoint "
-FORMAT_VERSION = 1
 MOST_FILES = 256
 _MOST_BYTES = 8 << 20
-_RECORD = struct.Struct("<QI")  # length, checksum
 
 Result = TypeVar("Result")
 
@@ -52,7 +48,10 @@ Work = Callable[[Any, Job], Arrays]
 
 
 class Passes:
-    """A context manager. `lost` gathers the files that went missing or changed, by number."""
+    """A context manager. A file's *number* is its index in `samples`.
+
+    `lost` gathers the files that went missing or changed, by number.
+    """
 
     def __init__(
         self,
@@ -66,7 +65,7 @@ class Passes:
         self._sizes = np.array([sample.size for sample in samples])
         with ExitStack() as cleanup:
             self._runner = cleanup.enter_context(JobRunner(None, {}, scheduler=scheduler))
-            self._journal = checkpoint and _Journal(checkpoint, fingerprint, cleanup)
+            self._journal = checkpoint and Journal(checkpoint, fingerprint, cleanup)
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
@@ -90,9 +89,8 @@ class Passes:
     ) -> Iterator[tuple[np.ndarray, Arrays]]:
         """Each batch with its `work(shared, job)`, in order."""
         batches = list(batches)
-        for numbers, packed in zip(
-            batches, track(self._results(work, batches, shared), description, len(batches)), strict=True
-        ):
+        results = track(self._results(work, batches, shared), description, len(batches))
+        for numbers, packed in zip(batches, results, strict=True):
             arrays = safetensors.numpy.load(packed)
             for number, reason in json.loads(arrays.pop("problems").tobytes()).items():
                 self.lost[int(number)] = Problem(self.samples[int(number)].path, reason)
@@ -115,51 +113,3 @@ def _run_job(work: Work, shared: Any, job: Job) -> bytes:
     arrays = {name: np.ascontiguousarray(array) for name, array in work(shared, job).items()}
     arrays["problems"] = np.frombuffer(json.dumps(job.problems).encode(), np.uint8)
     return safetensors.numpy.save(arrays)
-
-
-class _Journal:
-    """A line that names the format and the run, then records. A torn last record is done again."""
-
-    def __init__(self, path: Path, fingerprint: str, cleanup: ExitStack) -> None:
-        heading = b"%s%d %s\n" % (MAGIC, FORMAT_VERSION, fingerprint.encode())
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-        self._path, self._file = path, cleanup.enter_context(path.open("r+b", buffering=0))
-        self._end = path.stat().st_size
-        found = self._file.read(len(heading))
-        if found == heading:
-            log.info("resuming from %s", path)
-        elif MAGIC.startswith(found[: len(MAGIC)]):
-            if found:
-                log.info("%s is from a run with other data; starting again", path)
-            self._cut(0)
-            self._append(heading)
-        else:
-            raise BytewallError(
-                f"{path}: is from a run of another architecture; "
-                "repeat that run's command to finish it, or delete this file to start again"
-            )
-
-    def read(self) -> bytes | None:
-        start = self._file.tell()
-        if start + _RECORD.size <= self._end:
-            length, checksum = _RECORD.unpack(self._file.read(_RECORD.size))
-            if 0 < length <= self._end - start and zlib.crc32(packed := self._file.read(length)) == checksum:
-                return packed
-        self._cut(start)
-        return None
-
-    def write(self, packed: bytes) -> None:
-        self._append(_RECORD.pack(len(packed), zlib.crc32(packed)) + packed)
-
-    def _cut(self, length: int) -> None:
-        self._file.seek(length)
-        self._end = self._file.truncate()
-
-    def _append(self, content: bytes) -> None:
-        rest = memoryview(content)
-        try:
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        except OSError as error:
-            raise BytewallError(f"{self._path}: cannot be written: {error.strerror}") from error

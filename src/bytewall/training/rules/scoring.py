@@ -1,10 +1,11 @@
 """Passes that match finished rules against files."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from bytewall.corpus.sample import Sample
 from bytewall.detectors.protocol import Arrays
-from bytewall.detectors.rules.matching import Matcher
+from bytewall.detectors.rules.matching import Matcher, Matches
 from bytewall.detectors.rules.ruleset import RuleSet
 from bytewall.training.rules.passes import Job, Passes
 from bytewall.training.rules.sampling import CHUNK_BYTES
@@ -26,20 +27,20 @@ def count_matches(
     return counts
 
 
+def matches_in(rules: RuleSet, job: Job) -> Iterator[tuple[int, Matches]]:
+    return job.each(lambda sample: Matcher(rules).find(sample.chunks(CHUNK_BYTES)))
+
+
 def _score(rules: RuleSet, job: Job) -> Arrays:
     scores = np.zeros(len(job.samples), np.float32)
-    for index, by_rule in job.each(lambda sample: _rule_scores(rules, sample)):
-        scores[index] = by_rule.max(initial=0)
+    for index, matches in matches_in(rules, job):
+        scores[index] = matches.scores.max(initial=0)
     return {"scores": scores}
 
 
 def _count(shared: tuple[RuleSet, float], job: Job) -> Arrays:
     rules, threshold = shared
     counts = np.zeros(len(rules), np.int32)
-    for _, by_rule in job.each(lambda sample: _rule_scores(rules, sample)):
-        counts += by_rule.astype(np.float64) >= threshold
+    for _, matches in matches_in(rules, job):
+        counts += matches.flagging(threshold)
     return {"rules": np.flatnonzero(counts), "counts": counts[counts > 0]}
-
-
-def _rule_scores(rules: RuleSet, sample: Sample) -> np.ndarray:
-    return rules.rule_scores(Matcher(rules).find(sample.chunks(CHUNK_BYTES))[0])

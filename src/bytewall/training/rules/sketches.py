@@ -15,12 +15,13 @@ OTHER_GRAMS = 32
 _TEXT_GRAMS = range(128, 1025)
 _ALL_GRAMS = 1 << 25
 
-_KINSHIP = 0.25  # the share of its rare grams that a file has in common with its group
+_GROUP_SHARE = 0.25  # the share of its rare grams that a file has in common with its group
 # A file teaches nothing new if earlier seeds of its group hold these shares of its text and other grams.
 _KNOWN_TEXT, _KNOWN_OTHER = 0.9, 0.75
 
 
 def short_keys(grams: np.ndarray) -> np.ndarray:
+    """32-bit hashes."""
     return (keys_of(grams) >> np.uint64(32)).astype(np.uint32)
 
 
@@ -52,7 +53,7 @@ class Sketches:
     def groups(self, files: np.ndarray, benign: np.ndarray) -> np.ndarray:
         """A number for each of these malicious files, which it shares with its variants."""
         rare = (self.holders(benign) == 0) & (self.holders(files) > 1)
-        return _follow_leaders(self.grams, np.flatnonzero(files), rare)
+        return _assign_groups(self.grams, np.flatnonzero(files), rare)
 
     def novel(self, files: np.ndarray, groups: np.ndarray, benign: np.ndarray) -> np.ndarray:
         """Which of these files, in order of their groups, differ from the earlier novel ones there."""
@@ -106,13 +107,13 @@ def _holders(grams: np.ndarray, files: np.ndarray, size: int) -> np.ndarray:
 
 
 @jit
-def _follow_leaders(grams: np.ndarray, files: np.ndarray, rare: np.ndarray) -> np.ndarray:
+def _assign_groups(grams: np.ndarray, files: np.ndarray, rare: np.ndarray) -> np.ndarray:
     """Each rare gram votes for the group of the last file that held it."""
     groups, last_group = np.empty(len(files), np.int64), np.full(len(rare), -1, np.int32)
     votes, count = np.zeros(len(files), np.int32), 0
     for index, file in enumerate(files):
         own = grams[file][rare[grams[file]]]
-        best, most = count, _KINSHIP * len(own) + 1
+        best, most = count, _GROUP_SHARE * len(own) + 1
         for gram in own:
             group = last_group[gram]
             if group >= 0:

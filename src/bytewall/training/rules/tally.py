@@ -1,5 +1,7 @@
 """The third pass: which training files hold each candidate. These counts are exact."""
 
+from itertools import chain, islice
+
 import numpy as np
 
 from bytewall.corpus.sample import Sample
@@ -9,69 +11,63 @@ from bytewall.training.rules.candidates import Candidates
 from bytewall.training.rules.passes import MOST_FILES, Job, Passes
 from bytewall.training.rules.sampling import CHUNK_BYTES
 
-NO_WITNESS, WITNESSES = -1, -2
+NO_VETO, SEVERAL_VETOES = -1, -2
 _MOST_UNVETTED_GROUPS = 2
 _MOST_HELD = 1 << 22  # occurrences in one file, before its repeats are dropped
 
 
 class Tally:
-    """By place in the candidates' table, but for `inside`, which is by entry.
+    """Counts for each gram, by its place in the candidates' table:
 
-    `witness` is the one benign file that holds a gram, or `NO_WITNESS`, or `WITNESSES` for several.
-    Near-copies are one witness: `first_copies` has, for each file, the one that stands for it.
-    `malicious` files hold it, in `groups` groups that have `peers` files in all. `inside` of them are in
-    the entry's own seed's group.
+    - `vetoer` is the one benign file that holds it, or `NO_VETO`, or `SEVERAL_VETOES`. Near-copies are one
+      file: `first_copies` has, for each, the one that stands for it.
+    - `holders` malicious files hold it. They are in `groups` groups, which have `group_files` files in all.
+
+    `variants` is by candidate instead: how many files of its own seed's group hold it.
     """
 
-    def __init__(
-        self,
-        passes: Passes,
-        candidates: Candidates,
-        benign: np.ndarray,
-        members: list[np.ndarray],
-        seeds: list[np.ndarray],
-        first_copies: np.ndarray,
-    ) -> None:
-        table, size = candidates.table, len(candidates.table.keys)
-        self.witness = np.full(size, NO_WITNESS, np.int32)
-        self._table, self._first_copies = table, first_copies
-        self.add_benign(passes, benign)
+    def __init__(self, passes: Passes, candidates: Candidates, first_copies: np.ndarray) -> None:
+        self._passes, self._candidates, self._first_copies = passes, candidates, first_copies
+        size = len(candidates.table.keys)
+        self.vetoer = np.full(size, NO_VETO, np.int32)
+        self.holders, self.groups, self.group_files = np.zeros((3, size), np.int32)
+        self.variants = np.zeros(len(candidates.places), np.int32)
 
-        self.malicious, self.groups, self.peers, in_group = np.zeros((4, size), np.int32)
-        self.inside = np.zeros(len(candidates.places), np.int32)
-        batches = [list(passes.batches(group)) for group in members]
-        in_turn = (batch for own in batches for batch in own)
-        results = passes.run("counting malicious files", _count, in_turn, (table, None))
-        first_seed = 0
+    def add_benign(self, files: np.ndarray) -> None:
+        shared, batches = (self._candidates.table, self._first_copies), self._passes.batches(files)
+        for numbers, result in self._passes.run("counting benign files", _count, batches, shared):
+            places, holders = result["places"], self._first_copies[numbers[result["holders"]]]
+            earlier = self.vetoer[places]
+            alone = (result["counts"] == 0) & ((earlier == NO_VETO) | (earlier == holders))
+            self.vetoer[places] = np.where(alone, holders, SEVERAL_VETOES)
+
+    def add_malicious(self, members: list[np.ndarray], seeds: list[np.ndarray]) -> None:
+        """Both have the files' numbers, group by group."""
+        candidates, batches = self._candidates, [list(self._passes.batches(group)) for group in members]
+        results = self._passes.run(
+            "counting malicious files", _count, chain(*batches), (candidates.table, None)
+        )
+        in_group, first_seed = np.zeros(len(self.holders), np.int32), 0
         for group, own_batches, own_seeds in zip(members, batches, seeds, strict=True):
             new = []
-            for _ in own_batches:
-                _, result = next(results)
+            for _, result in islice(results, len(own_batches)):
                 places = result["places"]
                 new.append(places[in_group[places] == 0])
                 in_group[places] += result["counts"].astype(np.int32) + 1
             entries, held = candidates.entries(first_seed, len(own_seeds)), np.concatenate(new)
-            self.inside[entries] = in_group[candidates.places[entries]]
-            self.malicious[held] += in_group[held]
+            self.variants[entries] = in_group[candidates.places[entries]]
+            self.holders[held] += in_group[held]
             self.groups[held] += 1
-            self.peers[held] += len(group)
+            self.group_files[held] += len(group)
             in_group[held], first_seed = 0, first_seed + len(own_seeds)
 
     def lift_vetoes(self, files: list[int]) -> None:
         """Of the grams that these benign files alone hold."""
-        self.witness[np.isin(self.witness, files)] = NO_WITNESS
+        self.vetoer[np.isin(self.vetoer, files)] = NO_VETO
 
     def veto_widespread(self) -> None:
         """For an update with few benign files: what several groups hold may be a compiler's new release."""
-        self.witness[self.groups > _MOST_UNVETTED_GROUPS] = WITNESSES
-
-    def add_benign(self, passes: Passes, files: np.ndarray) -> None:
-        shared = self._table, self._first_copies
-        for numbers, result in passes.run("counting benign files", _count, passes.batches(files), shared):
-            places, holders = result["places"], self._first_copies[numbers[result["holders"]]]
-            earlier = self.witness[places]
-            alone = (result["counts"] == 0) & ((earlier == NO_WITNESS) | (earlier == holders))
-            self.witness[places] = np.where(alone, holders, WITNESSES)
+        self.vetoer[self.groups > _MOST_UNVETTED_GROUPS] = SEVERAL_VETOES
 
 
 def _count(shared: tuple[GramTable, np.ndarray | None], job: Job) -> Arrays:

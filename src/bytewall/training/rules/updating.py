@@ -1,4 +1,4 @@
-"""What an update does to rules besides adding some: it clears false positives, and notes benign files."""
+"""What an update does to rules besides adding some: it clears false positives, and records benign grams."""
 
 import time
 from collections.abc import Sequence
@@ -12,15 +12,14 @@ from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import Splits
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import Arrays
-from bytewall.detectors.rules.matching import Matcher
 from bytewall.detectors.rules.ruleset import RuleSet
 from bytewall.errors import BytewallError
 from bytewall.training.fit import Fit
 from bytewall.training.rules import fitting
 from bytewall.training.rules.background import with_files
 from bytewall.training.rules.passes import Job, Passes
-from bytewall.training.rules.sampling import CHUNK_BYTES
-from bytewall.training.rules.standing import standing_threshold
+from bytewall.training.rules.scoring import matches_in
+from bytewall.training.rules.threshold import inherited_threshold
 from bytewall.training.settings import Settings
 from bytewall.training.updating import Retired
 
@@ -33,9 +32,9 @@ def fit_updatable(
     checkpoint: Path | None,
     scheduler: str | None,
 ) -> tuple[Fit, list[Retired]]:
-    """`fitting.fit`, after the `reported` files are cleared and before the benign files are noted."""
+    """Clear the `reported` false positives, learn rules, and record the benign files' grams for next time."""
     benign = [each for each in splits.train if not each.malicious]
-    unnoted = detector.untrained(benign) if len(detector.background.keys) else benign
+    unrecorded = detector.untrained(benign) if len(detector.background.keys) else benign
     retired = _clear(detector, reported, scheduler) if reported else []
     if len(benign) == len(splits.train):
         fit = _fit_benign_alone(detector, splits, settings)
@@ -43,7 +42,7 @@ def fit_updatable(
         fit = fitting.fit(detector, splits, settings, checkpoint, scheduler)
     # A few false positives are no record of what benign programs hold.
     if len(benign) < len(splits.train) or len(detector.background.keys):
-        trusted = {*unnoted, *reported}.difference(fit.set_aside)
+        trusted = {*unrecorded, *reported}.difference(fit.set_aside)
         detector.background = with_files(detector, [each for each in benign if each in trusted], scheduler)
     return fit, retired
 
@@ -71,18 +70,19 @@ def _clear(detector: Detector, samples: Sequence[Sample], scheduler: str | None)
 
 
 def _at_fault(shared: tuple[RuleSet, float], job: Job) -> Arrays:
+    """The places of the grams that get these files flagged."""
     rules, threshold = shared
     found = [np.zeros(0, np.int64)]
-    for _, places in job.each(lambda sample: Matcher(rules).find(sample.chunks(CHUNK_BYTES))[0]):
-        flagging = np.flatnonzero(rules.rule_scores(places).astype(np.float64) >= threshold)
-        found += (np.intersect1d(places, rules.members(number)) for number in flagging.tolist())
+    for _, matches in matches_in(rules, job):
+        flagging = np.flatnonzero(matches.flagging(threshold)).tolist()
+        found += (np.intersect1d(matches.places, rules.members(number)) for number in flagging)
     return {"places": np.concatenate(found)}
 
 
 def _fit_benign_alone(detector: Detector, splits: Splits, settings: Settings) -> Fit:
-    """With no malicious file there is no rule to learn. One that is still flagged was not vouched for."""
+    """With no malicious file there is no rule to learn. Files that are still flagged are set aside."""
     started, scored = time.perf_counter(), detector.score_samples(splits.train)
-    if not (calibration := standing_threshold(detector, [], np.zeros(0), settings.fpr)):
+    if not (calibration := inherited_threshold(detector, [], np.zeros(0), settings.fpr)):
         raise BytewallError(
             "there is no malicious file to learn from; `bytewall calibrate` sets another rate"
         )

@@ -16,7 +16,7 @@ from bytewall.training.rules.passes import Job, Passes
 from bytewall.training.rules.scoring import count_matches
 from bytewall.training.rules.sketches import Sketches, sketched_grams
 
-_KINSHIPS = 0.7, 0.5, 0.35, 0.25, 0.15, 0.08  # the similarities that join files into ever wider groups
+_SIMILARITIES = 0.7, 0.5, 0.35, 0.25, 0.15, 0.08  # that join files into ever wider groups
 _GRAMS, _FEWEST_GRAMS = 12, 6
 _COVERED = 0.7  # the share of a proposal's grams that earlier ones have, at which it is dropped
 _FEWEST_HOLDERS = 3  # fewer votes survive no flip
@@ -27,11 +27,11 @@ def voted_rules(passes: Passes, training_files: int, tolerance: int) -> list[Rul
     proposals = _proposals(passes, training_files)
     rules = RuleSet.of(proposals)
     malicious = np.array([sample.malicious for sample in passes.samples[:training_files]])
-    ayes, noes = (
+    votes_for, votes_against = (
         count_matches(passes, "counting votes", np.flatnonzero(voters), rules, 1.0)
         for voters in (malicious, ~malicious)
     )
-    survived = np.minimum((ayes - noes - 1) // 2, tolerance - noes).tolist()
+    survived = np.minimum((votes_for - votes_against - 1) // 2, tolerance - votes_against).tolist()
     return [replace(rule, flips=flips) for rule, flips in zip(proposals, survived, strict=True) if flips >= 0]
 
 
@@ -44,14 +44,14 @@ def _proposals(passes: Passes, files: int) -> list[Rule]:
     counts = sketches.holders(np.ones(files, bool))
     likeness, taken = Likeness.of(sketches), np.zeros(len(counts), bool)
     wanted: dict[int, list[np.ndarray]] = {}  # for a file, the columns of its sketch that make each rule
-    for kinship in _KINSHIPS:
-        groups = likeness.groups(kinship)
+    for similarity in _SIMILARITIES:
+        groups = likeness.groups(similarity)
         for members in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
             held, inside = np.unique(sketches.grams[members], return_counts=True)
-            at_home = (inside >= _FEWEST_HOLDERS) & (inside == counts[held])
-            for file in members.tolist() if at_home.any() else ():
+            is_exclusive = (inside >= _FEWEST_HOLDERS) & (inside == counts[held])
+            for file in members.tolist() if is_exclusive.any() else ():
                 row = sketches.grams[file]
-                usable = np.flatnonzero(at_home[np.searchsorted(held, row)])
+                usable = np.flatnonzero(is_exclusive[np.searchsorted(held, row)])
                 columns = usable[np.argsort(-counts[row[usable]], kind="stable")[:_GRAMS]]
                 if len(columns) >= _FEWEST_GRAMS and taken[row[columns]].mean() < _COVERED:
                     taken[row[columns]] = True
