@@ -48,7 +48,7 @@ def test_a_file_of_endless_matches_keeps_its_score(monkeypatch):
     rules = [([b"A" * 8, b"B" * 8, b"C" * 8], 2)]
     chunks = [b"C" * 8, *[b"A" * 100] * 30, b"B" * 8]
     detector = detector_of(*rules)
-    assert len(matching.Matcher(detector.scorer).find(chunks)[0]) < 200
+    assert len(matching.Matcher(detector.scorer).find(chunks).places) < 200
     assert next(detector.scorer.read([Reading(chunks)])).score == 1.5
 
 

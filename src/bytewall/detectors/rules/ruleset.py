@@ -187,6 +187,7 @@ class RuleSet:
             isinstance(names, list) and all(isinstance(name, str) for name in names)
         ):
             raise ValueError("its settings are malformed")
+        arrays = {"flips": np.zeros(arrays["scales"].shape, np.int32)} | arrays  # which earlier models lack
         for types, size in (_PAIR_TYPES, arrays["grams"].size), (_RULE_TYPES, arrays["scales"].size):
             if any(
                 arrays[name].dtype != kind or arrays[name].shape != (size,) for name, kind in types.items()
