@@ -15,7 +15,7 @@ from bytewall.evaluation.threats.splices import Splice
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.search.pools.architectures import Architectures
 from bytewall.search.pools.plans import FolderPlan
-from bytewall.search.stored.earlier import Begun
+from bytewall.search.stored.earlier import StoredSearch
 from tests.imitations import make_pe, near_copy, write_corpus
 from tests.rules.families import write_families
 from tests.training.test_training import weights
@@ -32,7 +32,7 @@ def planned(small, folder, column, cell, copies=1):
             rows.append(f"{number}-{copy},{('benign', 'malicious')[number % 2]},{cell(number)}")
     (folder / "labels.csv").write_text("\n".join(rows))
     samples = load_corpus(folder / "labels.csv").samples
-    splits = FolderPlan(small.out / "models", Architectures(), samples, 0, None, Begun({})).splits
+    splits = FolderPlan(small.out / "models", Architectures(), samples, 0, None, StoredSearch({})).splits
     return [
         {int(Path(each.path).name.split("-")[0]) for each in part}
         for part in (splits.validation, splits.test)

@@ -41,7 +41,7 @@ class JobRunner:
     Without a folder, nothing is recorded.
 
     Jobs run on the Dask `scheduler` at that address, or else on `workers` local processes: by default
-    one per core, or one per GPU if `device` is "cuda". A single worker is this process itself.
+    one per core, or one per GPU if `device` is "cuda", up to `most_workers`. A single worker is this process.
     """
 
     def __init__(
@@ -50,6 +50,7 @@ class JobRunner:
         fingerprint: Mapping[str, Any],
         *,
         workers: int | None = None,
+        most_workers: int | None = None,
         scheduler: str | None = None,
         device: str = "cpu",
         outputs: Sequence[str] = (),
@@ -61,7 +62,8 @@ class JobRunner:
             raise BytewallError("--workers sizes a local cluster; leave it out when --scheduler is given")
         self._scheduler = scheduler
         self._gpus = _visible_gpus() if device == "cuda" and scheduler is None else []
-        self._workers = workers or len(self._gpus) or (core_count() if device == "cpu" else 1)
+        available = len(self._gpus) or (core_count() if device == "cpu" else 1)
+        self._workers = workers or min(available, most_workers or available)
         self._sent: list[tuple[Any, Future]] = []
         self._cleanup = ExitStack()
         self._ledger = (

@@ -17,11 +17,6 @@ def choice(what: str, given: str, known: Collection[str]) -> str:
     return name
 
 
-def check_min_tpr(min_tpr: float) -> None:
-    if not 0 <= min_tpr <= 1:
-        raise BytewallError(f"min_tpr is a fraction from 0 to 1, not {min_tpr}")
-
-
 def check_counts(**counts: int) -> None:
     for name, value in counts.items():
         if value < 1:

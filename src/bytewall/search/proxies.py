@@ -13,8 +13,6 @@ from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.protocol import RULES
 from bytewall.detectors.rates import detection_rates, share
 from bytewall.evaluation.evaluate import require_malicious
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
@@ -22,7 +20,6 @@ from bytewall.evaluation.threats.checks import PAPER_TARGETS
 from bytewall.evaluation.threats.plan import AttackPlan, Budgets, parse_budgets
 from bytewall.evaluation.threats.robustness import choose_targets, measure_robustness
 from bytewall.evaluation.threats.suite import run_attacks
-from bytewall.explain.orderings import n_ord, s_ord
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.search.arguments import check_counts
@@ -56,7 +53,7 @@ def proxies(
     budgets = parse_budgets(budgets)
     predictors = {} if predictor is None else load_predictors(predictor, budgets)
     detector = load(model, device=device)
-    if predictors and not has_gradients(detector.architecture):
+    if predictors and not detector.scorer.differentiable:
         log.warning("rules have no gradients, so the predictor is not used; their certified share is exact")
         predictors = {}
     corpus = load_corpus(data, options=read_options)
@@ -67,10 +64,6 @@ def proxies(
     predicted = {outcome: each.predict(result.by_name()) for outcome, each in predictors.items()}
     predicted = with_worst_case_tpr(predicted, result.TPR)
     return replace(result, predicted=predicted, skipped=[*corpus.skipped, *result.skipped])
-
-
-def has_gradients(architecture: str | None) -> bool:
-    return architecture != RULES
 
 
 def measure_proxies(
@@ -91,21 +84,21 @@ def measure_proxies(
     scored = detector.score_samples(samples, certify=True)
     rates = detection_rates(scored.scores, scored.malicious, detector.threshold)
     values: dict[str, Any] = {"thresh": detector.threshold, "TPR": rates.tpr}
-    victims, explained = [], []
-    if has_gradients(detector.architecture):
+    attacked, explained = [], []
+    if detector.scorer.differentiable:
         few = min(targets, max(_FEWEST_EXPLAINED, math.ceil(_EXPLAINED_SHARE * targets)))
-        victims, explained = (
+        attacked, explained = (
             [scored.samples[index] for index in choose_targets(scored, detector.threshold, count, seed)]
             for count in (targets, few)
         )
         values |= _attribution_proxies(detector, explained)
-        values |= _attack_proxies(detector, victims, budgets, iterations, seed)
+        values |= _attack_proxies(detector, attacked, budgets, iterations, seed)
     return Proxies(
         **values,
         fpr=rates.fpr,
         budgets=budgets,
         certified=_certified(detector, scored, budgets),
-        targets=len(victims),
+        targets=len(attacked),
         explained=len(explained),
         iterations=iterations,
         seconds=time.perf_counter() - started,
@@ -122,10 +115,10 @@ def _certified(detector: Detector, scored: Scored, budgets: Sequence[float]) -> 
 
 
 def _attack_proxies(
-    detector: Detector, victims: Sequence[Sample], budgets: Sequence[float], iterations: int, seed: int
+    detector: Detector, attacked: Sequence[Sample], budgets: Sequence[float], iterations: int, seed: int
 ) -> dict[str, float]:
     attacks = [*attacks_named("kreuk", budgets), *attacks_named("pool-aware", budgets[:1])]
-    trials = run_attacks(detector, victims, attacks, iterations=iterations, seed=seed)
+    trials = run_attacks(detector, attacked, attacks, iterations=iterations, seed=seed)
     *kreuks, pool_aware = (share(trials[attack.name].evaded) for attack in attacks)
     named = {_KREUKS[budget]: rate for budget, rate in zip(budgets, kreuks, strict=True) if budget in _KREUKS}
     return {**named, "kreukmean": sum(kreuks) / len(kreuks), "pool_aware": pool_aware}
@@ -133,6 +126,9 @@ def _attack_proxies(
 
 def _attribution_proxies(detector: Detector, samples: Sequence[Sample]) -> dict[str, float]:
     """Each statistic is taken over a file's bytes, then averaged over the files."""
+    from bytewall.detectors.networks.engine.editing import OpenFiles  # rules need no torch
+    from bytewall.explain.orderings import n_ord, s_ord
+
     per_file: dict[str, list[float]] = {name: [] for name in PROXY_NAMES if name.startswith(("grad_", "IG_"))}
     for sample in samples:
         file = OpenFiles.open(detector.scorer.editable(), [sample.read()])

@@ -7,23 +7,21 @@ import runpy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import safetensors
 import safetensors.numpy
-import torch
-from torch import nn
 
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks.custom import CustomNet
 from bytewall.detectors.protocol import ARCHITECTURES, CUSTOM, Scorer, scorer_class
 from bytewall.errors import BytewallError
 from bytewall.search.arguments import choice
-from bytewall.training.train import new_detector
+from bytewall.training.starting import new_detector
 
-# A module, or a class or function that makes one without arguments.
-ModuleSource = nn.Module | Callable[[], nn.Module]
+if TYPE_CHECKING:
+    from bytewall.detectors.networks.custom import CustomNet
+
+ModuleSource = Callable[..., Any]  # a torch module, or a class or function that makes one without arguments
 Arch = str | ModuleSource
 
 
@@ -34,15 +32,15 @@ class Architecture:
 
     @property
     def scorer(self) -> type[Scorer]:
-        return scorer_class(self.name) if self.module is None else CustomNet
+        return scorer_class(self.name) if self.module is None else scorer_class(CUSTOM, stored=True)
 
     def untrained(self, seed: int, device: str | None) -> Detector:
         if self.module is None:
             return new_detector(self.name, seed, device)
-        return Detector(CustomNet(_build(self.module, seed)).place(device))
+        return Detector(_build(self.module, seed).place(device))
 
     def load(self, path: Path, device: str | None) -> Detector:
-        module = None if self.module is None else _build(self.module, 0)
+        module = None if self.module is None else _build(self.module, 0).module
         return model_file.load(path, device=device, module=module)
 
 
@@ -67,7 +65,7 @@ class Architectures:
                 return known
         if isinstance(arch, str):
             return Architecture(choice("architecture", arch, ARCHITECTURES))
-        net = CustomNet(_build(arch, 0))
+        net = _build(arch, 0)
         name, taken = type(net.module).__name__, {*ARCHITECTURES, *map(str.lower, self.digests)}
         if name.lower() in taken:
             name = f"{name}_{len(self.modules) + 1}"
@@ -85,7 +83,9 @@ class Architectures:
             f"{path}: holds a module of your own; name its class with --arch FILE.py:NAME"
         )
         for each in self.modules:
-            if each.module is not None and type(_build(each.module, 0)).__name__ == _stored_class(path):
+            if each.module is not None and type(_build(each.module, 0).module).__name__ == _stored_class(
+                path
+            ):
                 try:
                     return each, each.load(path, "cpu")
                 except BytewallError as error:  # another module of the class may have the right sizes
@@ -117,18 +117,23 @@ def _defined_in(file: str, name: str) -> ModuleSource:
     return defined[name]
 
 
-def _build(source: ModuleSource, seed: int) -> nn.Module:
+def _build(source: ModuleSource, seed: int) -> "CustomNet":
     """The user's instance is never changed."""
-    if isinstance(source, nn.Module):
-        return copy.deepcopy(source)
+    import torch  # rules need none
+
+    from bytewall.detectors.networks.custom import CustomNet
+
+    if isinstance(source, torch.nn.Module):
+        return CustomNet(copy.deepcopy(source))
     try:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
-            return source()
+            module = source()
     except TypeError as error:
         raise BytewallError(
             f"an architecture is a name, a module, or a class that takes no arguments ({error})"
         ) from error
+    return CustomNet(module)
 
 
 def _stored_class(path: Path) -> str | None:

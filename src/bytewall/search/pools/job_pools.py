@@ -13,6 +13,7 @@ from bytewall.search.ranking.outcomes import Measurement
 from bytewall.search.ranking.pool import Pool, Values
 from bytewall.search.results import Candidate
 from bytewall.search.stored.folder import checkpoint_path, model_path
+from bytewall.text import first_few
 
 
 class FilePool(Pool):
@@ -30,6 +31,18 @@ class FilePool(Pool):
     def hold_to(self, fpr: float | None, candidates: Sequence[Candidate], *, may_lower: bool) -> None:
         """Have these models' thresholds checked against `fpr` before anything is measured."""
         self._to_calibrate = dict.fromkeys(candidates, (fpr, may_lower))
+
+    def notes_on_thresholds(self, fpr: float | None) -> list[str]:
+        if not (names := [each.name for each, model in self.models.items() if model.calibration]):
+            return []
+        how = (
+            f"set for an FPR of {fpr:g}"
+            if fpr
+            else "raised, as they flagged too many benign validation files"
+        )
+        return [
+            f"So that the models compare fairly, these had their thresholds {how}: {first_few(names, 5)}."
+        ]
 
     def _inspect(self, candidates: Sequence[Candidate]) -> list[Values]:
         due = {

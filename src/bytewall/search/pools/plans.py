@@ -1,13 +1,14 @@
 """Where a search's models come from, a grid or a folder, and which files it may use for what.
 
-A plan's `fingerprint` is what its jobs depend on. Its `notes` say where a new search would differ from the
-one that was begun.
+A plan's `fingerprint` is what its jobs depend on. Its `notes` say where a stored search that is resumed
+differs from a new one.
 """
 
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from bytewall.search.pools.choosing import choosing_and_testing, in_halves
 from bytewall.search.pools.job_pools import FilePool, GridPool
 from bytewall.search.pools.work import SavedModel, SharedInputs
 from bytewall.search.results import Candidate
-from bytewall.search.stored.earlier import GOES_ON, Begun
+from bytewall.search.stored.earlier import KEEPS_SETTINGS, StoredSearch
 from bytewall.storage import StrPath
 from bytewall.training.held_out import calibration_files, recall_held_out, with_fresh_validation
 from bytewall.training.train import new_detector, trainable
@@ -39,18 +40,18 @@ class GridPlan:
         architectures: Sequence[Architecture],
         defaults: Mapping[str, Any],
         samples: Sequence[Sample],
-        begun: Begun,
+        stored: StoredSearch,
     ) -> None:
         self.notes: list[str] = []
-        self._fpr = defaults["fpr"]
-        if begun.is_current:
+        self.fpr = defaults["fpr"]
+        if stored.is_current:
             self._recipes = recipes(parts, architectures, defaults)
             self.fingerprint: dict[str, Any] = {
                 "grid": {each.name: each.settings for each in self._recipes},
                 "arch": sorted({recipe.architecture.name for recipe in self._recipes.values()}),
             }
         else:
-            self._recipes, self.fingerprint = begun.grid(parts, architectures, defaults)
+            self._recipes, self.fingerprint = stored.grid(parts, architectures, defaults)
         self.fingerprint["epoch_steps"] = defaults["min_epoch_steps"]
         self.candidates = list(self._recipes)
         self.trained_names = [each.name for each in self.candidates]
@@ -58,12 +59,15 @@ class GridPlan:
         untrained = new_detector(RULES, 0)  # any would do: it has seen no file
         splits = with_fresh_validation(untrained, split(samples, defaults["seed"]))
         splits = replace(splits, validation=calibration_files(untrained, splits))
-        if begun.version == 1 and architectures[0].scorer.default_method != "greedyblock":
-            self.notes.append(f"This search trains with greedyblock, which `train` does not. {GOES_ON}")
-        if begun.version == 1 and splits != (splits := split_file_by_file(samples, defaults["seed"])):
+        if stored.version == 1 and architectures[0].scorer.default_method != "greedyblock":
+            self.notes.append(
+                f"This search trains with greedyblock, which `train` does not. {KEEPS_SETTINGS}"
+            )
+        if stored.version == 1 and splits != (by_file := split_file_by_file(samples, defaults["seed"])):
+            splits = by_file
             self.notes.append(
                 "This search's split ignores near-copies. They are left out of its test figures, but may "
-                f"flatter its standings. {GOES_ON}"
+                f"flatter its standings. {KEEPS_SETTINGS}"
             )
         self.splits, self.skipped = trainable(splits)
         require_both_classes(self.splits.test, "the test split")
@@ -72,7 +76,7 @@ class GridPlan:
         """Training sets each threshold. Only one that is set for a higher rate is checked."""
         pool = GridPool(self._recipes, runner, shared)
         rates = {each: recipe.settings.fpr or TARGET_FPR for each, recipe in self._recipes.items()}
-        common = self._fpr or min(rates.values())
+        common = self.fpr or min(rates.values())
         pool.hold_to(common, [each for each, rate in rates.items() if rate > common], may_lower=False)
         return pool
 
@@ -87,16 +91,16 @@ class FolderPlan:
         samples: Sequence[Sample],
         seed: int,
         fpr: float | None,
-        begun: Begun,
+        stored: StoredSearch,
     ) -> None:
         if not Path(folder).is_dir():
             raise BytewallError(f"{folder}: no such folder of models")
-        self._fpr, self._keeps_thresholds = fpr, not begun.is_current
+        self.fpr, self._keeps_thresholds = fpr, not stored.is_current
         self._models: dict[Candidate, SavedModel] = {}
         self._train_seconds: dict[Candidate, float] = {}
         self.skipped: list[Problem] = []
         self.notes: list[str] = []
-        new = untrained = unmet = list(samples)
+        new = untrained = unseen_by_hash = list(samples)
         for path in sorted(Path(folder).absolute().glob("*.safetensors")):
             try:
                 architecture, detector = architectures.open(path)
@@ -106,29 +110,18 @@ class FolderPlan:
                 continue
             recall_held_out(detector, detector.training, samples)
             new, untrained = detector.unseen(new, samples), detector.untrained(untrained, samples)
-            unmet = [each for each, met in zip(unmet, detector.has_seen(unmet), strict=True) if not met]
-            numbers: dict[str, Any] = {k: v for k, v in detector.training.items() if type(v) in (int, float)}
-            settings = {name: numbers[name] for name in PAPER_GRID if name in numbers}
-            if not begun.is_current:  # it ranked all architectures as one
-                candidate = Candidate.of(path.stem, None, settings)
-            else:
-                candidate = Candidate.of(
-                    path.stem, architecture.name, {} if architecture.name == RULES else settings
-                )
-            self._models[candidate] = SavedModel(path, architecture)
-            if "train_seconds" in numbers:
-                self._train_seconds[candidate] = numbers["train_seconds"]
+            unseen_by_hash = list(compress(unseen_by_hash, ~detector.has_seen(unseen_by_hash)))
+            self._add(SavedModel(path, architecture), detector.training, stored)
         if not self._models:
             raise BytewallError(f"{folder}: holds no Bytewall model (*.safetensors)")
 
         self.splits = choosing_and_testing(samples, new, untrained, seed)
-        if begun.version == 1 and self.splits != (
-            halves := in_halves([[each] for each in unmet], seed, by_time=False)
-        ):
+        halves = stored.version == 1 and in_halves([[each] for each in unseen_by_hash], seed, by_time=False)
+        if halves and halves != self.splits:
             self.splits = halves
             self.notes.append(
                 "This search chooses its winner on a random half of the files, whatever their split, dates "
-                f"and near-copies, which may flatter its test figures. {GOES_ON}"
+                f"and near-copies, which may flatter its test figures. {KEEPS_SETTINGS}"
             )
         require_both_classes(self.splits.test, "the test part of the data that is new to every model")
         if not any(each.malicious for each in self.splits.validation):
@@ -142,12 +135,24 @@ class FolderPlan:
             "models": {each.name: _file_digest(model.path) for each, model in self._models.items()}
         }
 
+    def _add(self, model: SavedModel, training: Mapping[str, Any], stored: StoredSearch) -> None:
+        numbers = {name: value for name, value in training.items() if type(value) in (int, float)}
+        settings = {name: numbers[name] for name in PAPER_GRID if name in numbers}
+        arch = model.architecture.name if stored.is_current else None  # earlier versions ranked all as one
+        candidate = Candidate.of(model.path.stem, arch, {} if arch == RULES else settings)
+        self._models[candidate] = model
+        if "train_seconds" in numbers:
+            self._train_seconds[candidate] = numbers["train_seconds"]
+
     def open(self, runner: JobRunner, shared: SharedInputs) -> FilePool:
         pool = FilePool(self._models, runner, shared)
         pool.train_seconds |= self._train_seconds
         if not self._keeps_thresholds:
-            pool.hold_to(self._fpr, self.candidates, may_lower=self._fpr is not None)
+            pool.hold_to(self.fpr, self.candidates, may_lower=self.fpr is not None)
         return pool
+
+
+Plan = GridPlan | FolderPlan
 
 
 def _file_digest(path: Path) -> str:

@@ -4,8 +4,7 @@ import functools
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,15 @@ from typing import Any
 from bytewall.corpus.splits import Splits
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks.attribution import benign_summary
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats.results import NOT_MEASURED
-from bytewall.progress import log
+from bytewall.progress import logging_from
 from bytewall.results import Rate
 from bytewall.search.grid import Recipe
 from bytewall.search.pools.architectures import Architecture
 from bytewall.search.pools.thresholds import common_calibration
 from bytewall.search.proxies import measure_proxies
-from bytewall.training.networks.fitting import start_training
 from bytewall.training.train import train_on_splits
 
 Record = dict[str, Any]
@@ -58,17 +55,6 @@ class SavedModel:
         return detector
 
 
-@contextmanager
-def _only_warnings() -> Iterator[None]:
-    """The runner shows the progress of jobs; what goes on inside hundreds of them would bury it."""
-    level = log.level
-    log.setLevel(max(logging.WARNING, level))
-    try:
-        yield
-    finally:
-        log.setLevel(level)
-
-
 def _job(function: Callable[..., Record]) -> Callable[[SharedInputs, tuple[Any, ...]], Record]:
     @functools.wraps(function)
     def run(shared: SharedInputs, arguments: tuple[Any, ...]) -> Record:
@@ -76,7 +62,7 @@ def _job(function: Callable[..., Record]) -> Callable[[SharedInputs, tuple[Any, 
             raise BytewallError(
                 f"{shared.folder}: a worker cannot see this folder; it must be on shared storage"
             )
-        with _ONE_AT_A_TIME, _only_warnings():
+        with _ONE_AT_A_TIME, logging_from(logging.WARNING):  # or hundreds of jobs would bury the progress
             started = time.process_time()
             return function(shared, *arguments) | {"cpu_seconds": time.process_time() - started}
 
@@ -89,9 +75,11 @@ def train(shared: SharedInputs, recipe: Recipe, out: Path, checkpoint: Path) -> 
     settings, splits = recipe.settings, shared.splits
     detector = recipe.architecture.untrained(settings.seed, shared.device)
     if settings.epochs is None:
-        return {
-            "train_seconds": train_on_splits(detector, splits, settings, out, updatable=True).train_seconds
-        }
+        training = train_on_splits(detector, splits, settings, out, updatable=True)
+        return {"train_seconds": training.train_seconds}
+    from bytewall.detectors.networks.attribution import benign_summary  # rules need no torch
+    from bytewall.training.networks.fitting import start_training
+
     for _ in start_training(detector, splits, settings, checkpoint).epochs():
         pass
     benign = [sample for sample in splits.validation if not sample.malicious]

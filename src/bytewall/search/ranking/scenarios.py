@@ -15,7 +15,6 @@ import numpy as np
 
 from bytewall.detectors.protocol import ARCHITECTURES, scorer_class
 from bytewall.errors import BytewallError
-from bytewall.search.proxies import has_gradients
 from bytewall.search.ranking.outcomes import (
     CERTIFIED,
     OF_DETECTED_FILES,
@@ -197,6 +196,11 @@ SCENARIOS: dict[str, Callable[[Search], None]] = {
 
 def fit_on(pool: Pool, examples: Mapping[Candidate, Values], outcome: str) -> Predictor:
     return fit_predictor([(pool.proxies[model], own[outcome]) for model, own in examples.items()])
+
+
+def has_gradients(architecture: str | None) -> bool:
+    """A name that is not built in is that of a user's module."""
+    return architecture not in ARCHITECTURES or scorer_class(architecture).differentiable
 
 
 def has_proofs(architecture: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""Going on with a folder that an earlier Bytewall began. Its jobs hold only for the choices made then.
+"""Resuming a search that an earlier Bytewall began. Its jobs hold only for the choices made then.
 
 Version 1 split files one by one, and trained every network with GreedyBlock. Versions 1 and 2 had one
 architecture and the paper's four lists, kept every threshold, and maximised mean robustness by default.
@@ -16,7 +16,7 @@ from bytewall.search.pools.architectures import Architecture
 from bytewall.search.results import Candidate
 
 VERSION = 3
-GOES_ON = "It goes on as it began; --overwrite starts afresh."
+KEEPS_SETTINGS = "It keeps the settings that it began with; --overwrite starts afresh."
 _EARLIER_ATTACKS = ("kreuk", "pool-aware", "disp", "ipr", "few-byte")
 _EARLIER_BUDGETS = [0.01, 0.03, 0.05]
 _VERSION_2_ATTACKS = [
@@ -26,7 +26,7 @@ _VERSION_2_ATTACKS = [
 
 
 @dataclass(frozen=True)
-class Begun:
+class StoredSearch:
     """The search in a folder, by its fingerprint. That is empty for a new search."""
 
     fingerprint: Mapping[str, Any]
@@ -77,7 +77,9 @@ class Begun:
             missing := [each for each in ALL_ATTACKS if each not in self.attacks]
         ):
             return []
-        return [f"This search began without {', '.join(missing)}; `evaluate` runs every attack. {GOES_ON}"]
+        return [
+            f"This search began without {', '.join(missing)}; `evaluate` runs every attack. {KEEPS_SETTINGS}"
+        ]
 
     def refuse(self, what: str) -> BytewallError:
         return BytewallError(
