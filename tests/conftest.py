@@ -12,9 +12,9 @@ def cli():
     """Run the real command line in this process: `cli("scan", model, path)`."""
     from typer.testing import CliRunner
 
-    from bytewall.cli.main import app
+    from bytewall.cli.main import load_app
 
-    yield lambda *arguments, **options: CliRunner().invoke(app, [str(a) for a in arguments], **options)
+    yield lambda *arguments, **options: CliRunner().invoke(load_app(), [str(a) for a in arguments], **options)
     log = logging.getLogger("bytewall")
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)

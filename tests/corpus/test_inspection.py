@@ -1,8 +1,14 @@
 import json
 
+import numpy as np
+import pefile
 import pytest
+from sklearn.model_selection import cross_val_score
+from sklearn.tree import DecisionTreeClassifier
 
 import bytewall
+from bytewall.corpus.files.pe import header_fields
+from bytewall.corpus.shortcuts import balanced_accuracy
 from tests.corpus.packing import write, write_all, zipped
 from tests.imitations import make_pe, write_corpus
 
@@ -44,6 +50,7 @@ def test_json_has_the_counts(cli, untidy):
     }
     assert result["copies"] == {str(untidy / "benign/b000.exe"): [str(untidy / "benign/copy")]}
     assert (result["duplicates"], result["resolvable_fpr"], result["shortcuts"]) == (1, 0.5, [])
+    assert result["resolvable_fpr_of_rules"] == 1 / 12
 
 
 def test_the_table_keeps_file_names_as_text(cli, untidy):
@@ -63,6 +70,35 @@ def test_header_fields_that_give_the_label_away_are_found(tmp_path):
     masked = {shortcut.field: shortcut.masked for shortcut in result.shortcuts}
     assert masked == {"Machine": True, "Subsystem": True, "TimeDateStamp": False}
     assert "by TimeDateStamp alone" in result.warnings[-1]
+
+
+FIELDS = {
+    "noise": lambda rng, labels: rng.random(len(labels)),
+    "constant": lambda rng, labels: 0.0 * labels,
+    "overlapping": lambda rng, labels: rng.normal(2.5 * labels),
+    "one value inside a spread": lambda rng, labels: np.where(labels, 0.5, rng.random(len(labels))),
+    "a tenth wrong": lambda rng, labels: np.where(rng.random(len(labels)) < 0.1, 0, labels) * 1.0,
+}
+
+
+@pytest.mark.parametrize("sizes", [(300, 300), (1000, 100), (100, 200, 300)])
+@pytest.mark.parametrize("field", FIELDS)
+def test_a_field_predicts_the_label_about_as_well_as_for_a_decision_tree(field, sizes):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    values = FIELDS[field](np.random.default_rng(0), labels)
+    tree = DecisionTreeClassifier(max_leaf_nodes=2 * len(sizes), class_weight="balanced", random_state=0)
+    expected = cross_val_score(tree, values[:, None], labels, scoring="balanced_accuracy", cv=3).mean()
+    assert balanced_accuracy(values, labels) == pytest.approx(expected, abs=0.06)
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_header_fields_are_those_of_a_whole_parse(bits):
+    content = make_pe(0, bits=bits)
+    parsed = pefile.PE(data=content)
+    fields, whole = header_fields(content), vars(parsed.FILE_HEADER) | vars(parsed.OPTIONAL_HEADER)
+    assert fields.pop("e_lfanew") == parsed.DOS_HEADER.e_lfanew
+    assert len(fields) > 30 and fields.items() <= whole.items()
+    assert header_fields(content[: parsed.DOS_HEADER.e_lfanew + 40]) == {}
 
 
 def test_options_reach_the_reader(cli, tmp_path):

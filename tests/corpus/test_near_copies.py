@@ -110,7 +110,7 @@ def test_a_class_that_is_one_group_still_fills_every_split(caplog):
         {"malicious": 30, "benign": 9},
         *2 * [{"malicious": 10, "benign": 3}],
     ]
-    assert "near-copies are parted" in caplog.text
+    assert "near-copies fall on both sides" in caplog.text
 
 
 def test_near_copies_are_as_old_as_the_oldest():

@@ -151,7 +151,7 @@ def test_a_networks_update_resumes_with_the_split_that_it_began_with(tmp_path, m
     first = bytewall.train(write_corpus(tmp_path / "old", 10), arch="malconv", method="plain", epochs=1)
     arguments = write_corpus(tmp_path / "new", 20, seed=1), tmp_path / "model"
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(updating, "brings_news", lambda *_: began_as_update)
+        patch.setattr(updating, "has_other_data", lambda *_: began_as_update)
         patch.setattr("bytewall.training.train.month_of", None)  # it stops before the model is written
         bytewall.train(*arguments, start_from=first.detector, epochs=1)
     result = bytewall.train(*arguments, start_from=first.detector, epochs=1)

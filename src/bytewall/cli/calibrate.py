@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Device, Json, ModelPath, Overwrite
+from bytewall.cli.options import Device, Fpr, Json, ModelOut, ModelPath, Overwrite
 from bytewall.cli.output import print_json, print_line, print_names
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
@@ -24,13 +24,8 @@ def calibrate_command(
         Argument(metavar="DATA...", help="Clean files, or labelled data that has some.", show_default=False),
     ],
     *,
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
-    fpr: Annotated[
-        float | None,
-        Option(
-            help="False-positive rate to set the threshold for.  [default: 0.001, as far as the files allow]"
-        ),
-    ] = None,
+    out: ModelOut,
+    fpr: Fpr = None,
     device: Device = None,
     overwrite: Overwrite = False,
     json: Json = False,

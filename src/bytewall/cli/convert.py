@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Device, Json, ModelPath, Overwrite
+from bytewall.cli.options import Device, Json, ModelOut, ModelPath, Overwrite
 from bytewall.cli.output import print_json, print_line
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
@@ -19,7 +19,7 @@ def import_command(
         Path, Argument(metavar="CHECKPOINT", help="A PyTorch file of MalConv weights.", show_default=False)
     ],
     *,
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    out: ModelOut,
     threshold: Annotated[float | None, Option(help="As a logit.  [default: 0, a probability of 0.5]")] = None,
     calibrate_on: Annotated[
         list[Path] | None, Option(metavar="DATA", help="Set the threshold from the benign files here.")

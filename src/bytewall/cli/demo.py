@@ -38,7 +38,7 @@ def demo_command(
     print_line()
     print_page(demo_page(result))
     print_line()
-    print_line(f"Report, with the self-checks' flags: {write_report(result, result.folder, overwrite)}")
+    print_line(f"Report: {write_report(result, result.folder, overwrite)}")
     print_line("The models lie beside it. Any command takes this label file as DATA:")
     print_line(f"  {shlex.quote(str(result.data))}")
     print_line()

@@ -57,7 +57,9 @@ def evaluate_command(
 
     options = given(attacks=attacks, budgets=budgets, targets=targets, repeats=repeats, iterations=iterations)
     with reporting(out, overwrite, model, data, read_options) as save_report:
-        result = evaluate(model, data, seed=seed, device=device, read_options=read_options, **options)
+        result = evaluate(
+            model, data, seed=seed, score_seen=bool(out), device=device, read_options=read_options, **options
+        )
         if json:
             print_json(result)
         else:

@@ -43,14 +43,18 @@ def inspect_command(
         return
     _print_classes(result)
     _print_left_out(result)
-    for largest in result.near_copy_groups[:1]:
+    if result.near_copy_groups:
+        largest = result.near_copy_groups[0]
         print_line(
             f"Near-copies: {result.near_copies:,}, of {len(result.near_copy_groups):,} other files. "
             f"The largest group has {len(largest):,}, such as {largest[0]}"
         )
     _print_shortcuts(result)
     if result.resolvable_fpr:
-        print_line(f"Lowest false-positive rate that this data resolves: {result.resolvable_fpr:.3%}")
+        print_line(
+            f"Lowest false-positive rate that this data resolves: {result.resolvable_fpr_of_rules:.3%} for "
+            f"rules, {result.resolvable_fpr:.3%} for a network"
+        )
     for warning in result.warnings:
         print_line(f"Warning: {warning}")
 
@@ -68,7 +72,8 @@ def _print_classes(result: "Inspection") -> None:
 
 def _print_left_out(result: "Inspection") -> None:
     rows: list[list[object]] = []
-    for kept, copies in list(result.copies.items())[:1]:
+    if result.copies:
+        kept, copies = next(iter(result.copies.items()))
         rows.append(["duplicates", result.duplicates, f"{copies[0]}: a copy of {kept}"])
     for kind, name in _KINDS.items():
         if example := next((problem for problem in result.skipped if problem.kind == kind), None):

@@ -25,25 +25,19 @@ _COMMAND_MODULES: list[str] = [
 ]
 
 
-def _load_app(command: str = "") -> Any:
+def load_app(command: str = "") -> Any:
     """With only that command, if a module has its name: Typer takes milliseconds to set up each one."""
     for module in [command] if command in _COMMAND_MODULES else _COMMAND_MODULES:
         import_module(f"bytewall.cli.{module}")
     return import_module("bytewall.cli.app").app
 
 
-def __getattr__(name: str) -> Any:
-    """`app` is loaded late, so that `main` also sees a broken installation fail."""
-    if name != "app":
-        raise AttributeError(name)
-    return _load_app()
-
-
 def main() -> None:
     """Python and Typer exit with 1 on their own failures, which here would mean a detection."""
     try:
+        # It is loaded in here, so that a broken installation exits with 2 as well.
         # Given its arguments, Typer leaves them alone on Windows too.
-        _load_app(*sys.argv[1:2])(sys.argv[1:], prog_name="bytewall")
+        load_app(*sys.argv[1:2])(sys.argv[1:], prog_name="bytewall")
     except CommandExit:
         raise
     except SystemExit as stop:

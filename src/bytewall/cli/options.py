@@ -10,6 +10,11 @@ Data = Annotated[
     Argument(metavar="DATA...", help="Class folders, archives or label files.", show_default=False),
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A Bytewall model file.", show_default=False)]
+ModelOut = Annotated[Path, Option(metavar="MODEL", help="The model file to write.")]
+Fpr = Annotated[
+    float | None,
+    Option(help="False-positive rate to set the threshold for.  [default: 0.001, as far as the files allow]"),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of every random choice.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.  [default: the best there is]")]

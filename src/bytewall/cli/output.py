@@ -19,9 +19,10 @@ def print_names(label: str, summary: str, names: Sequence[str]) -> None:
     """A line of a command's summary, with the first few names under it. Nothing if there are none."""
     if names:
         print_line(f"  {label:10} {summary} ({len(names):,}):")
-        more = [f"and {len(names) - _NAMES_SHOWN:,} more (--json lists them)"] * (len(names) > _NAMES_SHOWN)
-        for name in *names[:_NAMES_SHOWN], *more:
+        for name in names[:_NAMES_SHOWN]:
             print_line(f"{'':15}{name}")
+        if len(names) > _NAMES_SHOWN:
+            print_line(f"{'':15}and {len(names) - _NAMES_SHOWN:,} more (--json lists them)")
 
 
 def print_json(result: Any) -> None:

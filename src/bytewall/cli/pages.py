@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _WIDEST = 100
 
 
-def print_paragraph(text: str, lead: str = "") -> None:
+def _print_paragraph(text: str, lead: str = "") -> None:
     width = min(shutil.get_terminal_size().columns, _WIDEST)
     wrapper = textwrap.TextWrapper(
         width, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
@@ -32,16 +32,16 @@ def print_page(page: "Page") -> None:
     for table in page.tables:
         if table.rows:
             rows = [list(map(cell_text, row)) for row in table.rows[: table.preview]]
-            part = f" ({len(rows)} of {len(table.rows):,}; --out writes all)" * (len(rows) < len(table.rows))
-            print_table(table.header, rows, table.title + part)
+            part = f" ({len(rows)} of {len(table.rows):,}; --out writes all)"
+            print_table(table.header, rows, table.title + (part if len(rows) < len(table.rows) else ""))
     for caution in page.cautions:
-        print_paragraph(caution, "Caution: ")
+        _print_paragraph(caution, "Caution: ")
     if page.cautions:
         print_line()
     for sentence in page.answer:
-        print_paragraph(sentence)
+        _print_paragraph(sentence)
     if page.stand_in:
-        print_paragraph(STAND_IN)
+        _print_paragraph(STAND_IN)
 
 
 @contextmanager

@@ -59,8 +59,6 @@ def serve_command(
             signal.signal(getattr(signal, name), lambda *_: server.stop())
         for name in {"SIGHUP", "SIGUSR2"}.intersection(dir(signal)):
             signal.signal(getattr(signal, name), lambda *_: threading.Thread(target=reload).start())
-        places = [str(socket)] * bool(socket) + [
-            "{}:{}".format(*each) for each in [server.tcp_address] if each
-        ]
-        log.info("listening on %s: %s", " and ".join(places), server.version)
+        places = [socket, server.tcp_address and "{}:{}".format(*server.tcp_address)]
+        log.info("listening on %s: %s", " and ".join(str(each) for each in places if each), server.version)
         server.wait()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, given
+from bytewall.cli.options import Data, Device, Fpr, Json, ModelOut, Overwrite, Seed, given
 from bytewall.cli.output import print_json, print_line, print_names
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
@@ -27,17 +27,12 @@ _AUTOMATIC = "  [default: chosen for the data and the model]"
 def train_command(
     data: Data,
     *,
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    out: ModelOut,
     arch: Annotated[
         str | None,
         Option(metavar="NAME", help="rules, certified, malconv or avastnet.  [default: rules]"),
     ] = None,
-    fpr: Annotated[
-        float | None,
-        Option(
-            help="False-positive rate to set the threshold for.  [default: 0.001, as far as the files allow]"
-        ),
-    ] = None,
+    fpr: Fpr = None,
     method: Annotated[
         str | None,
         Option(

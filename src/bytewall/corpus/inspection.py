@@ -32,7 +32,8 @@ class Inspection:
     samples: int
     classes: dict[str, ClassSummary]
     split_by: str  # "own split", "time" or "content hash"
-    resolvable_fpr: float | None  # one false positive among the benign validation files
+    resolvable_fpr: float | None  # for a network: one false positive among the benign validation files
+    resolvable_fpr_of_rules: float | None  # whose threshold is set on the training files too
     duplicates: int
     near_copies: int  # besides the first of each group
     skipped_counts: dict[str, int]  # by kind of problem
@@ -51,17 +52,19 @@ def inspect(
     corpus = load_corpus(data, families=families, accept_opcodes=families, options=read_options)
     splits = split(corpus.samples, seed)
     classes = _summarise(splits)
-    benign = sum(not sample.malicious for sample in splits.validation)
+    training, validating = (
+        sum(not each.malicious for each in part) for part in (splits.train, splits.validation)
+    )
     shortcuts = find_shortcuts(corpus.samples)
     kinds = Counter(problem.kind for problem in corpus.skipped)
-    groups = sorted(
-        (each for each in group_near_copies(corpus.samples) if len(each) > 1), key=len, reverse=True
-    )
+    groups = [group for group in group_near_copies(corpus.samples) if len(group) > 1]
+    groups.sort(key=len, reverse=True)
     return Inspection(
         samples=len(corpus.samples),
         classes=classes,
         split_by=_split_basis(corpus.samples),
-        resolvable_fpr=1 / benign if benign else None,
+        resolvable_fpr=1 / validating if validating else None,
+        resolvable_fpr_of_rules=1 / (training + validating) if training + validating else None,
         duplicates=sum(map(len, corpus.copies.values())),
         near_copies=sum(len(group) - 1 for group in groups),
         near_copy_groups=[sorted(each.path for each in group) for group in groups],
@@ -109,10 +112,11 @@ def _class_warnings(classes: dict[str, ClassSummary]) -> list[str]:
             warnings.append(f"There are no {label} samples. Training needs both classes: add another source.")
         elif lacking := [part for part in SPLITS if not getattr(classes[label], part)]:
             warnings.append(f"No {label} sample falls in: {', '.join(lacking)}.")
-    if BENIGN in classes and 0 < (count := classes[BENIGN].validation) < 1 / _TARGET_FPR:
+    if (benign := classes.get(BENIGN)) and 0 < benign.validation < 1 / _TARGET_FPR:
         warnings.append(
-            f"A false-positive rate of {_TARGET_FPR:.1%} takes {1 / _TARGET_FPR:.0f} benign validation files "
-            f"to resolve, and there are {count}."
+            f"A threshold for a false-positive rate of {_TARGET_FPR:.1%} takes {1 / _TARGET_FPR:,.0f} benign "
+            f"files. Rules have {benign.train + benign.validation:,} here, "
+            f"and a network {benign.validation:,}."
         )
     return warnings
 

@@ -63,11 +63,11 @@ def load_corpus(
     With `families`, a sample's label is its family, unless `classes_first` and label files state
     both classes.
     """
-    names = [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    names = source_names(sources)
     indexer = Indexer(options or ReadOptions(), accept_opcodes=accept_opcodes)
     gathered = _gather(names, indexer, families, classes_first)
     corpus = dataclasses.replace(gathered, samples=[])
-    for group in _copies(_with_one_spelling(gathered.samples)):
+    for group in _grouped_by_digest(_with_one_spelling(gathered.samples)):
         if keep_duplicates:
             corpus.samples.extend(group)
         else:
@@ -77,6 +77,10 @@ def load_corpus(
         raise BytewallError(f"{', '.join(names)}: no usable samples: {_why_empty(corpus)}")
     _warn_of_skipped(corpus)
     return corpus
+
+
+def source_names(sources: Sources) -> list[str]:
+    return [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
 
 
 def _gather(sources: list[str], indexer: Indexer, families: bool, classes_first: bool) -> Corpus:
@@ -89,35 +93,47 @@ def _gather(sources: list[str], indexer: Indexer, families: bool, classes_first:
     matcher = RowMatcher(indexer)
     sheets = [LabelSheet(layout, options, families=families, has_parts=has_parts) for layout in layouts]
     listed = [each for sheet in sheets for each in matcher.listed_in(sheet)]
-    stated = {
-        each.sample.label
-        for each in listed
-        if each.sheet.labels.states_classes and each.row.meaning.is_stated
-    }
-    by_class = not families or (classes_first and stated >= {BENIGN, MALICIOUS})
-
+    by_class = not families or (classes_first and _state_both_classes(listed))
     if families:
         listed = [_named_for_label_tools(each, by_class) for each in listed]
     found = [each.sample if each.sample.label else _unlabelled(each, by_class) for each in listed]
     for name, path in parsed:
-        if os.path.isdir(path) and next(walk(path, options), None) is None:
-            found.append(Problem(path, "no files were found in it", "missing"))
-        elif name:
-            label = (class_named(name, options) or MALICIOUS) if by_class else name
-            family = None if class_named(name, options) else family_named(name)
-            found += (each.labelled(label, family=family) for each in indexer.index(walk(path, options)))
-        elif path not in tables:
-            contents = list(indexer.index(walk(path, options)))
-            found += label_by_folder(path, contents, options, families=not by_class, alone=len(parsed) == 1)
+        if name or path not in tables:
+            found += _read_source(name, path, indexer, by_class=by_class, alone=len(parsed) == 1)
     samples = [each for each in found if isinstance(each, Sample)]
     problems = [*indexer.problems, *(each for each in found if isinstance(each, Problem))]
-    problems = [each for each in problems if not _is_lock(each)]
-    # One source may pass over a file that another labels, or that is itself a source.
+    corpus = Corpus(
+        samples, _worth_reporting(problems, samples, tables), {}, matcher.rows_without_file, by_class
+    )
+    return dataclasses.replace(corpus, sheets=sheets, listed=listed) if families else corpus
+
+
+def _state_both_classes(listed: list[Listed]) -> bool:
+    stating = (each for each in listed if each.sheet.labels.states_classes and each.row.meaning.is_stated)
+    return {each.sample.label for each in stating} >= {BENIGN, MALICIOUS}
+
+
+def _read_source(
+    name: str | None, path: str, indexer: Indexer, *, by_class: bool, alone: bool
+) -> Iterable[Sample | Problem]:
+    """A folder, archive or file. Its labels come from its folders, unless the user gave it a `name`."""
+    options = indexer.options
+    if os.path.isdir(path) and next(walk(path, options), None) is None:
+        return [Problem(path, "no files were found in it", "missing")]
+    contents = list(indexer.index(walk(path, options)))
+    if not name:
+        return label_by_folder(path, contents, options, families=not by_class, alone=alone)
+    label = (class_named(name, options) or MALICIOUS) if by_class else name
+    family = None if class_named(name, options) else family_named(name)
+    return [each.labelled(label, family=family) for each in contents]
+
+
+def _worth_reporting(problems: list[Problem], samples: list[Sample], tables: list[str]) -> list[Problem]:
+    """One source may pass over a file that another labels, or that is itself a source."""
     unlabelled = {each.path for each in problems if each.kind == "unlabelled"}
     accounted_for = {*tables, *unlabelled.intersection(sample.path for sample in samples)}
-    skipped = {(each.path, each.kind): each for each in problems if each.path not in accounted_for}
-    corpus = Corpus(samples, list(skipped.values()), {}, matcher.rows_without_file, by_class)
-    return dataclasses.replace(corpus, sheets=sheets, listed=listed) if families else corpus
+    left = (each for each in problems if each.path not in accounted_for and not _is_lock(each))
+    return list({(each.path, each.kind): each for each in left}.values())
 
 
 def _is_lock(problem: Problem) -> bool:
@@ -187,12 +203,13 @@ def _parse_source(source: str, families: bool, options: ReadOptions) -> tuple[st
     return name, os.path.abspath(path)
 
 
-def _copies(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+def _grouped_by_digest(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     for _, group in itertools.groupby(sorted(samples, key=attrgetter("digest")), attrgetter("digest")):
         yield sorted(group, key=attrgetter("label", "path"))
 
 
 def _collapse(group: list[Sample], corpus: Corpus) -> None:
+    """Add one sample for these copies, or none if their labels disagree."""
     first, *others = group
     if not others:
         corpus.samples.append(first)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bytewall.corpus.files.pe import HEAD_SIZE, parse_headers
+from bytewall.corpus.files.pe import HEAD_SIZE, header_fields
 from bytewall.corpus.sample import Sample
 from bytewall.errors import BytewallError
 from bytewall.progress import log, track
@@ -15,36 +15,52 @@ _DISARMED_FIELDS = ("Machine", "Subsystem")
 _FEWEST_PER_CLASS = 10
 _MOST_SAMPLES = 4000
 _TELLING = 0.7  # the share of the way from chance to a perfect score
+_FOLDS = 3
+_FILES_PER_RANGE, _FEWEST_RANGES, _MOST_RANGES = 8, 2, 32  # of a field's values, for each class
 
 
 @dataclass(frozen=True)
 class Shortcut:
     field: str
-    balanced_accuracy: float  # of a few thresholds on this field, cross-validated
+    balanced_accuracy: float  # of guessing the class from the range that this field is in, cross-validated
     masked: bool  # Bytewall's own detectors do not see it
 
 
 def find_shortcuts(samples: Sequence[Sample]) -> list[Shortcut]:
     """Strongest first. `samples` come sorted by digest, so the first of each class are a fair draw."""
-    from sklearn.model_selection import cross_val_score
-    from sklearn.tree import DecisionTreeClassifier
-
     classes = _header_fields_by_class(samples)
     if len(classes) < 2:
         return []
     headers = [fields for members in classes for fields in members]
     labels = np.repeat(np.arange(len(classes)), list(map(len, classes)))
-    chance = 1 / len(classes)
-    tree = DecisionTreeClassifier(max_leaf_nodes=2 * len(classes), class_weight="balanced", random_state=0)
-    shortcuts = []
+    chance, shortcuts = 1 / len(classes), []
     for name in dict.fromkeys(name for fields in headers for name in fields):
-        # Ranks, because the tree rounds to float32 and would merge near timestamps.
-        values, ranks = np.unique([float(fields.get(name, -1)) for fields in headers], return_inverse=True)
-        if len(values) > 1:
-            score = cross_val_score(tree, ranks[:, None], labels, scoring="balanced_accuracy", cv=3).mean()
-            if score >= chance + _TELLING * (1 - chance):
-                shortcuts.append(Shortcut(name, float(score), name in _DISARMED_FIELDS))
+        score = balanced_accuracy(np.array([fields.get(name, -1) for fields in headers], float), labels)
+        if score >= chance + _TELLING * (1 - chance):
+            shortcuts.append(Shortcut(name, score, name in _DISARMED_FIELDS))
     return sorted(shortcuts, key=lambda shortcut: -shortcut.balanced_accuracy)
+
+
+def balanced_accuracy(values: np.ndarray, labels: np.ndarray) -> float:
+    """The values are cut into equally full ranges, and each guesses its main class. `labels` are sorted.
+
+    A decision tree does as well, but scikit-learn takes longer to load than all of `inspect` does to run.
+    """
+    sizes = np.bincount(labels)
+    weights, folds = 1 / (len(sizes) * sizes[labels]), np.arange(len(labels)) % _FOLDS
+    ranges = len(sizes) * int(np.clip(sizes.min() // _FILES_PER_RANGE, _FEWEST_RANGES, _MOST_RANGES))
+    right = np.zeros(len(labels), bool)
+    for known in (folds != fold for fold in range(_FOLDS)):
+        distinct, which = np.unique(values[known], return_inverse=True)
+        filled = np.cumsum(np.bincount(which, weights[known]))
+        # Cuts lie on both sides of the value that fills a range, since many files may share that one.
+        full = np.searchsorted(filled, np.linspace(0, filled[-1], ranges, endpoint=False))
+        cuts = np.intersect1d([full - 1, full], np.arange(len(distinct) - 1))
+        inside = np.searchsorted((distinct[cuts] + distinct[cuts + 1]) / 2, values)
+        votes = np.zeros((len(cuts) + 1, len(sizes)))
+        np.add.at(votes, (inside[known], labels[known]), weights[known])
+        right[~known] = (votes.argmax(1)[inside] == labels)[~known]
+    return float(np.mean(np.bincount(labels, right) / sizes))
 
 
 def _header_fields_by_class(samples: Sequence[Sample]) -> list[list[dict[str, int]]]:
@@ -54,20 +70,9 @@ def _header_fields_by_class(samples: Sequence[Sample]) -> list[list[dict[str, in
     quota = max(_MOST_SAMPLES // len(members), _FEWEST_PER_CLASS)
     found = defaultdict(list)
     for sample in track([each for group in members.values() for each in group[:quota]], "Reading headers"):
-        if fields := _header_fields(sample):
-            found[sample.label].append(fields)
+        try:
+            if fields := header_fields(next(sample.chunks(HEAD_SIZE))):
+                found[sample.label].append({"file size": sample.size} | fields)
+        except BytewallError as error:
+            log.warning("skipped %s", error)
     return [group for group in found.values() if len(group) >= _FEWEST_PER_CLASS]
-
-
-def _header_fields(sample: Sample) -> dict[str, int] | None:
-    try:
-        headers = parse_headers(next(sample.chunks(HEAD_SIZE)))
-    except BytewallError as error:
-        log.warning("skipped %s", error)
-        return None
-    if not headers:
-        return None
-    fields = {"file size": sample.size, "e_lfanew": headers.DOS_HEADER.e_lfanew}
-    for header in headers.FILE_HEADER, headers.OPTIONAL_HEADER:
-        fields |= {name: getattr(header, name) for name, *_ in header.__keys__}
-    return fields

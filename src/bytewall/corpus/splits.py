@@ -100,27 +100,21 @@ def _hold_out(samples: Sequence[Sample], parts: Sequence[str], seed: int) -> _As
     while True:
         dealt = _deal_groups(groups, sizes, parts, seed)
         assignment = {each.digest: dealt[group[0].digest] for group in groups for each in group}
-        parts_filled = Counter(
-            label for label, _ in {(each.label, assignment[each.digest]) for each in samples}
-        )
+        filled = Counter(label for label, _ in {(each.label, assignment[each.digest]) for each in samples})
         short = {
-            label
-            for label, size in sizes.items()
-            if held_out_size(size) and parts_filled[label] <= len(parts)
+            label for label, size in sizes.items() if held_out_size(size) and filled[label] <= len(parts)
         }
         by_size = sorted((group for group in groups if len(group) > 1), key=len)
         largest = {each.label: group for group in by_size for each in group if each.label in short}
         if not largest:
             return assignment
         log.warning(
-            "too few %s files differ to fill every split, so near-copies are parted", " and ".join(largest)
+            "too few %s files differ to fill every split, so near-copies fall on both sides",
+            " and ".join(largest),
         )
         broken = {group[0].digest for group in largest.values()}
-        groups = [
-            smaller
-            for group in groups
-            for smaller in ([[each] for each in group] if group[0].digest in broken else [group])
-        ]
+        singles = [[each] for group in groups if group[0].digest in broken for each in group]
+        groups = [group for group in groups if group[0].digest not in broken] + singles
 
 
 def _deal_groups(
@@ -157,7 +151,7 @@ def _deal_by_class(ranked: list[Sample], parts: Sequence[str]) -> _Assignment:
 
 
 def _deal_by_time(ranked: list[Sample], parts: Sequence[str]) -> _Assignment:
-    """At the same dates for all classes, unless that leaves a class under a quarter of its due somewhere."""
+    """At the same dates for all classes, unless one then gets under a quarter of its share of a part."""
     together, apart = _deal(ranked, parts), _deal_by_class(ranked, parts)
     got, due = (Counter((each.label, dealt[each.digest]) for each in ranked) for dealt in (together, apart))
     if all(4 * got[share] >= count for share, count in due.items()):

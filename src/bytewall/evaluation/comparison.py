@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,14 @@ import numpy as np
 from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
-from bytewall.corpus.sample import Problem
+from bytewall.corpus.sample import Problem, Sample
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load, model_hash
 from bytewall.errors import BytewallError
 from bytewall.evaluation.detection import file_scores, measure_detection
+from bytewall.evaluation.naming import model_name, short_names
 from bytewall.evaluation.paired import Change, auc_change, rate_change
 from bytewall.evaluation.results import Detecting, FileScore
-from bytewall.evaluation.subjects import model_name, short_names
 from bytewall.storage import StrPath
 
 Model = StrPath | Detector
@@ -75,17 +75,8 @@ def compare(
     named = dict(models) if isinstance(models, Mapping) else dict(zip(_names(models), models, strict=True))
     detectors = [load(model, device=device) for model in named.values()]
     corpus = load_corpus(data, options=read_options)
-    samples = corpus.samples
-    for detector in detectors:
-        samples = detector.unseen(samples, among=corpus.samples)
-    scores = [detector.score_samples(samples) for detector in detectors]
-    readable = set.intersection(*(set(each.samples) for each in scores))
-    if not readable:
-        raise BytewallError(
-            "no file here is new to all the models: each was trained or calibrated on, itself or as a "
-            "near-copy"
-        )
-    scores = [each.only(readable) for each in scores]
+    scores, left_out = _scores_on_new_files(detectors, corpus.samples)
+    readable = scores[0].samples
     flags = [each.scores >= detector.threshold for each, detector in zip(scores, detectors, strict=True)]
     malicious = scores[0].malicious
 
@@ -105,7 +96,7 @@ def compare(
     compared = list(map(beside_first, named, detectors, scores, flags))
     gained, lost = flags[-1] & ~flags[0], flags[0] & ~flags[-1]
     missed, flagged = paths(lost & malicious), paths(gained & ~malicious)
-    reasons = list(_faults(compared[-1], len(missed), len(flagged), strict, allow_fpr))
+    reasons = list(_why_worse(compared[-1], len(missed), len(flagged), strict, allow_fpr))
     return Comparison(
         files=len(readable),
         models=compared,
@@ -115,13 +106,25 @@ def compare(
         newly_flagged=flagged,
         newly_detected=paths(gained & malicious),
         newly_cleared=paths(lost & ~malicious),
-        left_out_as_seen=len(corpus.samples) - len(samples),
+        left_out_as_seen=left_out,
         data=short_names(data),
-        skipped=list(
-            dict.fromkeys([*corpus.skipped, *(problem for each in scores for problem in each.skipped)])
-        ),
+        skipped=list(dict.fromkeys(chain(corpus.skipped, *(each.skipped for each in scores)))),
         stand_in=any(detector.training.get("stand_in") for detector in detectors),
     )
+
+
+def _scores_on_new_files(detectors: list[Detector], samples: list[Sample]) -> tuple[list[Scored], int]:
+    """Each model's scores on the same files, and how many files some model has seen."""
+    new = samples
+    for detector in detectors:
+        new = detector.unseen(new, among=samples)
+    scores = [detector.score_samples(new) for detector in detectors]
+    if not (readable := set.intersection(*(set(each.samples) for each in scores))):
+        raise BytewallError(
+            "no file here is new to all the models: each was trained or calibrated on, itself or as a "
+            "near-copy"
+        )
+    return [each.only(readable) for each in scores], len(samples) - len(new)
 
 
 def _names(models: Sequence[Model]) -> list[str]:
@@ -130,7 +133,7 @@ def _names(models: Sequence[Model]) -> list[str]:
     return [name if counts[name] == 1 else f"{name} ({place})" for place, name in enumerate(names, 1)]
 
 
-def _faults(last: Compared, missed: int, flagged: int, strict: bool, allow_fpr: float) -> Iterator[str]:
+def _why_worse(last: Compared, missed: int, flagged: int, strict: bool, allow_fpr: float) -> Iterator[str]:
     if last.tpr_change.high < 0:
         yield "it detects fewer malicious files"
     elif strict and missed:

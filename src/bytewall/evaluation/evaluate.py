@@ -3,18 +3,19 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
-from bytewall.corpus.sample import Problem, Sample
+from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load, model_hash
 from bytewall.detectors.rates import detection_rates
 from bytewall.errors import BytewallError
 from bytewall.evaluation.detection import file_scores, measure_detection, mistakes, splits_of
+from bytewall.evaluation.naming import model_name, short_names
 from bytewall.evaluation.results import NEAR_COPY, Evaluation
-from bytewall.evaluation.subjects import model_name, short_names
 from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, AttackChoice
 from bytewall.evaluation.threats.checks import PAPER_TARGETS
 from bytewall.evaluation.threats.plan import ALL_ATTACKS, AttackPlan, Budgets
@@ -33,10 +34,14 @@ def evaluate(
     repeats: int = 1,
     iterations: int = ITERATIONS,
     seed: int = 0,
+    score_seen: bool = True,
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Evaluation:
-    """Measure a model on the files of `data` that are new to it. One class is enough."""
+    """Measure a model on the files of `data` that are new to it. One class is enough.
+
+    Without `score_seen` it is quicker, and the table of scores lacks the training and validation files.
+    """
     started = time.perf_counter()
     plan = AttackPlan(attacks, budgets, targets, repeats, iterations, seed)
     detector, sha256 = load(model, device=device), model_hash(model)
@@ -48,8 +53,10 @@ def evaluate(
             "there is no file here that the model was not trained or calibrated on, itself or as a near-copy"
         )
     result = _evaluation(detector, new, plan, started)
-    seen = detector.score_samples([each for each in splits if splits[each] != TEST])
+    left_out = [each for each in splits if splits[each] != TEST]
+    seen = detector.score_samples([each for each in left_out if score_seen or splits[each] == NEAR_COPY])
     near = seen.only(each for each in splits if splits[each] == NEAR_COPY)
+    near_rates = detection_rates(near.scores, near.malicious, detector.threshold)
     files = [each for scored in (new, seen) for each in file_scores(scored, splits, detector.threshold)]
     missed, flagged = mistakes(files)
     return replace(
@@ -60,34 +67,20 @@ def evaluate(
         missed=[each.path for each in missed],
         false_positives=[each.path for each in flagged],
         file_scores=files,
-        left_out_as_seen=len(seen.samples) + len(seen.skipped),
-        near_copies=detection_rates(near.scores, near.malicious, detector.threshold)
-        if near.samples
-        else None,
+        left_out_as_seen=len(left_out),
+        near_copies=near_rates if near.samples else None,
         skipped=[*corpus.skipped, *new.skipped, *seen.skipped],
     )
 
 
 def evaluate_samples(
-    detector: Detector,
-    samples: Sequence[Sample],
-    *,
-    attacks: AttackChoice = ALL_ATTACKS,
-    budgets: Budgets = BUDGETS,
-    targets: int = PAPER_TARGETS,
-    repeats: int = 1,
-    iterations: int = ITERATIONS,
-    seed: int = 0,
-    self_checks: bool = True,
-    left_out_as_seen: int = 0,
-    skipped: Sequence[Problem] = (),
+    detector: Detector, samples: Sequence[Sample], *, left_out_as_seen: int = 0, **options: Any
 ) -> Evaluation:
-    """`evaluate` on exactly these samples. Without `self_checks` there are no flags and no random control."""
-    started = time.perf_counter()
-    plan = AttackPlan(attacks, budgets, targets, repeats, iterations, seed, self_checks)
+    """`evaluate` on exactly these samples. The `options` are those of `AttackPlan`."""
+    started, plan = time.perf_counter(), AttackPlan(**options)
     require_malicious(samples)
     result = _evaluation(detector, detector.score_samples(samples, certify=True), plan, started)
-    return replace(result, left_out_as_seen=left_out_as_seen, skipped=[*skipped, *result.skipped])
+    return replace(result, left_out_as_seen=left_out_as_seen)
 
 
 def _evaluation(detector: Detector, scored: Scored, plan: AttackPlan, started: float) -> Evaluation:

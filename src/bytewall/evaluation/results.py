@@ -37,9 +37,9 @@ class FileScore:
 
 @dataclass(frozen=True, kw_only=True)
 class Detecting:
-    """One model on its test files. Rates are at its own threshold, but for `tpr_at`.
+    """One model on its test files. Rates are at its own threshold, and months are written as 2026-01.
 
-    That is by FPR, and None where there are too few benign files. Months are written as 2026-01.
+    Only `tpr_at` is at other thresholds: by FPR, and None where there are too few benign files.
     """
 
     model: str | None = None
@@ -65,7 +65,7 @@ class Evaluation(Robustness, Detecting):
     """Detection, beside the robustness.
 
     `near_copies` has the rates on those of the files `left_out_as_seen` that are near-copies of seen ones.
-    `missed` and `false_positives` start with the worst. That of a search or the demo names no files.
+    `missed` and `false_positives` start with the worst. They are None in a search or the demo.
     """
 
     method: str

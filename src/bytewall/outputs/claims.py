@@ -1,32 +1,21 @@
 """A command claims its output before the work starts, and holds the claim until the result is written.
 
-One file. Under torchrun only the first process claims it; if it is refused, torchrun stops the others:
+    with claim_file(out, overwrite=overwrite, inputs=[data]) as claim:
+        claim.protect_corpus(corpus := load_corpus(data))  # a label file may name samples anywhere
+        write_atomically(out, ...)
 
-    with claim_file(out if leads else None, overwrite=overwrite, inputs=[data, start_from, read_options],
-                    working_suffixes=[".checkpoint"]) as claim:
-        corpus = load_corpus(data, options=read_options)
-        claim.protect_corpus(corpus)  # a label file may name samples anywhere
-        ...
-        model_file.save(detector, out)  # or anything else that ends in `write_atomically`
+    with claim_folder(out, ["result.json", "best.safetensors"], overwrite=overwrite) as claim:
+        with claim.replacing() as stage:  # the earlier files stay until this block ends without an error
+            write_atomically(stage / "result.json", ...)
 
-Several files in a folder. The earlier ones stay until the `replacing` block has ended without an error:
-
-    with claim_folder(out, [RESULT, BEST, PREDICTOR], overwrite=overwrite or resumed,
-                      inputs=[data, grid, predictor, success_rates, read_options]) as claim:
-        ...
-        with claim.replacing(stale=report_files(out)) as stage:
-            model_file.save(winner, stage / BEST)
-            write_atomically(stage / RESULT, ...)
-
-`report_files` and `claim_report` are in `outputs.reports`. A command with a report holds that claim around
-the whole call, through `cli.pages.reporting`; the call's own claim must then leave out `report.html`.
-`locks.locked` is the lock alone. A claim of `None` does nothing, which suits an optional output.
+A claim of `None` does nothing, which suits an optional output. Reports have their own, in `outputs.reports`.
 """
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -112,9 +101,8 @@ def claim_file(
             if target.is_file() and not is_earlier_result(target):
                 _refuse_inputs(targets, files_under(paths_in(inputs)))
     with _claim(targets, overwrite, inputs) as claim:
-        for working in (
-            each.with_name(each.name + suffix) for each in targets for suffix in working_suffixes
-        ):
+        for target, suffix in product(targets, working_suffixes):
+            working = target.with_name(target.name + suffix)
             _refuse_inputs([working], paths_in(inputs))
             remove_partials(working)
         yield claim

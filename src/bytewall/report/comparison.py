@@ -8,7 +8,7 @@ from bytewall.evaluation.paired import Change
 from bytewall.report import detection
 from bytewall.report.detection import PREVIEW, class_of
 from bytewall.report.detection_charts import detection_charts
-from bytewall.report.page import Cell, Page, Table, listed, percent, skipped_table
+from bytewall.report.page import Cell, Page, Table, listed, percent, skipped_cautions, skipped_table
 
 _NOTES = [
     "A rate is followed by its counts and its 95% Wilson interval. A change is from the first model, with "
@@ -20,6 +20,8 @@ _NOTES = [
 
 def comparison_page(result: Comparison) -> Page:
     first, last = result.models[0], result.models[-1]
+    missed_title = f"Detected by {first.model}, missed by {last.model}"
+    flagged_title = f"Benign files that only {last.model} flags"
     return Page(
         title=f"{last.model} beside {listed([each.model for each in result.models[:-1]])}",
         subjects=[
@@ -31,15 +33,8 @@ def comparison_page(result: Comparison) -> Page:
         tables=[
             _rates_table(result),
             _changes_table(result),
-            _files_table(
-                result,
-                "newly-missed",
-                f"Detected by {first.model}, missed by {last.model}",
-                result.newly_missed,
-            ),
-            _files_table(
-                result, "newly-flagged", f"Benign files that only {last.model} flags", result.newly_flagged
-            ),
+            _files_table(result, "newly-missed", missed_title, result.newly_missed),
+            _files_table(result, "newly-flagged", flagged_title, result.newly_flagged),
         ],
         charts=detection_charts({each.model: each for each in result.models}),
         details=[
@@ -55,12 +50,13 @@ def comparison_page(result: Comparison) -> Page:
 
 def _answer(result: Comparison) -> Iterator[str]:
     first, last = result.models[0], result.models[-1]
-    gains = [
-        *["it detects more malicious files"] * (last.tpr_change.low > 0),
-        *["it flags fewer benign files"] * (last.fpr_change.high < 0),
-    ]
+    gains = []
+    if last.tpr_change.low > 0:
+        gains.append("it detects more malicious files")
+    if last.fpr_change.high < 0:
+        gains.append("it flags fewer benign files")
     if result.worse:
-        though = f", though {listed(gains)}" * bool(gains)
+        though = f", though {listed(gains)}" if gains else ""
         yield f"{last.model} is worse than {first.model}: {listed(result.worse_because)}{though}."
     elif last.fpr_change.low > 0:
         yield f"{last.model} flags more benign files than {first.model}, within the rate that you allow."
@@ -97,8 +93,7 @@ def _cautions(result: Comparison) -> Iterator[str]:
         if not rate.total:
             yield f"No {label} file is new to all the models, so {name} could not be compared."
     yield from detection.detection_cautions(last, last.model)
-    if result.skipped:
-        yield f"Files skipped: {len(result.skipped):,}, such as {result.skipped[0]}"
+    yield from skipped_cautions(result.skipped)
 
 
 def _rates_table(result: Comparison) -> Table:
@@ -131,14 +126,13 @@ def _changes_table(result: Comparison) -> Table:
 
 
 def _files_table(result: Comparison, name: str, title: str, paths: list[str]) -> Table:
-    by_path = {
-        files[0].path: files for files in zip(*(each.file_scores for each in result.models), strict=True)
-    }
+    wanted, by_file = set(paths), zip(*(each.file_scores for each in result.models), strict=True)
     rows: list[list[Cell]] = [
-        [path, class_of(files[0].malicious), files[0].family, *(each.score for each in files)]
-        for path in sorted(paths)
-        for files in [by_path[path]]
+        [files[0].path, class_of(files[0].malicious), files[0].family, *(each.score for each in files)]
+        for files in by_file
+        if files[0].path in wanted
     ]
+    rows.sort(key=lambda row: str(row[0]))
     header = ["path", "label", "family", *(f"score of {each.model}" for each in result.models)]
     return Table(name, title, header, rows, PREVIEW)
 

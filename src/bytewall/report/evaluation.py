@@ -3,18 +3,17 @@
 from bytewall.evaluation.results import Evaluation, SizeBand
 from bytewall.report import detection, robustness
 from bytewall.report.detection_charts import detection_charts
-from bytewall.report.page import Cell, Chart, Page, Table, skipped_table
+from bytewall.report.page import Cell, Chart, Page, Table, skipped_cautions, skipped_table
 from bytewall.report.robustness_charts import Evaluations, robustness_charts
 
 
 def evaluation_page(result: Evaluation) -> Page:
     too_large = [(path, "detected, but too large to attack") for path in result.too_large]
     is_attacked = bool(result.tpr.total)  # without a malicious file there is no robustness to speak of
-    bracket, *attacks = robustness.robustness_tables(result)
+    subjects = [("Model", detection.model_line(result)), ("Data", ", ".join(result.data))]
     return Page(
         title=f"Evaluation of {result.model or 'a detector'} ({result.architecture}, {result.method})",
-        subjects=[("Model", detection.model_line(result)), ("Data", ", ".join(result.data))]
-        * bool(result.model),
+        subjects=subjects if result.model else [],
         answer=[
             *detection.detection_answer(result),
             *(robustness.robustness_answer(result) if is_attacked else ()),
@@ -22,12 +21,13 @@ def evaluation_page(result: Evaluation) -> Page:
         cautions=_cautions(result),
         tables=[
             summary_table(result),
-            *[bracket] * is_attacked,
+            *([robustness.certified_table(result)] if is_attacked else []),
             detection.family_table(result),
             *detection.mistake_tables(result.file_scores),
             detection.month_table(result),
             size_table(result),
-            *attacks,
+            robustness.attack_table(result),
+            robustness.alarm_table(result),
         ],
         charts=evaluation_charts({result.architecture: result}),
         details=[
@@ -51,16 +51,11 @@ def _cautions(result: Evaluation) -> list[str]:
         found.append(f"The model reads only the first {result.cut_off:,} bytes of a file.")
     if result.method == "imported":
         found.append("The model was imported, so files that it was trained on cannot be left out.")
-    if result.skipped:
-        found.append(f"Files skipped: {len(result.skipped):,}, such as {result.skipped[0]}")
-    return found
+    return found + skipped_cautions(result.skipped)
 
 
 def summary_table(result: Evaluation) -> Table:
-    rows: list[list[Cell]] = [
-        ["TPR", result.tpr],
-        ["FPR", result.fpr],
-    ]
+    rows: list[list[Cell]] = [["TPR", result.tpr], ["FPR", result.fpr]]
     if result.tpr.total and result.fpr.total:
         rows += [["AUC", result.auc], *detection.curve_rows(result)]
     if result.attacks:

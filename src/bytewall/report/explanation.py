@@ -103,9 +103,8 @@ def _cautions(result: Explanation) -> list[str]:
     found = []
     if result.bytes_read < result.size:
         found.append(f"The model reads only the first {result.bytes_read:,} of {result.size:,} bytes.")
-    if result.steps and result.completeness_error > _NOTABLE_ERROR * abs(
-        result.score - result.baseline_score
-    ):
+    explained = abs(result.score - result.baseline_score)
+    if result.steps and result.completeness_error > _NOTABLE_ERROR * explained:
         found.append(f"The attributions miss the score by {result.completeness_error:.3f}; raise --steps.")
     return found
 

@@ -55,6 +55,10 @@ def skipped_table(reasons: Iterable[tuple[str, str]]) -> Table:
     return Table("skipped", "Files that were skipped", ["path", "reason"], list(reasons))
 
 
+def skipped_cautions(skipped: Sequence[object]) -> list[str]:
+    return [f"Files skipped: {len(skipped):,}, such as {skipped[0]}"] if skipped else []
+
+
 def cell_text(cell: Cell) -> str:
     if isinstance(cell, Rate):
         low, high = cell.interval

@@ -55,7 +55,8 @@ def _roots(folders: set[str]) -> _Roots:
 
 def _paths_in(value: object, is_path: bool = False) -> Iterator[str]:
     if isinstance(value, str):
-        yield from [value] * is_path
+        if is_path:
+            yield value
     elif is_dataclass(value):
         for field in fields(value):
             yield from _paths_in(getattr(value, field.name), field.name in _PATH_FIELDS)

@@ -25,10 +25,6 @@ def robustness_answer(result: Robustness) -> list[str]:
     return [*_bracket(result), *_resistance(result), *_false_alarms(result)]
 
 
-def robustness_tables(result: Robustness) -> list[Table]:
-    return [certified_table(result), attack_table(result), alarm_table(result)]
-
-
 def _bracket(result: Robustness) -> Iterator[str]:
     if not (budget := max([*result.bracket, *result.certified], key=float, default=None)):
         yield "Nothing is proved about this model."
@@ -42,13 +38,12 @@ def _bracket(result: Robustness) -> Iterator[str]:
             f"whatever is appended, {threat}."
         )
     if budget in result.bracket and (measured := result.bracket[budget].measured).total:
-        subject = (
-            "do"
-            if result.certified
-            else f"of all malicious test files stay detected {threat} or anything appended"
-        )
+        claim = f"of all malicious test files stay detected {threat} or anything appended"
         basis = f", going by {result.targets:,} of the {result.detected:,} detected"
-        yield f"Measured: at most {percent(measured)} {subject}{basis * (result.targets < result.detected)}."
+        yield (
+            f"Measured: at most {percent(measured)} {'do' if result.certified else claim}"
+            f"{basis if result.targets < result.detected else ''}."
+        )
 
 
 def _resistance(result: Robustness) -> Iterator[str]:
@@ -61,7 +56,7 @@ def _resistance(result: Robustness) -> Iterator[str]:
     overall = f", which is {percent(result.worst_case_tpr)} of all the malicious ones"
     yield (
         f"In the worst case, {percent(worst)} of the attacked files stay detected ({in_words(worst)})"
-        f"{overall * bool(result.worst_case_tpr.total)}. That counts the files that survive every attack "
+        f"{overall if result.worst_case_tpr.total else ''}. That counts the files that survive every attack "
         "that applies to them, within the threat of the proofs or beyond it."
     )
     coverage = {family_name(attack): attack.coverage for attack in result.attacks.values()}
@@ -127,13 +122,13 @@ def certified_table(result: Robustness) -> Table:
     rows: list[list[Cell]] = []
     for brackets, proofs, name in (
         (result.bracket, result.certified, lambda key: f"{share_text(key)} of the bytes, in {BLOCKS} blocks"),
-        (
-            result.bracket_edits,
-            result.certified_edits,
-            f"places of up to {SMALL_EDIT_BYTES} bytes: {{}}".format,
-        ),
+        (result.bracket_edits, result.certified_edits, _edits_text),
     ):
         for key in sorted(brackets.keys() | proofs.keys(), key=float):
             rows.append([name(key), proofs.get(key), brackets[key].measured if key in brackets else None])
     title = "Malicious files that stay detected, whatever is appended"
     return Table("certified", title, ["rewritten", "at least (proved)", "at most (measured)"], rows)
+
+
+def _edits_text(count: str) -> str:
+    return f"{count} {'place' if count == '1' else 'places'} of up to {SMALL_EDIT_BYTES} bytes"

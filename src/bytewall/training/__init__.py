@@ -1,1 +1,1 @@
-"""One training loop, its augmentations and its checkpoints."""
+"""From labelled files to a calibrated detector: `train`, updates and `calibrate`."""

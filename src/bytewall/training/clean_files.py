@@ -7,10 +7,9 @@ from itertools import chain
 from bytewall.corpus.files.walking import walk
 from bytewall.corpus.labels.tables import is_table
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, class_named
-from bytewall.corpus.loading import Corpus, Sources, load_corpus
+from bytewall.corpus.loading import Corpus, Sources, load_corpus, source_names
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
-from bytewall.evaluation.subjects import source_names
 
 _BETWEEN_FOLDERS = re.compile(r"[/\\!]|\.(?=zip|tar|tgz)")
 

@@ -1,7 +1,7 @@
 """The files that may set a model's threshold: those that it has not trained on, nor on a near-copy."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 from operator import attrgetter
 from typing import Any
 
@@ -16,24 +16,27 @@ from bytewall.corpus.splits import (
     group_near_copies,
     has_own_split,
     held_out_size,
+    split,
     split_file_by_file,
 )
 from bytewall.detectors.detector import Detector, identities
 from bytewall.progress import log
 
 
-def recall_held_out(detector: Detector, training: dict[str, Any], samples: Sequence[Sample]) -> None:
-    """A model without footprints does not say which of its files only set its threshold.
+def usual_splits(detector: Detector, samples: list[Sample], seed: int) -> Splits:
+    return with_fresh_validation(detector, split(samples, seed))
 
-    They all count as trained on, but for a class whose split, made again, gives just the files it has seen.
+
+def recall_held_out(detector: Detector, training: dict[str, Any], samples: Sequence[Sample]) -> None:
+    """Work out which files a model of format version 1 was only calibrated on, since it does not say.
+
+    Its split is made again. Unless that gives just the files that it has seen, all count as trained on.
     """
     if len(detector.footprints.identities) or not len(detector.seen):
         return
-    is_users = any(each.split == VALIDATION for each in samples)  # so its forebears had the same
+    is_users = any(each.split == VALIDATION for each in samples)  # so any earlier model had the same one
     if training.get("method") == "imported":
-        detector.remember(
-            [], [each for each, met in zip(samples, detector.has_seen(samples), strict=True) if met]
-        )
+        detector.remember([], list(compress(samples, detector.has_seen(samples))))
     elif type(seed := training.get("seed")) is int and (is_users or "started_from" not in training):
         splits = split_file_by_file(samples, seed)
         for malicious in False, True:
@@ -45,9 +48,9 @@ def recall_held_out(detector: Detector, training: dict[str, Any], samples: Seque
 
 
 def calibration_files(detector: Detector, splits: Splits) -> list[Sample]:
-    """The validation files that may. The training files stay as they are, since a checkpoint needs them.
+    """The validation files that may set the threshold. The training files stay, as a checkpoint needs.
 
-    A class that has none borrows half of its test files, unless they are the user's. Failing that, it
+    A class that has none borrows half of its test files, unless the user chose those. Failing that, it
     keeps the near-copies of this run's training files.
     """
     untrained, kept = _untrained_and_apart(detector, splits.validation, splits)
@@ -68,24 +71,23 @@ def with_fresh_validation(detector: Detector, splits: Splits) -> Splits:
         return splits
     samples = sorted(splits.everything(), key=attrgetter("digest"))
     parts = {each: part for part in SPLITS for each in getattr(splits, part)}
-    fixed = (
-        {each for each in samples if each.split in (VALIDATION, TEST)} if has_own_split(samples) else set()
-    )
+    fixed = held_out_by_user(samples)
     untrained = set(detector.untrained(samples))
-    for sample, met in zip(samples, detector.has_seen(samples), strict=True):
-        if sample in untrained and met and sample not in fixed:
+    for sample, is_seen in zip(samples, detector.has_seen(samples), strict=True):
+        if sample in untrained and is_seen and sample not in fixed:
             parts[sample] = VALIDATION  # as it was for the earlier model
         elif sample not in untrained and parts[sample] == VALIDATION and sample not in fixed:
             parts[sample] = TRAIN
 
-    def wish(group: list[Sample]) -> tuple[bool, bool, float]:
+    def preference(group: list[Sample]) -> tuple[bool, bool, float]:
+        """Validation files first, then training files, then test files; the newest of each first."""
         places = {parts[each] for each in group}
         return places != {VALIDATION}, TEST in places, -(as_one(group).date or 0)
 
     groups = group_near_copies([each for each in samples if parts[each] != TEST or each not in fixed])
     for label in BENIGN, MALICIOUS:
         own = [group for group in groups if any(each.label == label for each in group)]
-        free = sorted(filter(untrained.issuperset, own), key=wish)
+        free = sorted(filter(untrained.issuperset, own), key=preference)
         usable = sum(all(parts[each] == VALIDATION for each in group) for group in free)
         due = min(held_out_size(len(own)), (len(free) + 1) // 2)
         if 2 * usable < due:
@@ -95,6 +97,11 @@ def with_fresh_validation(detector: Detector, splits: Splits) -> Splits:
     return Splits(*([each for each in samples if parts[each] == part] for part in SPLITS))
 
 
+def held_out_by_user(samples: Sequence[Sample]) -> dict[Sample, str]:
+    own = samples if has_own_split(samples) else ()
+    return {each: each.split for each in own if each.split and each.split != TRAIN}
+
+
 def _untrained_and_apart(
     detector: Detector, samples: list[Sample], splits: Splits
 ) -> tuple[list[Sample], list[Sample]]:
@@ -102,4 +109,4 @@ def _untrained_and_apart(
     untrained = detector.untrained(samples, among=splits.everything())
     near = near_any(sketches_of(untrained), sketches_of(splits.train))
     near |= np.isin(identities(untrained), identities(splits.train))
-    return untrained, [each for each, is_near in zip(untrained, near, strict=True) if not is_near]
+    return untrained, list(compress(untrained, ~near))

@@ -1,6 +1,7 @@
 """What a training reports: the model on its test files, and whether it is of any use."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,7 @@ def outcome_of(
 ) -> Training:
     """`skipped` are those of the training files that were not used."""
     # A fine-tuned model may have met some of these very files before.
-    tested = [each for each, met in zip(splits.test, detector.has_seen(splits.test), strict=True) if not met]
+    tested = list(compress(splits.test, ~detector.has_seen(splits.test)))
     whole = detector.score_samples(tested)
     new = whole.only(detector.unseen(tested, among=splits.everything()))
     is_users = has_own_split(splits.everything()) and any(each.split == TEST for each in splits.test)

@@ -6,13 +6,20 @@ import numpy as np
 
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, SPLITS
 from bytewall.corpus.sample import Sample, gone
-from bytewall.corpus.splits import Splits
+from bytewall.corpus.splits import Splits, split_file_by_file
 from bytewall.detectors import model_file
+from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import Arrays
 from bytewall.progress import log
+from bytewall.training.held_out import usual_splits
 
+CHECKPOINT_SUFFIX = ".checkpoint"
 _RECORD = "split."
 _FEW_FILES, _FEW_SHARE = 5, 0.05
+
+
+def checkpoint_of(out: Path) -> Path:
+    return out.with_name(out.name + CHECKPOINT_SUFFIX)
 
 
 def split_record(splits: Splits) -> Arrays:
@@ -20,20 +27,16 @@ def split_record(splits: Splits) -> Arrays:
     return {_RECORD + part: _rows(getattr(splits, part)) for part in SPLITS}
 
 
-def began_with(checkpoint: Path, splits: Splits) -> bool:
-    record = model_file.stored_extra(checkpoint, _RECORD) or {}
-    return all(np.array_equal(record.get(part, []), _rows(getattr(splits, part))) for part in SPLITS)
-
-
-def splits_as_begun(checkpoint: Path, splits: Splits, blind: Splits) -> Splits:
-    """`splits`, unless a few files are missing since, or the run began with the `blind` ones.
-
-    Those ignore near-copies and the earlier model's files, and a checkpoint with no record has them.
-    A missing file keeps its place, so that every other file keeps its batch.
-    """
-    record = model_file.stored_extra(checkpoint, _RECORD) or {}
-    rows = [[row.tobytes() for row in np.atleast_2d(record.get(part, []))] for part in SPLITS]
-    if not record or began_with(checkpoint, blind):
+def splits_to_resume(checkpoint: Path, detector: Detector, splits: Splits, seed: int) -> Splits:
+    """Those that the checkpoint began with, if there is one and they can be made again; else `splits`."""
+    if (record := model_file.stored_extra(checkpoint, _RECORD)) is None:
+        return splits
+    samples = splits.everything()
+    # A run of format version 1 knew no updates, and its split ignored near-copies. It may have no record.
+    if _is_record_of(record, usual := usual_splits(detector, samples, seed)):
+        return usual
+    blind = split_file_by_file(samples, seed)
+    if not record or _is_record_of(record, blind):
         if blind != splits:
             log.warning(
                 "%s: began with a split that ignores near-copies and an earlier model's files. It keeps that "
@@ -41,16 +44,23 @@ def splits_as_begun(checkpoint: Path, splits: Splits, blind: Splits) -> Splits:
                 checkpoint,
             )
         return blind
+    return _with_missing_files(record, splits) or splits
+
+
+def _is_record_of(record: Arrays, splits: Splits) -> bool:
+    return all(np.array_equal(record.get(part, []), _rows(getattr(splits, part))) for part in SPLITS)
+
+
+def _with_missing_files(record: Arrays, splits: Splits) -> Splits | None:
+    """The recorded splits, if only a few files are missing. Those keep their places, so no batch changes."""
+    rows = [[row.tobytes() for row in np.atleast_2d(record.get(part, []))] for part in SPLITS]
     present = {_row(sample): sample for sample in splits.everything()}
     begun = {row for part in rows for row in part}
     missing, added = begun - present.keys(), present.keys() - begun
     relabelled = {row[:-1] for row in missing} & {row[:-1] for row in added}
-    if (
-        not 0 < len(missing) <= max(_FEW_FILES, _FEW_SHARE * len(begun))
-        or len(added) > len(missing)
-        or relabelled
-    ):
-        return splits
+    are_few = 0 < len(missing) <= max(_FEW_FILES, _FEW_SHARE * len(begun))
+    if not are_few or len(added) > len(missing) or relabelled:
+        return None
     for row in sorted(added):
         log.warning("%s: is new or has changed since the run began, and is not used", present[row].path)
     return Splits(*([present.get(row) or gone(row[:-1].hex(), _label(row)) for row in part] for part in rows))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bytewall.errors import BytewallError
 
 METHODS = ("greedyblock", "plain", "greedy", "adversarial")
+_FRACTIONS = {"budget": 0.5, "bound_budget": 0.5, "dense_dropout": 0.95, "input_dropout": 0.95}  # at most
 _PAPER_EPOCHS = 3
 _FEWEST_STEPS = 1000
 _FEWEST_AUGMENTED = 4000  # with fewer rewritten files in a run, GreedyBlock hardens little
@@ -41,16 +42,9 @@ class Settings:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise BytewallError(f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
-        for name, highest in (
-            ("budget", 0.5),
-            ("bound_budget", 0.5),
-            ("dense_dropout", 0.95),
-            ("input_dropout", 0.95),
-        ):
-            if not 0 <= (getattr(self, name) or 0) <= highest:
-                raise BytewallError(
-                    f"{name} is a fraction from 0 to {highest} (0.03 is 3%), not {getattr(self, name)}"
-                )
+        for name, highest in _FRACTIONS.items():
+            if not 0 <= ((value := getattr(self, name)) or 0) <= highest:
+                raise BytewallError(f"{name} is a fraction from 0 to {highest} (0.03 is 3%), not {value}")
         for name in ("epochs", "batch_size", "learning_rate", "min_epoch_steps", "augmented_files"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise BytewallError(f"{name} must be above 0, not {value}")

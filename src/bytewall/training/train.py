@@ -12,12 +12,11 @@ import numpy as np
 
 from bytewall.corpus.loading import Corpus, load_corpus
 from bytewall.corpus.options import ReadOptions
-from bytewall.corpus.sample import Problem, Sample
-from bytewall.corpus.splits import Splits, require_both_classes, split, split_file_by_file
+from bytewall.corpus.sample import Problem
+from bytewall.corpus.splits import Splits, require_both_classes
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector, identities
 from bytewall.detectors.protocol import RULES
-from bytewall.errors import BytewallError
 from bytewall.evaluation.detection import month_of
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
@@ -25,9 +24,9 @@ from bytewall.storage import StrPath
 from bytewall.training import updating
 from bytewall.training.clean_files import load_clean
 from bytewall.training.fit import Fit
-from bytewall.training.held_out import recall_held_out, with_fresh_validation
+from bytewall.training.held_out import recall_held_out, usual_splits
 from bytewall.training.outcome import Training, outcome_of
-from bytewall.training.resuming import began_with, splits_as_begun
+from bytewall.training.resuming import CHECKPOINT_SUFFIX, checkpoint_of, splits_to_resume
 from bytewall.training.settings import RuleSettings, Settings
 from bytewall.training.starting import new_detector, settings_for, starting_point
 from bytewall.training.updating import Retired
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
 __all__ = ["Training", "is_leading_process", "new_detector", "train", "train_on_splits", "trainable"]
 
 LARGEST_TRAINING_FILE = 128 << 20
-_CHECKPOINT_SUFFIX = ".checkpoint"
 _NAMES_SHOWN = 5
 
 
@@ -91,18 +89,13 @@ def train(
     }
     given = {name: value for name, value in options.items() if value is not None}
     RuleSettings(**given, seed=seed)  # refuses bad values before anything is loaded
-    if start_from is None and (false_positives or hold_out is not None):
-        raise BytewallError(
-            "--false-positives and --hold-out are for an update; name a model with --start-from"
-        )
-    if not 0 <= (hold_out or 0) <= 0.5:
-        raise BytewallError(f"hold_out is a fraction from 0 to 0.5 (0.1 is 10%), not {hold_out}")
+    updating.check_options(start_from, false_positives, hold_out)
     path = None if out is None else Path(out)
     with claim_file(
         path if is_leading_process() else None,
         overwrite=overwrite,
         inputs=[data, start_from, false_positives, read_options],
-        working_suffixes=[_CHECKPOINT_SUFFIX],
+        working_suffixes=[CHECKPOINT_SUFFIX],
     ) as claim:
         if arch is None and start_from is None:
             arch = _default_architecture(given.get("method"), path)
@@ -116,15 +109,14 @@ def train(
         samples = updating.with_reported(corpus.samples, reported)
         recall_held_out(detector, parent.training if parent else {}, samples)
         detector.training["corpus_files"] = len(samples)
-        if parent and (false_positives or hold_out is not None or updating.brings_news(parent, samples)):
+        if parent and (false_positives or hold_out is not None or updating.has_other_data(parent, samples)):
             reported = reported or updating.flagged_benign(parent, samples)
             detector.cleared = np.union1d(detector.cleared, identities(reported))
-            share = updating.HOLD_OUT if hold_out is None else hold_out
-            splits = updating.split_update(detector, samples, seed, share)
-        else:
-            parent, splits = None, _usual_splits(detector, samples, seed)
-        if path and model_file.stored_architecture(_checkpoint_of(path)):
-            splits = _as_begun(_checkpoint_of(path), detector, splits, seed)
+            splits = updating.split_update(detector, samples, seed, hold_out)
+        else:  # a first training, or a fine-tuning on the same data
+            parent, splits = None, usual_splits(detector, samples, seed)
+        if path:
+            splits = splits_to_resume(checkpoint_of(path), detector, splits, seed)
         result = train_on_splits(detector, splits, settings, path, scheduler, parent=parent, updatable=True)
     return replace(result, skipped=[*corpus.skipped, *reports.skipped, *result.skipped])
 
@@ -132,18 +124,6 @@ def train(
 def is_leading_process() -> bool:
     """Under torchrun, one process writes."""
     return os.environ.get("RANK", "0") == "0"
-
-
-def _usual_splits(detector: Detector, samples: list[Sample], seed: int) -> Splits:
-    return with_fresh_validation(detector, split(samples, seed))
-
-
-def _as_begun(checkpoint: Path, detector: Detector, splits: Splits, seed: int) -> Splits:
-    """An unfinished run may have taken its new files for a fine-tuning, and not for an update."""
-    samples = splits.everything()
-    if began_with(checkpoint, usual := _usual_splits(detector, samples, seed)):
-        return usual
-    return splits_as_begun(checkpoint, splits, split_file_by_file(samples, seed))
 
 
 def _attack_families(attacks: str | Iterable[str]) -> tuple[str, ...]:
@@ -154,13 +134,9 @@ def _attack_families(attacks: str | Iterable[str]) -> tuple[str, ...]:
 
 def _default_architecture(method: str | None, out: Path | None) -> str:
     """An unfinished run goes on as it began."""
-    if out and (begun := model_file.stored_architecture(_checkpoint_of(out))):
+    if out and (begun := model_file.stored_architecture(checkpoint_of(out))):
         return begun
     return RULES if method in (None, "plain") else "malconv"
-
-
-def _checkpoint_of(out: Path) -> Path:
-    return out.with_name(out.name + _CHECKPOINT_SUFFIX)
 
 
 def trainable(splits: Splits, *, any_classes: bool = False) -> tuple[Splits, list[Problem]]:
@@ -197,7 +173,7 @@ def train_on_splits(
         updating.require_enough(detector, splits)
     usable, skipped = trainable(splits, any_classes=is_rules and parent is not None)
     settings = replace(settings, arch=detector.architecture)
-    checkpoint = _checkpoint_of(out) if out and (leads or not is_rules) else None
+    checkpoint = checkpoint_of(out) if out and (leads or not is_rules) else None
     retired: list[Retired] = []
     if is_rules and updatable:
         from bytewall.training.rules.updating import fit_updatable
@@ -207,15 +183,22 @@ def train_on_splits(
     else:
         fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")
         fit = fitting.fit(detector, usable, settings, checkpoint, scheduler)
-    months = [month_of(each.date) for each in usable.train if each.malicious]
-    months.append(detector.training.get("started_from", {}).get("trained_until"))
-    newest = max(filter(None, months), default=None)
-    detector.training |= {"calibrated_fpr": fit.calibration.fpr, "trained_until": newest}
+    detector.training |= {
+        "calibrated_fpr": fit.calibration.fpr,
+        "trained_until": _last_month(detector, usable),
+    }
     if out and checkpoint and leads:
         model_file.save(detector, out)
         checkpoint.unlink(missing_ok=True)
     _name_set_aside(fit)
     return outcome_of(detector, splits, fit, out, skipped, parent, retired)
+
+
+def _last_month(detector: Detector, splits: Splits) -> str | None:
+    """Of the malicious files that it, or a model that it started from, was trained on."""
+    months = [month_of(each.date) for each in splits.train if each.malicious]
+    months.append(detector.training.get("started_from", {}).get("trained_until"))
+    return max(filter(None, months), default=None)
 
 
 def _name_set_aside(fit: Fit) -> None:

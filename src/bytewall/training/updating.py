@@ -12,7 +12,6 @@ from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import (
     Splits,
     group_near_copies,
-    has_own_split,
     held_out_size,
     split,
     split_file_by_file,
@@ -22,10 +21,10 @@ from bytewall.detectors.protocol import RULES
 from bytewall.detectors.rates import Detection, detection_rates
 from bytewall.errors import BytewallError
 from bytewall.progress import log
-from bytewall.training.held_out import with_fresh_validation
+from bytewall.training.held_out import held_out_by_user, with_fresh_validation
 
-HOLD_OUT = 0.1
-_FEW = 0.1
+_HOLD_OUT = 0.1
+_FEW = 0.1  # benign files, for each malicious or earlier file
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,17 @@ class Update:
     retired_rules: list[Retired]
 
 
-def brings_news(parent: Detector, samples: Sequence[Sample]) -> bool:
-    """Not so if these are the files that it was made from, or if it was not made by Bytewall."""
+def check_options(start_from: object, false_positives: object, hold_out: float | None) -> None:
+    if start_from is None and (false_positives or hold_out is not None):
+        raise BytewallError(
+            "--false-positives and --hold-out are for an update; name a model with --start-from"
+        )
+    if not 0 <= (hold_out or 0) <= 0.5:
+        raise BytewallError(f"hold_out is a fraction from 0 to 0.5 (0.1 is 10%), not {hold_out}")
+
+
+def has_other_data(parent: Detector, samples: Sequence[Sample]) -> bool:
+    """Whether these differ from the files that it was made from. Of an imported model, that is not known."""
     seed = parent.training.get("seed")
     if type(seed) is not int or not len(parent.seen):
         return False
@@ -67,7 +75,7 @@ def brings_news(parent: Detector, samples: Sequence[Sample]) -> bool:
 
 def flagged_benign(parent: Detector, samples: Sequence[Sample]) -> list[Sample]:
     """The parent's false positives, but for those that the user holds out."""
-    fixed = _held_out_by_user(samples)
+    fixed = held_out_by_user(samples)
     benign = [each for each in samples if not each.malicious and each not in fixed]
     scored = parent.score_samples(benign)
     return list(compress(scored.samples, scored.scores >= parent.threshold))
@@ -78,12 +86,12 @@ def with_reported(samples: Sequence[Sample], reported: Sequence[Sample]) -> list
     return sorted({each.digest: each for each in (*samples, *reported)}.values(), key=attrgetter("digest"))
 
 
-def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_out: float) -> Splits:
+def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_out: float | None) -> Splits:
     """Everything is learnt but the user's held-out files and a share of the new ones, drawn by hash.
 
     Dates play no part: the newest files are what an update is for.
     """
-    is_cleared, fixed = detector.was_reported(samples), _held_out_by_user(samples)
+    is_cleared, fixed = detector.was_reported(samples), held_out_by_user(samples)
     cleared, others = list(compress(samples, is_cleared)), list(compress(samples, ~is_cleared))
     parts = {each: fixed.get(each, TRAIN) for each in others}
     is_network = detector.architecture != RULES
@@ -92,13 +100,13 @@ def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_
             list(compress(others, detector.only_calibrated_on(others))), among=others
         )
         parts |= {each: VALIDATION for each in untrained if parts[each] == TRAIN}
-    lacks_test = TEST not in parts.values()
+    test_share = 0 if TEST in parts.values() else _HOLD_OUT if hold_out is None else hold_out
     for malicious in False, True:
         own = [each for each in others if each.malicious == malicious]
         groups = _spare_groups(detector, [each for each in own if parts[each] == TRAIN], seed)
-        tested = int(hold_out * len(groups)) * lacks_test
+        tested = int(test_share * len(groups))
         lacking = held_out_size(len(own)) - sum(parts[each] == VALIDATION for each in own)
-        validated = max(0, min(lacking, (len(groups) + 1) // 2)) * is_network
+        validated = max(0, min(lacking, (len(groups) + 1) // 2)) if is_network else 0
         parts |= dict.fromkeys(chain(*groups[:tested]), TEST)
         parts |= dict.fromkeys(chain(*groups[tested : tested + validated]), VALIDATION)
     splits = Splits(*([each for each in others if parts[each] == part] for part in SPLITS))
@@ -127,13 +135,8 @@ def require_enough(detector: Detector, splits: Splits) -> None:
         )
 
 
-def _held_out_by_user(samples: Sequence[Sample]) -> dict[Sample, str]:
-    own = samples if has_own_split(samples) else ()
-    return {each: each.split for each in own if each.split and each.split != TRAIN}
-
-
 def _spare_groups(detector: Detector, samples: list[Sample], seed: int) -> list[list[Sample]]:
-    """Groups of new near-copies, in the order in which they are held out. Each family keeps one back."""
+    """Groups of new near-copies, in the order in which they are held out. Each family keeps one to learn."""
     groups = group_near_copies(detector.unseen(samples))
     groups.sort(key=lambda group: hashlib.sha256(f"{seed}:{group[0].digest}".encode()).digest())
     left = Counter(group[0].family for group in groups)

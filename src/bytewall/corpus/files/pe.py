@@ -105,6 +105,24 @@ def parse_headers(data: bytes) -> Any:
         return None
 
 
+def header_fields(head: bytes) -> dict[str, int]:
+    """The numbers in the file header and the optional header, by name. `parse_headers` is far slower."""
+    import pefile
+
+    if (start := header_start(head)) is None:
+        return {}
+    is_wide = head.startswith(b"\x0b\x02", start + FILE_HEADER_END)
+    optional = "__IMAGE_OPTIONAL_HEADER64_format__" if is_wide else "__IMAGE_OPTIONAL_HEADER_format__"
+    fields = {"e_lfanew": start}
+    for form, at in ("__IMAGE_FILE_HEADER_format__", len(SIGNATURE)), (optional, FILE_HEADER_END):
+        header = pefile.Structure(getattr(pefile.PE, form))
+        if len(content := head[start + at : start + at + header.sizeof()]) < header.sizeof():
+            return {}
+        header.__unpack__(content)
+        fields |= {name: getattr(header, name) for name, *_ in header.__keys__}
+    return fields
+
+
 def sections(data: bytes) -> list[Section]:
     """The sections that have bytes in the file, in file order. Empty if the headers are malformed."""
     headers = parse_headers(data)

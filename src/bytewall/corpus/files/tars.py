@@ -37,11 +37,11 @@ class _Recorder:
     """Keeps the extended headers and the padding that tarfile reads. Plain headers become zeros."""
 
     def __init__(self, cursor: Cursor) -> None:
-        self._cursor, self.tell, self.heard = cursor, cursor.tell, bytearray()
+        self._cursor, self.tell, self.recorded = cursor, cursor.tell, bytearray()
 
     def read(self, size: int) -> bytes:
         chunk = self._cursor.read(size)
-        self.heard += bytes(size) if size == tarfile.BLOCKSIZE and packing_of(chunk) == TAR else chunk
+        self.recorded += bytes(size) if size == tarfile.BLOCKSIZE and packing_of(chunk) == TAR else chunk
         return chunk
 
 
@@ -59,11 +59,11 @@ def _one_tar(archive: Location, cursor: Cursor) -> Iterator[Member | Note]:
     with tarfile.TarFile(fileobj=recorder, tarinfo=_StrictHeader) as tar:
         while True:
             member = tar.next()
-            if len((heard := bytes(recorder.heard)).strip(b"\0")) > SHORTEST_NOTE:
-                yield Note(cursor.tell() - len(heard), Memory(heard), len(heard))
+            if len((recorded := bytes(recorder.recorded)).strip(b"\0")) > SHORTEST_NOTE:
+                yield Note(cursor.tell() - len(recorded), Memory(recorded), len(recorded))
             if not member:
                 return
-            recorder.heard.clear()
+            recorder.recorded.clear()
             tar.members.clear()  # type: ignore[attr-defined]
             name = member.name.removeprefix("./")
             if member.size < 0:

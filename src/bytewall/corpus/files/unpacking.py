@@ -22,8 +22,6 @@ from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.errors import BytewallError
 
-__all__ = ["LARGEST_IN_MEMORY", "MEMBER_MARK", "Unpacker", "left_over", "unpack"]
-
 LARGEST_IN_MEMORY = 256 * MEBIBYTE
 _MEMBER_COST = 2**15  # so that countless empty members also use up the allowance
 _UNMISTAKABLE = ("xz", "bzip2")  # the other codecs' magic numbers also occur by chance
@@ -129,6 +127,7 @@ class Unpacker:
         yield from self._after_stream(path, location, ending)
 
     def _after_stream(self, path: str, location: Location, ending: Ending | None) -> Found:
+        """What a compressed file holds besides its content: long headers, and data after its end."""
         if not (ending and isinstance(location, Decompressed)):
             return
         if ending.notes:
@@ -186,12 +185,12 @@ class Unpacker:
         return self._deeper()._members(region, parts, TAR)
 
     def _stream(self, region: Region, at: int, codec: str) -> FoundUpTo:
-        inner, loud = self._deeper(), self.scope == Scope.EVERYTHING
+        inner, reports_all = self._deeper(), self.scope == Scope.EVERYTHING
         stop, holds_files = stream_end(region, at, codec, self.allowance)
-        if loud or holds_files or codec in _UNMISTAKABLE:
+        if reports_all or holds_files or codec in _UNMISTAKABLE:
             packed = region.slice(at, stop or region.size)
             yield from inner.contents(region.name(at), Decompressed(packed, codec), 0)
-        return stop or (region.size if loud else at + 1)
+        return stop or (region.size if reports_all else at + 1)
 
     def _members(self, region: Region, parts: Iterator[Member | Note | Gap], kind: str) -> Found:
         named = self if self.scope == Scope.NOTHING else replace(self, scope=Scope.EVERYTHING)
@@ -217,6 +216,7 @@ class Unpacker:
             yield Problem(region.path, "an archive with no files in it")
 
     def _stray(self, region: Region, reason: str | None = None) -> Found:
+        """Bytes that belong to no member or stream."""
         if self.scope == Scope.EVERYTHING:
             name = region.name(0) if region.origin else region.path
             yield Problem(name, reason or f"{region.size:,} bytes that belong to no member or stream")
@@ -224,6 +224,7 @@ class Unpacker:
             yield from self._search(region, reported=self.scope == Scope.EVERYTHING)
 
     def _note(self, region: Region) -> Found:
+        """An archive's own names or comments, where a program may hide."""
         if self.searching:
             yield from replace(self, scope=Scope.NOTHING)._search(region)
 
@@ -243,7 +244,7 @@ class Unpacker:
         yield from self._finds(region, finder)
 
     def _finds(self, region: Region, finder: Finder, *, reported: bool = False) -> Found:
-        """`reported`: an error already stands for the whole region."""
+        """What the search came across. In a `reported` region, a broken zip adds no second error."""
         zip_ends, finds = ZipEnds(region), dict(finder.finds)
         for at in [at for at, kind in finds.items() if kind == ZIP_END]:
             del finds[at]
@@ -255,8 +256,8 @@ class Unpacker:
             if at < covered:
                 continue
             in_image = at < finder.overlay
-            quiet = in_image or self.scope == Scope.NOTHING
-            inner = replace(self, scope=Scope.NOTHING if quiet else Scope.NAMED_MEMBERS)
+            expects_nothing = in_image or self.scope == Scope.NOTHING
+            inner = replace(self, scope=Scope.NOTHING if expects_nothing else Scope.NAMED_MEMBERS)
             try:
                 if kind == PROGRAM:
                     yield inner._carve(region, at, cuts, searched=not in_image)

@@ -42,9 +42,8 @@ class _BoundedMember(pyzipper.zipfile_aes.AESZipExtFile):
 
     def check_integrity(self) -> None:
         decompressor = getattr(self._decompressor, "_decomp", self._decompressor)
-        surplus = (self._ends_itself and not self._left) or getattr(decompressor, "unused_data", b"").strip(
-            b"\0"
-        )
+        unused = getattr(decompressor, "unused_data", b"").strip(b"\0")
+        surplus = (self._ends_itself and not self._left) or unused
         while self._compress_left > 0 and not surplus:
             surplus = self._read2(2**16).strip(b"\0") and self._ends_itself
         if surplus:

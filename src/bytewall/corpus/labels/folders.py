@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from bytewall.corpus.files.unpacking import MEMBER_MARK
+from bytewall.corpus.files.regions import MEMBER_MARK
 from bytewall.corpus.indexing import IndexedFile
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, TRAIN, class_named, family_named, split_named
 from bytewall.corpus.options import ReadOptions

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from bytewall.corpus.labels.presets import HASH, PRESETS, Preset
@@ -71,25 +71,20 @@ def find_layouts(path: str, options: ReadOptions) -> list[Layout]:
     """One for each sheet of labels in the file."""
     with blaming(path):
         tables = open_tables(path, options.encoding)
-        sheets = (
-            sheets_with_header(tables, lambda cells: not _lack(cells, options))
-            or list(
-                {
-                    each.name: sheet for each in tables[::-1] if (sheet := _without_header(each, options))
-                }.values()
-            )[::-1]
-        )
+        sheets = sheets_with_header(tables, lambda cells: not _why_no_header(cells, options))
+        sheets = sheets or _sheets_without_header(tables, options)
         lines = (cells for table in tables for _, cells in table.opening() if sum(map(bool, cells)) > 1)
         for header in [sheet.header for sheet in sheets] or [next(lines, [])]:
-            if lack := _lack(header, options):
-                raise BytewallError(lack)
+            if reason := _why_no_header(header, options):
+                raise BytewallError(reason)
         return [_layout(path, sheet, options) for sheet in sheets]
 
 
 def _layout(path: str, sheet: Sheet, options: ReadOptions) -> Layout:
     keys, places = list(map(plain, sheet.header)), _places(sheet.header, options)
-    for place in (place for each in places.values() for place in each if keys.count(keys[place]) > 1):
-        raise BytewallError(f"has more than one column named {sheet.header[place]!r}")
+    for place in chain(*places.values()):
+        if keys.count(keys[place]) > 1:
+            raise BytewallError(f"has more than one column named {sheet.header[place]!r}")
     # Sorting a file, or joining two, leaves rows above the header.
     for number, cells in takewhile(lambda line: line[0] < sheet.header_line, sheet.table.opening()):
         labels = [cells[place] for place in places["label"] if len(cells) == len(keys)]
@@ -97,6 +92,14 @@ def _layout(path: str, sheet: Sheet, options: ReadOptions) -> Layout:
         if is_label and re.search(rf"[/\\]|\.[a-z]|{HASH}", " ".join(cells), re.IGNORECASE):
             return Layout(path, replace(sheet, header_line=number - 1), _preset(sheet.header), places)
     return Layout(path, sheet, _preset(sheet.header), places)
+
+
+def _sheets_without_header(tables: list[Table], options: ReadOptions) -> list[Sheet]:
+    sheets: dict[str, Sheet] = {}
+    for table in tables:
+        if sheet := _without_header(table, options):
+            sheets.setdefault(table.name, sheet)
+    return list(sheets.values())
 
 
 def _without_header(table: Table, options: ReadOptions) -> Sheet | None:
@@ -128,7 +131,7 @@ def _places(header: list[str], options: ReadOptions) -> dict[str, list[int]]:
     return {role: [keys[name] for name in names if name in keys] for role, names in wanted.items()}
 
 
-def _lack(header: list[str], options: ReadOptions) -> str | None:
+def _why_no_header(header: list[str], options: ReadOptions) -> str | None:
     places, listing = _places(header, options), ", ".join(filter(None, header))[:300]
     if not header:
         return "a label file needs rows of two or more columns, such as path,label"

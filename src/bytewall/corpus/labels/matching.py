@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from unicodedata import normalize
 
-from bytewall.corpus.files.unpacking import MEMBER_MARK
+from bytewall.corpus.files.regions import MEMBER_MARK
 from bytewall.corpus.files.walking import walk
 from bytewall.corpus.indexing import IndexedFile, Indexer
 from bytewall.corpus.labels.dates import parse_dates
@@ -39,6 +39,7 @@ class RowMatcher:
         self.rows_without_file = 0
         self._indexer, self._options = indexer, indexer.options
         self._samples = os.path.abspath(self._options.samples) if self._options.samples else ""
+        # A *pool* is every file under one root, by hash and by name. It is indexed when a row first needs it.
         self._pools: dict[tuple[str, str], dict[str, list[IndexedFile]]] = {}
         self._strays: dict[str, list[Problem]] = {}  # in each pool; reported once the pool proves to be meant
         if self._samples and not os.path.exists(self._samples):
@@ -82,6 +83,7 @@ class RowMatcher:
                 yield from self._by_key(row, sheet, path)
 
     def _by_key(self, row: Row, sheet: LabelSheet, within: str = "") -> Iterator[_Match]:
+        """By the row's hash or name: first `within` the folder or archive that its path leads to."""
         root, hashes = self._samples or row.root, list(filter(_HASH.fullmatch, row.keys))
         near = self._look_up(within if os.path.exists(within) else root, row.keys) if within else []
         contents = [each for each in near if each.path.startswith(within)]
@@ -92,9 +94,8 @@ class RowMatcher:
         else:
             require_text(row.path)
             reason = f"no such file; the paths in {sheet.layout.path} start from {root} (see --samples)"
-            name = os.path.join(
-                row.path, *row.keys[:1] if within and os.path.splitext(row.path)[1] == "" else ()
-            )
+            is_folder = within and not os.path.splitext(row.path)[1]
+            name = os.path.join(row.path, *row.keys[:1]) if is_folder else row.path
             nameless = Problem(f"{sheet.layout.path}:{row.line}", "the row has no path", "missing")
             self._indexer.problems.append(Problem(name, reason, "missing") if name else nameless)
         yield from ((row, content) for content in contents)
@@ -139,11 +140,13 @@ def _locate(row: Row, roots: list[str]) -> tuple[str, str] | None:
 
 
 def _means_all(path: str, rows: list[Row]) -> bool:
+    """Whether these rows label all that is in the folder or archive at `path`."""
     has_hash = any(map(_HASH.fullmatch, rows[0].keys))
     return not any(row.keys for row in rows) or (len(rows) == 1 and (not has_hash or os.path.isfile(path)))
 
 
 def _named_by(path: str, wanted: dict[str, list[Row]], whole: set[str]) -> list[str]:
+    """The wanted paths that stand for this file: its own, or those of folders and archives around it."""
     if path in wanted:
         return [path]
     return [path[: mark.start()] for mark in _SEPARATOR.finditer(path) if path[: mark.start()] in whole]

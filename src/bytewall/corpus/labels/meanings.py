@@ -85,6 +85,7 @@ class Interpreter:
             self._not_flags = set(filter(str.isalpha, words))  # among families, `f` is one too
 
     def _interpret(self, named: str, word: str = "", *others: str) -> Meaning:
+        """`named` is the family's cell, `word` that of the main label column, and `others` the rest."""
         columns = zip(self._labels, [word, *others], strict=False)
         said = {self._header[at]: label for at, each in columns if (label := self.stated(at, each))}
         if len(set(said.values())) > 1:
@@ -98,11 +99,8 @@ class Interpreter:
         is_stated = bool(said or (not self._labels and class_named(named, self._options)))
         if self.has_families:
             return Meaning(label, family, BENIGN if label == BENIGN else family, "", is_stated)
-        if (
-            said
-            and not class_named(word, self._options)
-            and (is_unknown(word) or self.stated(self._labels[0], word))
-        ):
+        is_flag = said and not class_named(word, self._options)
+        if is_flag and (is_unknown(word) or self.stated(self._labels[0], word)):
             return Meaning(label, family, label, word, is_stated)
         return Meaning(label, family, word if class_named(word) else family_named(word), "", is_stated)
 

@@ -3,13 +3,9 @@
 import os
 from pathlib import Path
 
-from bytewall.corpus.loading import Sources
+from bytewall.corpus.loading import Sources, source_names
 from bytewall.detectors.detector import Detector
 from bytewall.storage import StrPath
-
-
-def source_names(sources: Sources) -> list[str]:
-    return [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
 
 
 def short_names(sources: Sources) -> list[str]:
