@@ -50,6 +50,7 @@ def test_parts_bound_the_bytes_in_memory_and_train_as_the_whole_does(data, tmp_p
 
     monkeypatch.setattr(batches.Batches, "_read", watched)
     monkeypatch.setattr(batches, "PART_BYTES", PART_BYTES)
+    monkeypatch.setattr(batches, "room_on", lambda device: 0)
     parted = bytewall.train(data, tmp_path / "parted", arch=arch, **OPTIONS)
     assert sum(len(lengths) for _, lengths in alive) == 32 and max(held) <= 2 * PART_BYTES
     assert parted.history[0].loss == pytest.approx(whole.history[0].loss, rel=1e-3)
@@ -65,12 +66,12 @@ def test_a_corpus_that_fits_the_device_is_read_once_and_trains_the_same(data, mo
         return content(self, sample)
 
     monkeypatch.setattr(batches.Batches, "_content", watched)
+    kept = bytewall.train(data, **options)
+    assert len(set(reads)) == len(reads) < 35
+    reads.clear()
+    monkeypatch.setattr(batches, "room_on", lambda device: 0)
     streamed = bytewall.train(data, **options)
     assert len(reads) == 3 * 35
-    reads.clear()
-    monkeypatch.setattr(batches, "room_on", lambda device: 1 << 20)
-    kept = bytewall.train(data, **options)
-    assert len(set(reads)) <= len(reads) <= 35  # the last batch is filled with some that may be on their way
     assert torch.equal(weights(kept.detector), weights(streamed.detector))
 
 

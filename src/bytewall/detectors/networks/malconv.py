@@ -60,8 +60,8 @@ class MalConv(MaxPoolNet):
         return np.minimum(counts, (self.max_bytes + self.pads_cut_tile * (self.width - 1)) // self.width)
 
     def activate(self, states: Tensor) -> Tensor:
-        value, gate = states.unbind(-2)
-        return (value.relu() if self.rectified else value) * gate.sigmoid()
+        gated = nn.functional.glu(states, -2)
+        return (gated.relu_() if self.rectified else gated).squeeze(-2)
 
     def head(self, pooled: Tensor, dropout: Dropout = no_dropout) -> Tensor:
         return self.output(dropout(self.dense(pooled).relu())).squeeze(-1)

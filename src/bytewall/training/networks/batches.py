@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, islice, tee
+from itertools import chain, islice, starmap, tee
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from bytewall.training.settings import Settings
 PART_BYTES = 128 << 20
 _FEWEST_READERS = 3  # each of one part; together the parts hold at most `PART_BYTES`
 _SHARE_OF_DEVICE = 0.5  # of its free memory, that a corpus may take
+_ROOM_ON_CPU = 256 << 20  # enough for the small corpora, which come round many times
 
 
 @dataclass(eq=False)
@@ -43,9 +45,16 @@ class Batch:
     parts: Iterator[Part]
 
 
+class _Request(NamedTuple):
+    plan: Indices  # of a part: its files' places in the batch, and their numbers
+    numbers: Indices  # of the files that must be read for it
+
+
 def room_on(device: torch.device) -> int:
-    """For a corpus. On a CPU the page cache does that job."""
-    return int(_SHARE_OF_DEVICE * torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else 0
+    """For a corpus."""
+    if device.type == "cuda":
+        return int(_SHARE_OF_DEVICE * torch.cuda.mem_get_info(device)[0])
+    return _ROOM_ON_CPU
 
 
 class Batches:
@@ -57,15 +66,13 @@ class Batches:
         self.malicious = np.array([sample.malicious for sample in samples])
         self.lengths = np.clip([sample.size for sample in samples], 1, net.max_bytes)
         self.kept: RawBatch | None = None
-        self.is_kept = np.zeros(len(samples), bool)
+        self.is_asked_for, self.is_kept = np.zeros((2, len(samples)), bool)
+        self._used = 0  # bytes of `kept`
+        total = int(self.lengths.sum())
         # The other methods edit files on the host.
-        if settings.method in ("plain", "greedyblock") and (total := int(self.lengths.sum())) <= room_on(
-            net.device
-        ):
-            data = torch.zeros(total, dtype=torch.uint8, device=net.device)
-            self.kept = RawBatch(
-                data, np.cumsum(self.lengths) - self.lengths, self.lengths, [[]] * len(samples)
-            )
+        if settings.method in ("plain", "greedyblock") and total <= room_on(net.device):
+            data = torch.empty(total, dtype=torch.uint8, device=net.device)
+            self.kept = RawBatch(data, np.zeros_like(self.lengths), self.lengths.copy(), [[]] * len(samples))
 
     def of_epoch(self, epoch: int, first_step: int) -> Iterator[Batch]:
         """The last batch is filled from the next shuffle."""
@@ -76,17 +83,14 @@ class Batches:
         order = np.concatenate(shuffles)[: steps * size].reshape(steps, size)[first_step:]
         readers = max(_FEWEST_READERS, torch.get_num_threads())
 
-        def weigh(plan: Indices) -> float:
-            return max(1, readers * min(1, self.lengths[plan[1]].sum() / PART_BYTES))
+        def weigh(request: _Request) -> float:
+            return max(1, readers * min(1, self.lengths[request.numbers].sum() / PART_BYTES))
 
         plans, to_read = tee(map(self._plan, order))
+        pending = chain.from_iterable(to_read)
         with ThreadPoolExecutor(readers) as pool:
-            if self.is_kept.all():
-                parts = map(self._from_device, chain.from_iterable(to_read))
-            else:
-                parts = map(
-                    self._keep, map_ahead(pool, self._read, chain.from_iterable(to_read), readers, weigh)
-                )
+            read = map_ahead(pool, self._read, self._requests(pending), readers, weigh)
+            parts = chain(starmap(self._keep, read), map(self._from_device, pending))
             for batch, planned in zip(order, plans, strict=True):
                 yield Batch(int(self.lengths[batch].sum()), len(planned), islice(parts, len(planned)))
 
@@ -101,12 +105,20 @@ class Batches:
             room -= length
         return np.split(np.stack([places, batch[places]]), cuts, 1)
 
-    def _read(self, plan: Indices) -> tuple[Indices, Indices, np.ndarray, RawBatch]:
-        """The plan, its files that are not on the device, which of those could be read, and their bytes."""
-        numbers = plan[1][~self.is_kept[plan[1]]]
-        contents = [self._content(self.samples[number]) for number in numbers]
+    def _requests(self, plans: Iterator[Indices]) -> Iterator[_Request]:
+        """They end once every file is on its way to the device."""
+        while not self.is_asked_for.all() and (plan := next(plans, None)) is not None:
+            numbers = plan[1]
+            if self.kept:
+                numbers = np.unique(numbers[~self.is_asked_for[numbers]])
+                self.is_asked_for[numbers] = True
+            yield _Request(plan, numbers)
+
+    def _read(self, request: _Request) -> tuple[_Request, np.ndarray, RawBatch]:
+        """With it, which of its files could be read, and their bytes."""
+        contents = [self._content(self.samples[number]) for number in request.numbers]
         raw = self.net.raw_batch([content or bytes(1) for content in contents])
-        return plan, numbers, np.array(list(map(bool, contents)), bool), raw
+        return request, np.array(list(map(bool, contents)), bool), raw
 
     def _content(self, sample: Sample) -> bytes | None:
         try:
@@ -116,15 +128,17 @@ class Batches:
             self.lost[sample.path] = Problem.from_error(sample.path, error)
             return None
 
-    def _keep(self, read: tuple[Indices, Indices, np.ndarray, RawBatch]) -> Part:
-        plan, numbers, sound, raw = read
+    def _keep(self, request: _Request, sound: np.ndarray, raw: RawBatch) -> Part:
+        plan, numbers = request
         if not (kept := self.kept):
             return Part(plan[0], self.malicious[numbers], sound, raw)
-        data = raw.data.to(kept.data.device, non_blocking=True)
-        for file in np.flatnonzero(sound):
-            number, source, length = numbers[file], raw.sources[file], raw.lengths[file]
-            kept.data[kept.sources[number] :][:length] = data[source : source + length]
-            kept.masked[number], self.is_kept[number] = raw.masked[file], True
+        size = int(raw.lengths.sum())
+        kept.data[self._used :][:size].copy_(raw.data[:size], non_blocking=True)
+        kept.sources[numbers], kept.lengths[numbers] = self._used + raw.sources, raw.lengths
+        for number, masked in zip(numbers.tolist(), raw.masked, strict=True):
+            kept.masked[number] = masked
+        self.is_kept[numbers] = sound
+        self._used += size
         return self._from_device(plan)
 
     def _from_device(self, plan: Indices) -> Part:

@@ -64,11 +64,14 @@ class _CudaCapture:
 
     def __init__(self, device: torch.device) -> None:
         self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self.is_warm = False
 
     def __call__(self, work: Work, inputs: Sequence[Tensor]) -> Replay:
         self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
         with torch.cuda.stream(self.stream):
-            work(*inputs)  # cuBLAS and cuDNN set themselves up for each stream
+            if not self.is_warm:
+                work(*inputs)  # cuBLAS and cuDNN set themselves up for each stream
+                self.is_warm = True
             graph = torch.cuda.CUDAGraph()
             # Meanwhile, the threads that read files may pin memory.
             with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):

@@ -170,7 +170,7 @@ class Patch:
             return files.logits
         files.packed.tokens.index_copy_(0, self.places, values.short())
         encoded, pull_back = files.net.encode_with_pull_back(files.packed.as_read(self._needed))
-        states = encoded.index_select(0, self._picks).to(files.states.dtype)
+        states = (encoded.index_select(0, self._picks) if files.net.halo else encoded).to(files.states.dtype)
         files.states.index_copy_(0, self._tiles, states)
         with torch.enable_grad():
             scores = self._readout(states.requires_grad_())
@@ -190,8 +190,9 @@ class Patch:
         if self._graph is None:
             return self.files.table[:0]
         (scores, states, encoded, pull_back), self._graph = self._graph, None
-        (on_states,) = torch.autograd.grad(scores, states, torch.ones_like(scores))
-        on_encoded = torch.zeros_like(encoded).index_copy_(0, self._picks, on_states.to(encoded.dtype))
+        on_encoded = torch.autograd.grad(scores, states, torch.ones_like(scores))[0].to(encoded.dtype)
+        if self.files.net.halo:
+            on_encoded = torch.zeros_like(encoded).index_copy_(0, self._picks, on_encoded)
         gradient, packed = pull_back(on_encoded).flatten(0, 1).index_select(0, self._local), self.files.packed
         if packed.cut_off is not None:
             gradient.masked_fill_((packed.offsets(self.places) >= packed.cut_off)[:, None], 0)

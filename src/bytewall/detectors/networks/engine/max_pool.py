@@ -110,19 +110,19 @@ class MaxPoolNet(Net):
         winners = torch.cat(found, 1).transpose(0, 1).contiguous()  # [steps, files, channels]
 
         def by_group(tiles: Tensor) -> Tensor:
-            return tiles[:, None].expand(-1, len(self.filters), -1)
+            return tiles.unsqueeze(-2).expand(*tiles.shape[:-1], *self.bias.shape)
 
         ends = states.gather(0, by_group(winners.flatten(0, 1))).unflatten(0, winners.shape[:2])
         points = torch.lerp(baseline, ends, alphas[:, None, None, None]).requires_grad_()
         with torch.enable_grad():
-            (on_points,) = torch.autograd.grad(self.head(self.activate(points)).sum(), points)
+            (on_points,) = torch.autograd.grad(self.head(self.activate(points)).sum() / len(alphas), points)
         rows = packed.choose(
             packed.marks(winners.flatten(), after=self.halo), winners.numel() * (1 + self.halo)
         )
         on_states = states.new_zeros(len(rows) - self.halo, *states.shape[1:])
         # A step at a time, no two terms meet, so a GPU adds them in the same order on every run.
-        for tiles, gradient in zip(torch.searchsorted(rows, winners), on_points / len(alphas), strict=True):
-            on_states.scatter_add_(0, by_group(tiles), gradient)
+        for tiles, gradient in zip(by_group(torch.searchsorted(rows, winners)), on_points, strict=True):
+            on_states.scatter_add_(0, tiles, gradient)
         return rows, self._pull_back(packed.rows.index_select(0, rows), on_states)
 
     def maximisers(self) -> Tensor:

@@ -47,11 +47,11 @@ def descend(
     files, table = patch.files, patch.files.table
     may_look = not files.packed.fixed_shapes
     unit = table[:BYTE_VALUES].square().sum(1).mean().sqrt()
-    lengths = torch.stack([unit * length for length in step_lengths])
+    paces = torch.stack([unit * length for length in step_lengths])[:, None] * signs
     values = best = patch.read()
     gaps = signs * (files.logits - targets)
     history = [gaps.cpu().numpy()] if may_look else []
-    failures, stalled = torch.zeros_like(gaps, dtype=torch.long), torch.zeros_like(patch.is_touched)
+    stalled = torch.zeros_like(patch.is_touched)
     active = patch.is_touched & (gaps > 0)
 
     for _ in range(iterations):
@@ -64,7 +64,7 @@ def descend(
                 patch, values, best = Patch(files, patch.places[keep]), values[keep], best[keep]
 
         gradient = patch.gradient()
-        distances = patch.per_position(signs * lengths[failures % len(lengths)] * active)
+        distances = patch.per_position(paces[0] * active)
         values = kernels.of(values).step_bytes(values, gradient, distances, table)
         before = files.logits
         reached = signs * (patch.put(values) - targets)
@@ -72,7 +72,8 @@ def descend(
         improved = active & (reached < gaps)
         best = torch.where(patch.per_position(improved), values, best)
         gaps = torch.where(improved, reached, gaps)
-        failures += ~improved
+        if len(paces) > 1:
+            paces = torch.where(improved, paces, paces.roll(-1, 0))
         if may_look:
             history.append(gaps.cpu().numpy())
             if (unmoved := active & (files.logits == before)).any():

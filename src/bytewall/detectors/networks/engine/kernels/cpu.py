@@ -16,6 +16,7 @@ from bytewall.detectors.networks.engine.kernels.plain import (
     TensorMap,
     channel_starts,
     gram_lookup,
+    has_usual_rows,
 )
 from bytewall.detectors.networks.engine.packing import BYTE_VALUES, EMBEDDING_SIZE
 
@@ -43,7 +44,7 @@ class NumbaKernels(Kernels):
         return rows
 
     def embed(self, tokens: Tensor, table: Tensor) -> Tensor:
-        if not _has_usual_rows(table):
+        if not has_usual_rows(table):
             return super().embed(tokens, table)
         out = table.new_empty(*tokens.shape, EMBEDDING_SIZE)
         loops.gather(tokens.reshape(-1), _records(table), _records(out))
@@ -85,9 +86,7 @@ class NumbaKernels(Kernels):
         self, tokens: Tensor, table: Tensor, filters: Tensor, positions: Tensor, channels: Tensor
     ) -> Tensor:
         out = table.new_empty(len(positions), len(filters))
-        loops.responses(
-            tokens, _records(table), filters.flatten(2), positions, channel_starts(channels, filters), out
-        )
+        loops.responses(*_pairs(tokens, table, filters, positions, channels), out)
         return out
 
     def responses_backward(
@@ -99,9 +98,12 @@ class NumbaKernels(Kernels):
         channels: Tensor,
         gradient: Tensor,
     ) -> tuple[Tensor, ...]:
-        on_filters, on_tables = torch.empty_like(filters), table.new_empty(filters.shape[1], *table.shape)
-        inputs = tokens, _records(table), filters.flatten(2), positions, channel_starts(channels, filters)
-        loops.responses_backward(*inputs, gradient.contiguous(), on_filters.flatten(2), on_tables)
+        on_filters, on_tables = (
+            filters.new_empty(filters.shape),
+            table.new_empty(filters.shape[1], *table.shape),
+        )
+        inputs = _pairs(tokens, table, filters, positions, channels)
+        loops.responses_backward(*inputs, gradient.contiguous(), on_filters, on_tables)
         return on_tables.sum(0), on_filters
 
     def spread(self, filters: Tensor, gradient: Tensor, rows: Tensor, locate: Locate) -> Tensor:
@@ -116,7 +118,7 @@ class NumbaKernels(Kernels):
         return out
 
     def step_bytes(self, values: Tensor, gradient: Tensor, distances: Tensor, table: Tensor) -> Tensor:
-        if not _has_usual_rows(table):
+        if not has_usual_rows(table):
             return super().step_bytes(values, gradient, distances, table)
         out = torch.empty_like(values)
         loops.step_bytes(
@@ -139,9 +141,12 @@ class NumbaKernels(Kernels):
         return out
 
 
-def _has_usual_rows(table: Tensor) -> bool:
-    """A user's own module may embed in any size and type."""
-    return table.shape[1] == EMBEDDING_SIZE and table.dtype == torch.float32
+def _pairs(
+    tokens: Tensor, table: Tensor, filters: Tensor, positions: Tensor, channels: Tensor
+) -> list[Tensor]:
+    return [
+        each.contiguous() for each in (tokens, table, filters, positions, channel_starts(channels, filters))
+    ]
 
 
 def _records(embeddings: Tensor) -> np.ndarray:

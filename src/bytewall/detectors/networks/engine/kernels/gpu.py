@@ -3,6 +3,7 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs
 # Triton gives annotations a meaning of its own.
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,16 +11,22 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bytewall.detectors.networks.engine.kernels.plain import Kernels, TensorMap, channel_starts, gram_lookup
-from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING
+from bytewall.detectors.networks.engine.kernels.plain import (
+    Kernels,
+    TensorMap,
+    channel_starts,
+    gram_lookup,
+    has_usual_rows,
+    in_chunks,
+)
+from bytewall.detectors.networks.engine.packing import BYTE_VALUES, EMBEDDING_SIZE, PADDING
 
-_PRODUCT_TOKENS = 1 << 24  # embedded at a time, at 16 bytes each
 _HALF_RANGE = 1024  # of what is split in two fp16 halves: the low ones then stay clear of the subnormals
 _GRADIENT_UNITS = 2.0**32  # in the largest term of the table's gradient
 
 # What one program takes.
-_TOKENS, _ROWS, _COLUMNS, _PLACES = map(tl.constexpr, (1024, 128, 32, 64))
-_AXES, _PADDING, _LOWEST = map(tl.constexpr, (EMBEDDING_SIZE, PADDING, float("-inf")))
+_TOKENS, _WORDS, _ROWS, _COLUMNS, _PLACES, _STEPPED = map(tl.constexpr, (1024, 1024, 128, 32, 64, 16))
+_AXES, _BYTES, _PADDING, _LOWEST = map(tl.constexpr, (EMBEDDING_SIZE, BYTE_VALUES, PADDING, float("-inf")))
 
 
 class TritonKernels(Kernels):
@@ -32,28 +39,20 @@ class TritonKernels(Kernels):
         return rows
 
     def embed(self, tokens: Tensor, table: Tensor) -> Tensor:
-        if table.shape[1] != EMBEDDING_SIZE:  # a user's own module
+        if not has_usual_rows(table):
             return super().embed(tokens, table)
-        out, words = table.new_empty(*tokens.shape, EMBEDDING_SIZE), table.detach().view(torch.int64)
-        grid = (triton.cdiv(tokens.numel(), _TOKENS.value),)
-        launch(_gather, grid, tokens, words, out.view(torch.int64), tokens.numel(), words.shape[1])
-        return out
+        return _gathered(tokens, table.detach())
 
     def window_product(self, table: Tensor, filters: Tensor) -> TensorMap:
-        """Three fp16 products, of the halves of both factors, come close to one in fp32."""
-        high_table, low_table, table_unit = _halves(table)
-        high_weights, low_weights, weight_unit = _halves(filters.flatten(2).flatten(0, 1))
-        unit, step = table_unit * weight_unit, _PRODUCT_TOKENS // filters.shape[2]
-
-        def responses(rows: Tensor) -> Tensor:
-            out = table.new_empty(len(rows), len(high_weights))
-            for part, chunk in zip(out.split(step), rows.split(step), strict=True):
-                high, low = (self.embed(chunk, half).flatten(1) for half in (high_table, low_table))
-                total = _product(high, low_weights).add_(_product(low, high_weights))
-                torch.mul(total.add_(_product(high, high_weights)), unit, out=part)
-            return out
-
-        return responses
+        """With both factors split in halves, one fp16 product three times as long comes close to fp32."""
+        high, low, table_unit = _halves(table)
+        high_weights, low_weights, weight_unit = _halves(filters.flatten(0, 1))
+        halves = torch.cat([low, high, high], 1)
+        weights = torch.cat([high_weights, low_weights, high_weights], 2).flatten(1)
+        unit = table_unit * weight_unit
+        return partial(
+            in_chunks, lambda rows: _product(_gathered(rows, halves).flatten(1), weights).mul_(unit)
+        )
 
     def gram_product(self, table: Tensor, filters: Tensor) -> TensorMap:
         lookup, (_, channels, width, _) = gram_lookup(table, filters), filters.shape
@@ -108,11 +107,33 @@ class TritonKernels(Kernels):
         )
         return on_tables.sum((0, 1)) / scale, on_filters
 
+    def step_bytes(self, values: Tensor, gradient: Tensor, distances: Tensor, table: Tensor) -> Tensor:
+        if not has_usual_rows(table):
+            return super().step_bytes(values, gradient, distances, table)
+        out, grid = values.new_empty(len(values)), (triton.cdiv(len(values), _STEPPED.value),)
+        launch(_step_bytes, grid, values, gradient, distances, table, out, len(values))
+        return out
+
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any) -> None:
     """Triton takes a tensor for a bare pointer, and uses the current device. Outputs are contiguous."""
     with torch.cuda.device_of(arguments[0]):
         kernel[grid](*(each.contiguous() if torch.is_tensor(each) else each for each in arguments))
+
+
+def _gathered(tokens: Tensor, table: Tensor) -> Tensor:
+    out, words = table.new_empty(*tokens.shape, table.shape[1]), table.view(torch.int64)
+    count = tokens.numel() * words.shape[1]
+    launch(
+        _gather,
+        (triton.cdiv(count, _WORDS.value),),
+        tokens,
+        words,
+        out.view(torch.int64),
+        count,
+        words.shape[1],
+    )
+    return out
 
 
 def _halves(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -144,10 +165,27 @@ def _lay_out(data, sources, starts, lengths, owners, tokens, count, stride: tl.c
 
 @triton.jit
 def _gather(tokens, table, out, count, words: tl.constexpr):
-    """An embedding moves as 64-bit words."""
-    at = tl.program_id(0).to(tl.int64) * _TOKENS + tl.arange(0, _TOKENS)[:, None]
-    token, word = tl.load(tokens + at, at < count, 0).to(tl.int32), tl.arange(0, words)[None, :]
-    tl.store(out + at * words + word, tl.load(table + token * words + word), at < count)
+    """An embedding moves as 64-bit words, of which there are `count` in all."""
+    at = tl.program_id(0).to(tl.int64) * _WORDS + tl.arange(0, _WORDS)
+    token = tl.load(tokens + at // words, at < count, 0).to(tl.int32)
+    tl.store(out + at, tl.load(table + token * words + at % words), at < count)
+
+
+@triton.jit
+def _step_bytes(values, gradient, distances, table, out, count):
+    at = tl.program_id(0).to(tl.int64) * _STEPPED + tl.arange(0, _STEPPED)
+    real = at < count
+    value, distance = tl.load(values + at, real, 0), tl.load(distances + at, real, 0.0)
+    slope = tl.load(gradient + at[:, None] * _AXES + tl.arange(0, _AXES)[None, :], real[:, None], 0.0)
+    norm = tl.sqrt(tl.sum(slope * slope, 1))
+    moving = (norm > 0) & (distance != 0)
+    factor, excess = distance / tl.where(moving, norm, 1.0), tl.zeros((_STEPPED, _BYTES), tl.float32)
+    for axis in tl.static_range(_AXES):
+        point = tl.load(table + value.to(tl.int32) * _AXES + axis)
+        point -= factor * tl.load(gradient + at * _AXES + axis, real, 0.0)
+        byte = tl.load(table + tl.arange(0, _BYTES) * _AXES + axis)[None, :]
+        excess += byte * (byte - 2 * point[:, None])  # the squared distance, less what all bytes share
+    tl.store(out + at, tl.where(moving, tl.argmin(excess, 1).to(tl.int16), value), real)
 
 
 @triton.jit

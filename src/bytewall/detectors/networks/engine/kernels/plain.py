@@ -3,13 +3,14 @@
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bytewall.detectors.networks.engine.packing import BYTE_VALUES, PADDING
+from bytewall.detectors.networks.engine.packing import BYTE_VALUES, EMBEDDING_SIZE, PADDING
 
 TensorMap = Callable[[Tensor], Tensor]
 Locate = Callable[[Tensor, Tensor], Tensor]  # (tiles, channels) -> the positions of their best windows
@@ -56,8 +57,8 @@ class Kernels:
 
     def window_product(self, table: Tensor, filters: Tensor) -> TensorMap:
         """The map from rows of one window each to all the filters' responses, [rows, groups * channels]."""
-        multiply = _product_with(filters.flatten(2).flatten(0, 1))
-        return lambda rows: in_chunks(lambda chunk: multiply(self.embed(chunk, table).flatten(1)), rows)
+        weights = filters.flatten(2).flatten(0, 1)
+        return partial(in_chunks, lambda rows: _product(self.embed(rows, table).flatten(1), weights))
 
     def window_screen(self, table: Tensor, filters: Tensor) -> Screen | None:
         """A quicker estimate of `window_product`, if there is one."""
@@ -203,7 +204,7 @@ PLAIN = Kernels()
 
 def chunk_size(tensor: Tensor) -> int:
     """How many tokens or numbers to take at a time, so that they fit the cache or keep a GPU busy."""
-    return 1 << (18 if tensor.is_cpu else 22)
+    return 1 << (18 if tensor.is_cpu else 23)
 
 
 def chunk_rows(rows: Tensor, halo: int = 0) -> Iterator[Tensor]:
@@ -217,6 +218,11 @@ def in_chunks(encode: TensorMap, rows: Tensor, halo: int = 0) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
+def has_usual_rows(table: Tensor) -> bool:
+    """A user's own module may embed in any size and type."""
+    return table.shape[1] == EMBEDDING_SIZE and table.dtype == torch.float32
+
+
 def gram_lookup(table: Tensor, filters: Tensor) -> Tensor:
     """What each token adds to each channel at each place in a window: [tokens, width, channels]."""
     return torch.einsum("te,cpe->tpc", table, filters[0]).contiguous()
@@ -227,12 +233,12 @@ def channel_starts(channels: Tensor, filters: Tensor) -> Tensor:
     return torch.searchsorted(channels, _count(filters.shape[1] + 1, channels))
 
 
-def _product_with(weights: Tensor) -> TensorMap:
+def _product(inputs: Tensor, weights: Tensor) -> Tensor:
     if weights.is_cpu and torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64"):
         # Torch's default BLAS leaves AVX-512 unused on AMD processors: oneDNN is over twice as fast.
-        arranged = torch.ops.mkldnn._reorder_linear_weight(weights, 64)
-        return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, arranged, None, "none", [], "")
-    return lambda inputs: inputs @ weights.T
+        # It rearranges its second factor, so that is the one with few rows.
+        return torch.ops.mkldnn._linear_pointwise(weights, inputs, None, "none", [], "").T.contiguous()
+    return inputs @ weights.T
 
 
 def _count(end: int, beside: Tensor) -> Tensor:
