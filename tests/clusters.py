@@ -12,8 +12,12 @@ from pathlib import Path
 
 import pytest
 
+import bytewall
+
 ROOT = Path(__file__).parents[1]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+# Workers must run the Bytewall under test, and not another that is installed.
+_MODULE_PATH = os.pathsep.join([str(ROOT), str(Path(bytewall.__file__).parents[1])])
+ENVIRONMENT = os.environ | {"PYTHONPATH": _MODULE_PATH, "OMP_NUM_THREADS": "1"}
 _ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 

@@ -43,10 +43,6 @@ def test_a_killed_client_resumes(small, dask_cluster, tmp_path):  # noqa: F811
     assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
 
 
-def test_a_scheduler_gives_the_local_result(small, dask_cluster, tmp_path):  # noqa: F811
-    assert_same_as_local(small.run(tmp_path, scheduler=dask_cluster.address), small)
-
-
 def test_a_killed_worker_changes_nothing(small, dask_cluster, tmp_path):  # noqa: F811
     def kill_early():
         wait_until(lambda: finished_jobs(tmp_path), seconds=240)

@@ -166,7 +166,9 @@ class JobRunner:
             except queue.Empty:
                 continue
             key = running.pop(future)
-            yield key, _result(future, f"job {key}")
+            result = _result(future, f"job {key}")
+            future.release()  # or the job would run again if its worker died now
+            yield key, result
 
 
 def _result(future: "Future", name: str) -> Any:
