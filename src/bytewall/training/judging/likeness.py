@@ -1,11 +1,13 @@
 """Which files are alike, by the rare grams of their sketches. Labels play no part in it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from bytewall.compiling import jit
+from bytewall.threads import shared_pool
 from bytewall.training.rules.sketches import Sketches
 
 NEIGHBOURS = 12
@@ -13,6 +15,7 @@ _COMPARED = 32  # of a gram's other holders, so that the work grows only with th
 _THINNING = 4  # of the grams with still more holders, one in so many stands for them all
 # A gram that no other file holds counts just enough that a chance match does not pass for kinship.
 _OWN_WEIGHT = 0.01
+_BATCH = 256  # files
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Likeness:
         _index(grams, starts, starts.copy(), weights, holders, lengths)
         neighbours = np.repeat(np.arange(len(grams), dtype=np.int32)[:, None], NEIGHBOURS, 1)
         similarities = np.zeros(neighbours.shape, np.float32)
-        _compare(grams, starts, starts.copy(), weights, holders, np.sqrt(lengths), neighbours, similarities)
+        compare = partial(_compare, grams, starts, weights, holders, np.sqrt(lengths), neighbours, similarities)
+        list(shared_pool().map(compare, range(0, len(grams), _BATCH)))
         return cls(starts, holders, neighbours, similarities)
 
     def groups(self, kinship: float) -> np.ndarray:
@@ -94,25 +98,20 @@ def _index(
 def _compare(
     grams: np.ndarray,
     starts: np.ndarray,
-    places: np.ndarray,
     weights: np.ndarray,
     holders: np.ndarray,
     lengths: np.ndarray,
     neighbours: np.ndarray,
     similarities: np.ndarray,
+    first_file: int,
 ) -> None:
-    """A common gram is compared with the holders listed beside the file, who are the same for most grams."""
+    """Fill in the neighbours of one batch of files."""
     shared, met = np.zeros(len(grams), np.float32), np.empty(len(grams) + 1, np.int32)
-    for file in range(len(grams)):
-        count = 0
-        for gram in grams[file]:
-            start, stop = np.int64(starts[gram]), np.int64(starts[gram + 1])
-            if stop - start >= 2 * _COMPARED and gram % _THINNING:
-                continue
-            first = max(start, min(places[gram] - _COMPARED // 2, stop - _COMPARED - 1))
-            places[gram] += 1
-            weight = np.float32(weights[stop - start])
-            for other in holders[first : min(stop, first + _COMPARED + 1)]:
+    for file in range(first_file, min(len(grams), first_file + _BATCH)):
+        count, others = 0, _holders_to_compare(file, grams[file], starts, holders)
+        for first, stop, total in others:
+            weight = np.float32(weights[total])
+            for other in holders[first:stop]:
                 met[count] = other
                 count += shared[other] == 0
                 shared[other] += weight
@@ -125,3 +124,23 @@ def _compare(
                     nearest[rank], best[rank] = nearest[rank - 1], best[rank - 1]
                     rank -= 1
                 nearest[rank], best[rank] = other, similarity
+
+
+@jit
+def _holders_to_compare(file: int, grams: np.ndarray, starts: np.ndarray, holders: np.ndarray) -> np.ndarray:
+    """A row for each shared gram: where they start and stop in `holders`, and how many the gram has in all.
+
+    Of a common gram's holders, they are those listed beside the file, who are the same for most grams.
+    """
+    rows, count = np.empty((len(grams), 3), np.int64), 0
+    for gram in grams:  # without a branch, so that the reads from memory overlap
+        start, stop = np.int64(starts[gram]), np.int64(starts[gram + 1])
+        rows[count] = start, stop, stop - start
+        count += (stop > start) & ((stop - start < 2 * _COMPARED) | (gram % _THINNING == 0))
+    for row in rows[:count]:
+        start, stop, total = row
+        if total > _COMPARED + 1:
+            own = start + np.searchsorted(holders[start:stop], file)
+            row[0] = max(start, min(own - _COMPARED // 2, stop - _COMPARED - 1))
+            row[1] = row[0] + _COMPARED + 1
+    return rows[:count]
