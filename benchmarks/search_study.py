@@ -5,6 +5,7 @@ that `search_replay.py` reads. It takes about an hour of one core, and resumes i
 """
 
 import argparse
+import json
 import logging
 from pathlib import Path
 
@@ -26,13 +27,13 @@ ATTACKS = ("kreuk", "pool-aware", "disp", "ipr", "few-byte")
 JOBS = ("train", "inspect", "attack")
 
 
-def row(pool, candidate):
+def row(pool, candidate, records):
     """Rates are kept as `count/total`."""
     cells = candidate.settings | pool.proxies[candidate]
-    for name, (count, total) in pool.records["attack", candidate]["counts"].items():
+    for name, (count, total) in records[f"attack {candidate.name}"]["counts"].items():
         cells[name] = f"{count}/{total}"
     return cells | {
-        f"{job}_cpu_seconds": round(pool.records[job, candidate]["cpu_seconds"], 2) for job in JOBS
+        f"{job}_cpu_seconds": round(records[f"{job} {candidate.name}"]["cpu_seconds"], 2) for job in JOBS
     }
 
 
@@ -64,7 +65,9 @@ def main():
         pool = GridPool(grid, runner, shared)
         pool.inspect(pool.candidates)
         pool.attack(pool.candidates)
-        rows = pd.DataFrame(row(pool, candidate) for candidate in pool.candidates)
+        jobs = (json.loads(path.read_bytes()) for path in options.folder.glob("jobs/*.job.json"))
+        records = {job["key"]: job["result"] for job in jobs}
+        rows = pd.DataFrame(row(pool, candidate, records) for candidate in pool.candidates)
         write_atomically(options.table, rows.to_csv(index=False, float_format="%.4g").encode())
 
 

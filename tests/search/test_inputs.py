@@ -45,7 +45,7 @@ def test_each_architecture_takes_only_the_settings_that_change_it(caplog):
         *("certified-bound_budget0.01", "certified-bound_budget0.05"),
         *("malconv-budget0.0", "malconv-budget0.01"),
     ]
-    assert caplog.messages == ["no model of this grid has a use for attacks"]
+    assert caplog.messages == ["attacks: has no effect on any model of this grid"]
 
 
 def test_the_tables_of_a_grid_share_the_lists_above_them(tmp_path):

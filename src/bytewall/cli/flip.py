@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Device, Overwrite, Seed, comma_list
+from bytewall.cli.options import Data, Device, Overwrite, Scheduler, Seed, Workers, comma_list
 from bytewall.cli.output import print_json, print_line, print_table
 from bytewall.cli.pages import reporting
 from bytewall.cli.reading import with_read_options
@@ -55,8 +55,8 @@ def flip_command(
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Train all of a pretrained network, not only its head.")
     ] = False,
-    workers: Annotated[int | None, Option(min=1, help="Local processes.  [default: one per core]")] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     device: Device = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,

@@ -23,6 +23,10 @@ Budgets = Annotated[
     str | None,
     Option(metavar="A,B", help="Shares of a file that an attack may change.  [default: 1%,3%,5%]"),
 ]
+Workers = Annotated[
+    int | None, Option(metavar="N", min=1, help="Local processes.  [default: one per core or GPU]")
+]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
 ReportFolder = Annotated[
     Path | None, Option("--out", metavar="DIR", help="Write an HTML report, figures and CSV tables here.")

@@ -6,17 +6,13 @@ from typing import Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Device, Json, ModelPath, Seed, Targets, given
+from bytewall.cli.options import Budgets, Data, Device, Json, ModelPath, Seed, Targets, given
 from bytewall.cli.output import print_json, print_line, print_table
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 
 PredictorPath = Annotated[
     Path | None, Option(metavar="FILE", help="The predictor.json of an earlier search.")
-]
-Budgets = Annotated[
-    str | None,
-    Option(metavar="A,B", help="Shares of a file that an attack may change.  [default: 0.01,0.03,0.05]"),
 ]
 
 

@@ -7,10 +7,21 @@ from typing import Annotated
 from typer import Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Device, Json, Overwrite, Seed, Targets, given
+from bytewall.cli.options import (
+    Budgets,
+    Data,
+    Device,
+    Json,
+    Overwrite,
+    Scheduler,
+    Seed,
+    Targets,
+    Workers,
+    given,
+)
 from bytewall.cli.output import print_json
 from bytewall.cli.pages import print_page, reporting
-from bytewall.cli.proxies import Budgets, PredictorPath
+from bytewall.cli.proxies import PredictorPath
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 
@@ -74,10 +85,8 @@ def search_command(
     iterations: Annotated[
         int | None, Option(metavar="N", min=1, help="Most steps in an attack.  [default: 200]")
     ] = None,
-    workers: Annotated[
-        int | None, Option(metavar="N", min=1, help="Local processes.  [default: one per core or GPU]")
-    ] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     seed: Seed = 0,
     device: Device = None,
     overwrite: Overwrite = False,

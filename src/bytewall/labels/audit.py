@@ -20,7 +20,7 @@ from bytewall.storage import StrPath
 from bytewall.text import first_few
 
 MIN_CONFIDENCE = 0.7
-_LEAST_SKILL = 0.02
+_LEAST_SKILL = 0.02  # the share of the labels that content must explain
 _LEAST_LEAD = 0.15  # of a family's own label over its commonest wrong one
 _LEAST_CONTESTED = 10  # samples; in a smaller family, one or two flips look like a contest
 _FAMILIES_NAMED = 10
@@ -96,7 +96,7 @@ def _audit(found: SampleSet, dataset: Dataset, labels: Any, min_confidence: floa
 def _suspects(
     dataset: Dataset, findings: Findings, held_out: set[str], min_confidence: float
 ) -> dict[int, Suspect]:
-    """By their places in the dataset. `held_out` holds digests."""
+    """Keyed by index in the dataset. `held_out` holds the digests of validation and test samples."""
     samples, families = dataset.samples, dataset.families
     suggested, confidences = findings.suggestions()
     numbers = np.flatnonzero(suggested != dataset.labels)
@@ -131,7 +131,7 @@ def _noise(findings: Findings, families: int) -> sparse.csr_array:
 
 
 def _as_lists(matrix: sparse.csr_array) -> list[list[float]]:
-    """Its zeros are all one object, which `tolist` would make anew for every pair of families."""
+    """All zeros share one float object. With `tolist`, thousands of families would take gigabytes."""
     rows, cells = [[0.0] * matrix.shape[1] for _ in range(matrix.shape[0])], matrix.tocoo()
     for row, column, value in zip(cells.row.tolist(), cells.col.tolist(), cells.data.tolist(), strict=True):
         rows[row][column] = value

@@ -75,9 +75,11 @@ def flip(
         classes_first="files" in takes,
     )
     select = partial(Dataset.select, keep_duplicates=keep_duplicates, min_family_size=min_family_size)
-    begun_on = None if out is None or overwrite else stored_fingerprint(out).get("data")
-    dataset = select(_by_class(found)) if "files" in takes else _by_family(found, select, targeted, begun_on)
-    if not keep_duplicates and dataset.digest != begun_on:  # a resumed study keeps the split that it has
+    stored_digest = None if out is None or overwrite else stored_fingerprint(out).get("data")
+    dataset = (
+        select(_by_class(found)) if "files" in takes else _by_family(found, select, targeted, stored_digest)
+    )
+    if not keep_duplicates and dataset.digest != stored_digest:  # a resumed study keeps the split that it has
         dataset = dataset.with_near_copies_together()
     target = None if targeted is None else _checked_target(targeted, dataset)
     by_name = {model.name: model for model in chosen}
@@ -130,13 +132,13 @@ def _by_family(
     found: SampleSet,
     select: Callable[[SampleSet], Dataset],
     targeted: tuple[Any, Any] | None,
-    begun_on: str | None,
+    stored_digest: str | None,
 ) -> Dataset:
-    """Classes go by the label file's 0 and 1 if `targeted` does, or the study that is resumed."""
+    """Classes keep the label file's names, such as 0 and 1, if `targeted` or a resumed study uses those."""
     dataset = select(found)
-    if (targeted or begun_on not in (None, dataset.digest)) and (by_flags := found.named_by_flags()):
+    if (targeted or stored_digest not in (None, dataset.digest)) and (by_flags := found.named_by_flags()):
         other = select(by_flags)
-        if other.digest == begun_on or (targeted and set(map(str, targeted)) <= set(other.families)):
+        if other.digest == stored_digest or (targeted and set(map(str, targeted)) <= set(other.families)):
             return other
     return dataset
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from bytewall.labels.results import UNDEFENDED, Curve, DataSummary, FlipResult
 from bytewall.report.flip_charts import DEFENCE_NAMES, flip_charts
-from bytewall.report.page import Cell, Page, Table, listed, percent, skipped_table
+from bytewall.report.page import Cell, Page, Table, percent, skipped_table
+from bytewall.text import first_few
 
 AREA_NOTE = "The area is the mean height of a model's accuracy curve over the shares of flipped labels."
 
@@ -118,8 +119,7 @@ def _tpr_tables(result: FlipResult) -> Iterator[Table]:
 
 def data_cautions(data: DataSummary) -> Iterator[str]:
     if dropped := list(data.dropped_families):
-        named = dropped if len(dropped) <= 6 else [*dropped[:5], f"{len(dropped) - 5} more"]
-        yield f"Families too small to use: {listed(named)}."
+        yield f"Families too small to use: {first_few(dropped, 5)}."
     if data.skipped:
         yield f"Files skipped: {len(data.skipped):,}. A table below gives the reasons."
 

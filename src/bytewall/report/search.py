@@ -35,7 +35,9 @@ def search_page(result: SearchResult) -> Page:
     if outcomes := [outcome for outcome in _OUTCOMES if _pairs(result, outcome)]:
         caption = "Predicted against measured. Each prediction comes from a fit that did not see that model."
         charts.append(Chart("predicted-against-measured", caption, partial(_draw_fit, result, outcomes)))
+    tables, details = [_standings(result)], list[Table]()
     is_used = any(each.proxies for each in result.predictors)  # a small pool fits no predictor
+    (tables if is_used else details).append(_predictors(result))
     return Page(
         title=f"The most robust of {result.pool_size} detectors",
         answer=[
@@ -47,10 +49,10 @@ def search_page(result: SearchResult) -> Page:
             f"{result.attacks_saved:,} fewer.",
         ],
         cautions=[*result.notes, *test.cautions],
-        tables=[_standings(result), *[_predictors(result)] * is_used, *test.tables],
+        tables=[*tables, *test.tables],
         charts=[*charts, *test.charts],
         details=[
-            *[_predictors(result)] * (not is_used),
+            *details,
             _rounds(result),
             skipped_table((each.path, each.reason) for each in result.skipped),
         ],
@@ -63,14 +65,13 @@ def search_page(result: SearchResult) -> Page:
 def _standings(result: SearchResult) -> Table:
     """Columns that no model has a figure for are left out."""
     outcome = WORST_CASE_TPR if result.objective == CERTIFIED else result.objective
+    measured = "measured" if outcome == result.objective else _NAMES[outcome]
     columns: dict[str, Callable[[Standing], float | None]] = {
         "TPR": lambda each: each.tpr,
         "FPR": lambda each: each.fpr,
         f"certified at {percent(max(result.budgets, default=0))}": _certified,
         "predicted": lambda each: each.predicted.get(outcome),
-        "measured" if outcome == result.objective else _NAMES[outcome]: lambda each: each.measured.get(
-            outcome
-        ),
+        measured: lambda each: each.measured.get(outcome),
     }
     columns = {
         name: read

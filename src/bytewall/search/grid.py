@@ -115,9 +115,14 @@ def recipes(
     used = {name for chosen, _ in models.values() for name in chosen} | {"arch"}
     asked = {name for lists in parts for name, values in lists.items() if values is not PAPER_GRID.get(name)}
     if idle := sorted(asked - used):
-        log.warning("no model of this grid has a use for %s", ", ".join(idle))
+        log.warning("%s: has no effect on any model of this grid", ", ".join(idle))
 
-    firsts = dict(reversed(models.keys()))
+    return _named(models)
+
+
+def _named(models: Mapping[tuple[str, Settings], tuple[dict[str, Any], Recipe]]) -> dict[Candidate, Recipe]:
+    """A name has the architecture, and the settings that vary among its models."""
+    firsts = dict(reversed(list(models)))
     varied = {
         (arch, name)
         for arch, settings in models

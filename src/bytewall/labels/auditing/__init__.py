@@ -1,1 +1,1 @@
-"""The parts of `audit`: the judges of labels, and the corrected label file."""
+"""The parts of `audit`: judging labels by features, and writing the corrected label file."""

@@ -32,7 +32,7 @@ class FeatureAuditor:
     def _nearest(self, geometry: Geometry, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, similarities = geometry.nearest(self._places[samples], NEIGHBOURS_SHOWN + 1)
         neighbours = self._firsts[points]
-        # Copies are one point, and its first stands for it. For that one, the next does if there is any.
+        # Copies share a point, which is shown as its first copy. That copy itself is shown the second.
         seconds = np.minimum(neighbours + 1, len(self._places) - 1)
         is_itself = neighbours == samples[:, None]
         has_copy = (self._places[seconds] == points) & (seconds != neighbours)

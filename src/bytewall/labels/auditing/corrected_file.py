@@ -83,7 +83,7 @@ def _has_same_columns(sheet: LabelSheet, other: LabelSheet) -> bool:
 
 
 class _CorrectedCopy:
-    """The first label file, and those with its columns. Samples from elsewhere are added in its terms."""
+    """The first label file, and those with its columns. Other samples are added in the same form."""
 
     def __init__(self, corpus: Corpus, corrections: Corrections, folder: str) -> None:
         self._corrections, self._folder, self._first = corrections, folder, corpus.sheets[0]
@@ -105,6 +105,16 @@ class _CorrectedCopy:
         self._spellings = self._learn_spellings()
         self.columns = list({column: None for each in self._sheets for column in self._own_columns(each)})
 
+        self._add_missing_columns(corpus)
+        audited = [
+            *dict.fromkeys([*labels[:1], *self._spellings]),
+            *self._roles["family"][: self._sets_family],
+        ]
+        self._old = {column: self._add_column(OLD_PREFIX + column[0]) for column in audited}
+
+    def _add_missing_columns(self, corpus: Corpus) -> None:
+        """For facts that the first label file has no column for, but that the copy must state."""
+        labels, first, folder = self._roles["label"], self._first, self._folder
         others = self._in_folders + [each.sample for each in corpus.listed if each.sheet not in self._alike]
         self._add_role("path", "path", others or any(map(self._is_divided, self._samples_of.values())))
         self._add_role("family", "family", labels and corpus.by_class and any(each.family for each in others))
@@ -122,11 +132,6 @@ class _CorrectedCopy:
             and not (given and sample.path.startswith(given))
         }
         self._add_role("root", ROOT_COLUMN, any(not os.path.samefile(root, folder) for root in roots))
-        audited = [
-            *dict.fromkeys([*labels[:1], *self._spellings]),
-            *self._roles["family"][: self._sets_family],
-        ]
-        self._old = {column: self._add_column(OLD_PREFIX + column[0]) for column in audited}
 
     def rows(self) -> Iterator[list[Any]]:
         for sheet in self._sheets:
@@ -142,6 +147,7 @@ class _CorrectedCopy:
             yield self._cells(self._translated(sample, {}))
 
     def _copied(self, row: Row, record: _Record, samples: list[Sample]) -> Iterator[_Record]:
+        """A row of a file that has the copy's columns, with its correction."""
         record |= {old: record[column] for column, old in self._old.items()}
         for column in self._roles["split"][:1] if row.split else ():
             if not split_named(text_of(record.get(column))):
@@ -158,6 +164,7 @@ class _CorrectedCopy:
             yield copy
 
     def _translated(self, sample: Sample, notes: _Record) -> _Record:
+        """A row for a sample from a folder, or from a file with other columns. `notes` are extra cells."""
         facts = {"path": sample.path, "split": sample.split, "family": sample.family}
         if sample.date is not None:
             date_format = self._first.options.date_format or "%Y-%m-%d %H:%M:%S"
@@ -172,6 +179,7 @@ class _CorrectedCopy:
         return record
 
     def _relabel(self, record: _Record, label: str, was: str | None) -> None:
+        """Write `label` in the file's own words. `was` is the class that the row states now."""
         first = self._first
         its_class = BENIGN if class_named(label, first.options) == BENIGN else MALICIOUS
         for rank, (column, place) in enumerate(

@@ -19,18 +19,18 @@ from bytewall.labels.auditing.smoothing import Geometry, Smoother
 _ROUNDS = 8
 _PENALTIES = 0.03 * 3.0 ** np.arange(9)
 _REFINED_PENALTIES = (0.03, 0.3)  # of the penalty that suited the raw labels: beliefs are less noisy
-_ANCHOR_SHARE = 0.8
-_SHARPENING = 1.5
-_DAMPING = 0.3
+_ANCHOR_SHARE = 0.8  # of each family's first guesses, which are taken as true to estimate the noise
+_SHARPENING = 1.5  # the power that beliefs are raised to, to be the next round's targets
+_DAMPING = 0.3  # the share of the last round's targets that is kept
 _EMPTY_CELL = 1e-3
 # Under heavy noise, vague predictions with few flips explain the labels as well as sharp ones with many.
-# A prior on the weight of each piece of evidence settles that for sharp ones.
+# A Gaussian prior on the weight of each piece of evidence favours the sharp ones.
 _LEAST_WEIGHT, _USUAL_WEIGHT, _WEIGHT_PRECISION = 0.2, 0.6, 10.0
 
 
 @dataclass(frozen=True, eq=False)
 class Inference:
-    """`probabilities` are of the `candidates`, a row for each sample. `geometry` was the most telling."""
+    """`probabilities` are of the `candidates`, a row for each sample. `geometry` predicted best."""
 
     candidates: np.ndarray
     probabilities: np.ndarray
@@ -119,7 +119,7 @@ def _anchors(scores: np.ndarray, shortlist: Shortlist) -> np.ndarray:
 
 
 class _NoiseModel:
-    """The cells of the noise matrix (true family x label) that some sample's shortlist and label call for."""
+    """The noise matrix (true family x label). It holds only the cells that some sample needs."""
 
     def __init__(self, shortlist: Shortlist, counts: sparse.csr_array, votes: sparse.csr_array) -> None:
         self._families, self._starts = shortlist.count, counts.indptr[:-1]

@@ -21,9 +21,9 @@ class Shortlist:
 
     @classmethod
     def of(cls, votes: sparse.csr_array, features: np.ndarray) -> "Shortlist":
-        """The best by a ridge regression on `features`, without the sample itself.
+        """Each sample's likeliest families, by a ridge regression on `features` that leaves the sample out.
 
-        Its own label has no place by right: that would make a wrong label look likelier than it is.
+        Its own label is not added to the list: that would make a wrong label look likelier than it is.
         """
         samples, count = votes.shape
         if count <= _LENGTH:
@@ -38,17 +38,17 @@ class Shortlist:
         return cls(np.sort(np.concatenate(rows)), count)
 
     def shares(self, votes: sparse.csr_array) -> np.ndarray:
-        """Of each sample's votes, which have a column for every family."""
+        """The share of each sample's votes for each listed family. `votes` has a column for every family."""
         own = votes[np.arange(len(self.families))[:, None], self.families]
         return own.toarray() / votes.sum(axis=1)[:, None]
 
     def spread(self, values: np.ndarray) -> sparse.csr_array:
-        """To a column for every family."""
+        """The same values in a matrix with a column for every family."""
         starts = np.arange(0, values.size + 1, values.shape[1])
         return sparse.csr_array((values.ravel(), self.families.ravel(), starts), (len(values), self.count))
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """For every family, over the samples."""
+        """Each family's sum over the samples."""
         return np.bincount(self.families.ravel(), values.ravel(), self.count)
 
     def products(self, by_sample: np.ndarray, by_family: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ class Geometry:
         points = view.toarray() if sparse.issparse(view) else view
         self.points = points - points.mean(axis=0)
 
-        # Nystroem features of an exponential kernel, whose cusp follows tight and loose clusters alike.
+        # Nystroem features of an exponential kernel, which suits both tight and loose clusters.
         count = min(_LANDMARKS, len(points))
         landmarks, _ = kmeans_plusplus(self.points, count, random_state=seed, n_local_trials=1)
         some = self.points[:: len(points) // _CHUNK + 1]
@@ -77,7 +77,7 @@ class Smoother:
     def errors(self, targets: np.ndarray, penalties: np.ndarray) -> tuple[list[float], float]:
         """The squared error of `ridge` at each penalty, and of the mean alone.
 
-        They are over all the families, since a shortlist is itself a guess. So some samples must do.
+        They cover all the families, since a shortlist is itself a guess. Large data is subsampled.
         """
         some = slice(None, None, len(targets) * self.shortlist.count // _CELLS_CHECKED + 1)
         (means, moments), weights = self._moments(targets), self._weights[some]

@@ -29,13 +29,13 @@ _FAMILIES_SHOWN = 20
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Parallel arrays over the samples, in an order that file names have no say in."""
+    """Parallel arrays over the samples, ordered by content, so that file names cannot change a result."""
 
-    members: np.ndarray  # places in the SampleSet
+    members: np.ndarray  # indices into the SampleSet
     samples: list[Sample]
     are_programs: bool  # PE files, every one
     rows: np.ndarray  # of `features`
-    labels: np.ndarray  # places in `families`
+    labels: np.ndarray  # indices into `families`
     held_out: np.ndarray | None  # the user's own test set, if there is one
     dates: np.ndarray | None  # if every sample has one
     leaders: np.ndarray  # each sample goes to its leader's side of a split; most lead themselves
@@ -65,7 +65,7 @@ class Dataset:
         return replace(self, leaders=leaders, digest=f"{self.digest}, near-copies together")
 
     def sketches(self, some: np.ndarray) -> "Sketches":
-        """Of the PE files at these places."""
+        """The sampled grams of the PE files with these indices."""
         return replace(self._sketches, grams=self._sketches.grams[some])
 
     @cached_property

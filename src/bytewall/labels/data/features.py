@@ -20,7 +20,7 @@ _RARE_PAIR = 5  # samples; rarer pairs are most of the columns, and link almost 
 Matrix = Any  # a NumPy array or a SciPy CSR matrix
 
 
-class Summary(NamedTuple):
+class OpcodeSummary(NamedTuple):
     """What is kept of a sample's mnemonics. `head` and `pairs` are empty unless they were asked for."""
 
     names: list[str]
@@ -48,7 +48,7 @@ def _count_pairs(opcodes: Opcodes) -> tuple[np.ndarray, np.ndarray]:
 
 
 class OpcodeFeatures:
-    def __init__(self, summaries: Sequence[Summary]) -> None:
+    def __init__(self, summaries: Sequence[OpcodeSummary]) -> None:
         self.vocabulary = sorted({name for summary in summaries for name in summary.names})
         column_of = {name: column for column, name in enumerate(self.vocabulary)}
         columns = [np.array([column_of[name] for name in each.names], np.int32) for each in summaries]

@@ -14,7 +14,7 @@ from bytewall.corpus.loading import Corpus, Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.errors import BytewallError
-from bytewall.labels.data.features import GivenFeatures, Matrix, OpcodeFeatures, Summary
+from bytewall.labels.data.features import GivenFeatures, Matrix, OpcodeFeatures, OpcodeSummary
 from bytewall.labels.data.opcodes import read_opcodes
 from bytewall.progress import log, track
 
@@ -38,7 +38,7 @@ class SampleSet:
         return _are_programs(self.samples)
 
     def by_class(self) -> "SampleSet":
-        """Labelled benign or malicious. A label that names a family moves beside that."""
+        """The same samples, labelled benign or malicious. A label that names a family becomes `family`."""
         samples = [
             replace(
                 each,
@@ -50,7 +50,7 @@ class SampleSet:
         return replace(self, samples=samples)
 
     def named_by_flags(self) -> "SampleSet | None":
-        """The same samples, with classes called what a label file has for them, such as 0 and 1."""
+        """The same samples, labelled as their label file spells the classes (0 and 1, say), if it does."""
         listed = self.corpus.listed if self.corpus else []
         flags = {(each.sample.path, each.sample.label): each.row.meaning.flag for each in listed}
         if all(flag_named(flag) is None for flag in flags.values()):
@@ -102,7 +102,7 @@ def _are_programs(samples: list[Sample]) -> bool:
 
 def _from_mnemonics(corpus: Corpus, images: bool, pairs: bool, one_spelling: bool = False) -> SampleSet:
     kinds: set[bool] = set()
-    summaries: dict[bytes, Summary] = {}
+    summaries: dict[bytes, OpcodeSummary] = {}
     digest_of: dict[str, bytes] = {}
     failures: dict[str, str] = {}
     for sample in track({each.digest: each for each in corpus.samples}.values(), "Reading mnemonics"):
@@ -118,7 +118,7 @@ def _from_mnemonics(corpus: Corpus, images: bool, pairs: bool, one_spelling: boo
             # Otherwise `jz` against `je` would tell lists from PE files, and not one family from another.
             return _from_mnemonics(corpus, images, pairs, one_spelling=True)
         digest_of[sample.digest] = digest = opcodes.digest()
-        summaries[digest] = Summary.of(opcodes, images=images, pairs=pairs)
+        summaries[digest] = OpcodeSummary.of(opcodes, images=images, pairs=pairs)
     unusable = [
         Problem(each.path, failures[each.digest]) for each in corpus.samples if each.digest in failures
     ]

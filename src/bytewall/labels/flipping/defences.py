@@ -33,7 +33,7 @@ def by_neighbours(dataset: Dataset, some: np.ndarray, seed: int) -> Repair:
 
 
 def neighbours_among(dataset: Dataset, some: np.ndarray) -> np.ndarray:
-    """By the table that classifiers get, or else by grams. The nearest come first."""
+    """Each sample's neighbours, nearest first: by the classifiers' features, or else by grams."""
     if dataset.features is None:
         from bytewall.training.judging.likeness import Likeness
 

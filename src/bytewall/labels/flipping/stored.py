@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 
 def fingerprint_of(sweep: Sweep) -> dict[str, Any]:
-    """An option's default is None if studies were stored before the option existed."""
+    """A newer option is None at its default, so that studies from before it still match."""
     study, dataset = sweep.study, sweep.study.dataset
     takes, number_of = {model.takes for model in study.models.values()}, dataset.families.index
     return {
@@ -47,7 +47,7 @@ def _families_digest(samples: Sequence[Sample]) -> str:
 
 
 def save_result(result: FlipResult, samples: Sequence[Sample], folder: Path, claim: Claim) -> None:
-    """A report on another result goes with that result."""
+    """If the result has changed, the old report is removed with the old result."""
     plain = {"format_version": FORMAT_VERSION} | to_plain(_without_folders(result, samples))
     path, document = folder / RESULT_FILE, json.dumps(plain).encode()
     if not (path.exists() and path.read_bytes() == document):

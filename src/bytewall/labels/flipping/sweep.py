@@ -50,7 +50,7 @@ class Sweep:
         ]
 
     def _fits(self, runner: JobRunner, device: str, repairs: _Repairs) -> Iterator[Fit]:
-        """Of the models that run on `device`. Each one's first curve is logged once it is whole."""
+        """Those of the models that run on `device`. Each one's first curve is logged once it is whole."""
         names = [name for name, model in self.study.models.items() if self.study.device_of(model) == device]
         jobs = sorted((FitJob(name, *each) for name in names for each in repairs.items()), key=self._urgency)
         arrivals = runner.stream(Study.fit, {job.key: job for job in jobs}, self.study, "Fitting")
@@ -71,6 +71,7 @@ class Sweep:
         return labelling == Labelling(self.seeds[0], labelling.rate, UNDEFENDED, RANDOM)
 
     def _urgency(self, job: FitJob) -> tuple[bool, int, int]:
+        """The quick models' first curves come first. The rest go seed by seed, slowest model first."""
         cost = self.study.models[job.model].cost
         is_first_answer = cost <= _QUICK and self._is_first_curve(job.labelling)
         return not is_first_answer, job.labelling.seed, cost if is_first_answer else -cost

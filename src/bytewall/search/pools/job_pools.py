@@ -17,14 +17,13 @@ from bytewall.text import first_few
 
 
 class FilePool(Pool):
-    """Models that are already on disk. `records` holds each job's answer, by kind and candidate."""
+    """Models that are already on disk."""
 
     def __init__(
         self, models: Mapping[Candidate, work.SavedModel], runner: JobRunner, shared: work.SharedInputs
     ) -> None:
         super().__init__(models)
         self.models, self._runner, self._shared = dict(models), runner, shared
-        self.records: dict[tuple[str, Candidate], work.Record] = {}
         self.certified_budgets = [f"{budget:g}" for budget in shared.attack_options["budgets"]]
         self._to_calibrate: dict[Candidate, tuple[float | None, bool]] = {}
 
@@ -76,11 +75,7 @@ class FilePool(Pool):
         if arguments:
             log.info("%s: %d models", title, len(arguments))
         keyed = {f"{job.__name__} {each.name}{suffix}": given for each, given in arguments.items()}
-        records = dict(
-            zip(arguments, self._runner.run(job, keyed, self._shared, title).values(), strict=True)
-        )
-        self.records |= {(job.__name__, each): record for each, record in records.items()}
-        return records
+        return dict(zip(arguments, self._runner.run(job, keyed, self._shared, title).values(), strict=True))
 
 
 class GridPool(FilePool):
@@ -113,7 +108,7 @@ class GridPool(FilePool):
 
 
 def _is_miscounted(record: work.Record) -> bool:
-    """Records without `targets` count a survivor in the worst case only if every attack applies to it."""
+    """Version 1, whose records lack `targets`, left a file out of the worst case if any attack skipped it."""
     totals = [total for _, total in record["counts"].values()]
     return "targets" not in record and record["counts"]["worst_case_robustness"][1] < max(totals)
 

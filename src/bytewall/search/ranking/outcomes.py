@@ -9,7 +9,7 @@ from bytewall.evaluation.threats._attacks.catalogue import PAPER_FAMILIES
 from bytewall.results import Rate
 
 WORST_CASE_TPR = "worst_case_tpr"
-TPR_AT_BUDGET, CERTIFIED = "tpr_at_budget", "certified"  # the two sides of the largest budget's bracket
+TPR_AT_BUDGET, CERTIFIED = "tpr_at_budget", "certified"  # measured and proved, at the largest budget
 # Shares of all malicious files, so a detector that finds little scores little.
 OF_ALL_FILES = (WORST_CASE_TPR, TPR_AT_BUDGET, CERTIFIED)
 # Shares of the detected files, which only mean something beside a high TPR.

@@ -89,11 +89,11 @@ class Search:
         self.predictors = {outcome: fit_on(self.pool, self.examples, outcome) for outcome in outcomes}
 
     def admitted(self, models: Iterable[Candidate]) -> list[Candidate]:
-        """The admissible ones. Only they can win."""
+        """The models that reach `min_tpr`. Only they can win."""
         return [each for each in models if self.pool.proxies[each]["TPR"] >= self.min_tpr]
 
     def predictable(self, models: Iterable[Candidate]) -> list[Candidate]:
-        """Those that a predictor ranks. Their proofs rank the others."""
+        """The models that a predictor ranks. The others are ranked by their certified share."""
         if self.objective in OF_DETECTED_FILES:
             return [each for each in models if has_gradients(each.arch)]
         return [each for each in models if self.objective != CERTIFIED and not has_proofs(each.arch)]
@@ -176,7 +176,7 @@ class Search:
 
     def _confirm(self, models: Sequence[Candidate]) -> None:
         self.ranked = self.rank(models)
-        if self.objective == CERTIFIED:  # it is exact, so attacks only break a tie for the lead
+        if self.objective == CERTIFIED:  # known without attacks, which only break a tie for the lead
             admitted = self.admitted(self.ranked)
             tied = [each for each in admitted if self._proved(each) == self._proved(admitted[0])]
             self.pool.attack(tied[:FEWEST_MODELS])

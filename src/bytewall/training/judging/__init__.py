@@ -1,1 +1,1 @@
-"""The one judge of labels on gram evidence, for `audit` and for the training of every architecture."""
+"""Which labels of PE files are wrong, judging by shared grams. `audit` and all training use it."""

@@ -20,15 +20,18 @@ _LEANING = 0.6
 
 @dataclass(frozen=True)
 class Doubts:
-    """By file."""
+    """Each array has a value for each file."""
 
-    chances: np.ndarray  # that its label is wrong
+    chances: np.ndarray  # the probability that its label is wrong
     distrusted: np.ndarray
     leaning: np.ndarray  # the other files suggest the other class, if only weakly
 
     @classmethod
     def of(cls, samples: Sequence[Sample], sketches: Sketches, vouched: np.ndarray) -> "Doubts":
-        """No label that is `vouched` for is doubted, nor its near-copies', nor a whole class."""
+        """The user has `vouched` for some files: they and their near-copies are trusted.
+
+        A class is never distrusted as a whole.
+        """
         malicious = np.array([sample.malicious for sample in samples])
         first_copies = clusters_by_class(samples)
         doubtable = ~np.isin(first_copies, first_copies[vouched])
@@ -44,7 +47,7 @@ class Doubts:
 
 @lru_cache(1)  # a search trains many networks on the same files
 def distrusted_among(samples: tuple[Sample, ...], vouched: tuple[bool, ...]) -> frozenset[Sample]:
-    """For an architecture that has no sketches of its own."""
+    """For networks. Training rules takes the sketches anyway, and uses `Doubts` directly."""
     with Passes(samples) as passes:
         doubts = Doubts.of(samples, Sketches.take(passes), np.array(vouched))
     return frozenset(compress(samples, doubts.distrusted))

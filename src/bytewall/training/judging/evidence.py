@@ -1,7 +1,10 @@
 """What the other files' labels say about each file's class.
 
-A file is weighed only for its `candidates`, a row of classes with its own label first and -1 for none.
-Evidence is relative to that for a class that is not among them.
+There are two kinds of evidence. *Relatives* are files that share many rare grams. A *trait* is a gram that
+almost only one class has.
+
+Each file is tested against a few `candidates`: a row of classes, with its own label first and -1 for an
+empty slot. Any other class has an evidence of zero.
 """
 
 import math
@@ -10,12 +13,12 @@ import numpy as np
 
 from bytewall.compiling import jit
 
-_TRAIT_SHARE = 0.2  # of all grams, before their holders' labels are seen
+_TRAIT_SHARE = 0.2  # the prior probability that a gram is a trait
 _MIXING = 4.0  # the other grams' labels follow a beta-binomial law of this concentration
 
 
 def candidate_classes(labels: np.ndarray, neighbours: np.ndarray, classes: int, most: int) -> np.ndarray:
-    """All the classes if they are few, and else the first that the neighbours have."""
+    """Every class if there are at most `most`. Otherwise the labels of the nearest neighbours."""
     if classes <= most:
         return (labels[:, None] + np.arange(classes)) % classes
     candidates, filled = np.full((len(labels), most), -1), np.zeros(len(labels), np.int64)
@@ -35,9 +38,10 @@ def from_relatives(
     priors: np.ndarray,
     votes: np.ndarray,
 ) -> np.ndarray:
-    """Log likelihoods by belief propagation, without each file's own `votes` for its label.
+    """Each candidate's log likelihood, by belief propagation up and down the tree of relatives.
 
     A file has its parent's class with the probability `links`, and else one drawn from the `priors`.
+    `votes` is the log odds that each label gives its class. A file's own vote is left out of its result.
     """
     totals, sent = np.zeros(candidates.shape), np.zeros(candidates.shape)
     known, message = np.zeros(candidates.shape[1]), np.zeros(candidates.shape[1])
@@ -60,6 +64,7 @@ def from_relatives(
 def _pass_on(
     known: np.ndarray, priors: np.ndarray, own: np.ndarray, wanted: np.ndarray, link: float, out: np.ndarray
 ) -> None:
+    """The message from a file with the candidates `own` to a relative with the candidates `wanted`."""
     highest, rest, total = 0.0, 1.0, 0.0
     for slot in range(len(known)):
         highest, rest = max(highest, known[slot]), rest - priors[slot]
@@ -78,7 +83,7 @@ def _pass_on(
 def from_traits(
     starts: np.ndarray, holders: np.ndarray, candidates: np.ndarray, shares: np.ndarray, noise: float
 ) -> np.ndarray:
-    """How many of a file's grams belong to a class: but for `noise`, all their other holders have its label.
+    """How many of a file's grams are traits of each candidate, going by the other files that hold them.
 
     It finds what likeness misses, such as one payload in many different programs.
     """
@@ -92,8 +97,8 @@ def from_traits(
             if counts[candidates[file, 0]] > counts[commonest]:
                 commonest = candidates[file, 0]
         others, most = len(files) - 1, counts[commonest]
-        inside = _belonging(most - 1, others, shares[commonest], noise)
-        outside = _belonging(min(most, others), others, shares[commonest], noise)
+        inside = _trait_chance(most - 1, others, shares[commonest], noise)
+        outside = _trait_chance(min(most, others), others, shares[commonest], noise)
         for file in files:
             counts[candidates[file, 0]] = 0
             for slot in range(candidates.shape[1] if outside or inside else 0):
@@ -104,13 +109,16 @@ def from_traits(
             file = files[0] if candidates[files[0], 0] == commonest else files[1]
             for slot in range(candidates.shape[1]):
                 if candidates[file, slot] == label:
-                    found[file, slot] += _belonging(1, 1, shares[label], noise)
+                    found[file, slot] += _trait_chance(1, 1, shares[label], noise)
     return found
 
 
 @jit
-def _belonging(alike: int, holders: int, share: float, noise: float) -> float:
-    """The probability that a gram belongs to a class which has `share` of the labels, and `alike` of its."""
+def _trait_chance(alike: int, holders: int, share: float, noise: float) -> float:
+    """The probability that a gram is a trait of a class, if `alike` of its `holders` have that label.
+
+    The class has `share` of all the labels, and `noise` is the rate of wrong ones.
+    """
     noise = min(noise, (1 - share) / 2)
     if alike <= holders * (share + 1 - noise) / 2:
         return 0.0

@@ -16,12 +16,14 @@ from bytewall.training.rules.sketches import Sketches
 
 _CANDIDATES = 6
 _ROUNDS = 3
+# The log odds that two files are one family rise with their similarity. Below `_FAINT`, the link fades out.
 _LINK_ODDS, _LINK_SLOPE, _FAINT = -1.0, 9.0, 0.002
+# Similarities are scaled up, by at most `_MOST_STRETCH`, until the closest tenth of the files reach `_CLOSE`.
 _CLOSE, _MOST_STRETCH = 0.8, 20
 _FIRST_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.1, 0.0005, 0.45
-_RIGHT_LABELS = 5  # imagined, which settles the noise where the evidence says nothing
-_WRONG_LABELS = 20  # imagined for each class, which keeps their rates together
-# The weights of the relatives and of the traits that are tried, and the usual ones with their spreads.
+_RIGHT_LABELS = 5  # a prior count, which keeps the noise low where the evidence says nothing
+_WRONG_LABELS = 20  # a prior count for each class, which keeps their rates of noise close
+# The weights (of relatives, of traits) that are tried, and the mean and spread of their Gaussian prior.
 _WEIGHTS = np.array(list(itertools.product(np.arange(0, 1.3, 0.2), [0, 0.4, 0.8, 1.1, 1.4, 1.8, 2.3, 3, 4])))
 _USUAL_WEIGHTS, _WEIGHT_SPREADS = np.array([0.6, 1.3]), np.array([0.15, 0.5])
 _FILES_FITTED = 8192
@@ -98,7 +100,7 @@ def _judge(likeness: Likeness, labels: np.ndarray, classes: int) -> Judgement:
 
 
 def _links(similarities: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-    """The chance of being one family. Among packed files even variants share little, so that counts more."""
+    """The chance that two files are one family. Packed variants share little, so there little counts more."""
     close = max(np.quantile(nearest, 0.9), _CLOSE / _MOST_STRETCH)
     odds = _LINK_ODDS + _LINK_SLOPE * np.minimum(1, similarities * max(1, _CLOSE / close))
     return similarities / (similarities + _FAINT) / (1 + np.exp(-odds))
@@ -116,12 +118,12 @@ class _Noise:
         return float(np.mean(self.strays.sum() - self.strays[self.labels]))
 
     def likelihoods(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of each file's label, if that is its class and if it is not."""
+        """The chance of each file's label if that is its class, and if it is not."""
         kept = np.maximum(1 - self.strays.sum() + self.strays, 1 - _MOST_NOISE)
         return kept[self.labels], self.strays[self.labels]
 
     def chances(self, expected: np.ndarray) -> np.ndarray:
-        """Of each file's label, where `expected` is the probability that this is its class."""
+        """The chance of each file's label, where `expected` is the probability that this is its class."""
         right, wrong = self.likelihoods()
         return wrong + expected * (right - wrong)
 
@@ -132,11 +134,11 @@ class _Noise:
             replace(self, strays=np.minimum(self.strays * rate / self.rate, _MOST_NOISE)) for rate in rates
         ]
 
-    def fit(self, expected: np.ndarray) -> np.ndarray:
+    def log_likelihood(self, expected: np.ndarray) -> np.ndarray:
         return np.log(self.chances(expected)).sum(axis=-1) + _RIGHT_LABELS * np.log(1 - self.rate)
 
     def refitted(self, expected: np.ndarray, shares: np.ndarray) -> "_Noise":
-        noise, files = max(self.rescaled(), key=lambda each: each.fit(expected)), len(expected)
+        noise, files = max(self.rescaled(), key=lambda each: each.log_likelihood(expected)), len(expected)
         for _ in range(10):
             wrong = (1 - expected) * noise.likelihoods()[1] / noise.chances(expected)
             rate = np.clip(wrong.sum() / (files + _RIGHT_LABELS), _LEAST_NOISE, _MOST_NOISE)
@@ -153,9 +155,9 @@ def _predict(priors: np.ndarray, evidence: np.ndarray, weights: np.ndarray) -> n
 
 
 def _best_weights(priors: np.ndarray, evidence: np.ndarray, noise: _Noise) -> np.ndarray:
-    """Those under which the labels are likeliest, at whatever rate of noise suits them."""
+    """The weights under which the labels are likeliest, at whatever rate of noise suits them."""
     some = slice(None, None, len(priors) // _FILES_FITTED + 1)
     expected = np.array([_predict(priors[some], evidence[some], each)[:, 0] for each in _WEIGHTS])
     noises = replace(noise, labels=noise.labels[some]).rescaled()
-    fits = np.max([each.fit(expected) for each in noises], axis=0)
+    fits = np.max([each.log_likelihood(expected) for each in noises], axis=0)
     return _WEIGHTS[np.argmax(fits - (((_WEIGHTS - _USUAL_WEIGHTS) / _WEIGHT_SPREADS) ** 2).sum(axis=1) / 2)]

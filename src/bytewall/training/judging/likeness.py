@@ -11,9 +11,9 @@ from bytewall.threads import shared_pool
 from bytewall.training.rules.sketches import Sketches
 
 NEIGHBOURS = 12
-_COMPARED = 32  # of a gram's other holders, so that the work grows only with the number of files
-_THINNING = 4  # of the grams with still more holders, one in so many stands for them all
-# A gram that no other file holds counts just enough that a chance match does not pass for kinship.
+_COMPARED = 32  # other holders of each gram, at most, so that the work is linear in the number of files
+_THINNING = 4  # of the grams with twice as many holders or more, one in so many is used
+# A gram that no other file holds counts just enough that a chance match does not make a relative.
 _OWN_WEIGHT = 0.01
 _BATCH = 256  # files
 
@@ -43,21 +43,25 @@ class Likeness:
         _index(grams, starts, starts.copy(), weights, holders, lengths)
         neighbours = np.repeat(np.arange(len(grams), dtype=np.int32)[:, None], NEIGHBOURS, 1)
         similarities = np.zeros(neighbours.shape, np.float32)
-        compare = partial(_compare, grams, starts, weights, holders, np.sqrt(lengths), neighbours, similarities)
+        compare = partial(
+            _compare, grams, starts, weights, holders, np.sqrt(lengths), neighbours, similarities
+        )
         list(shared_pool().map(compare, range(0, len(grams), _BATCH)))
         return cls(starts, holders, neighbours, similarities)
 
-    def groups(self, kinship: float) -> np.ndarray:
-        """A number for each file, shared with those that a chain of such similarities joins it to."""
-        files, ranks = np.nonzero(self.similarities >= kinship)
+    def groups(self, least: float) -> np.ndarray:
+        """A number for each file, shared with those joined to it by similarities of `least` or more."""
+        files, ranks = np.nonzero(self.similarities >= least)
         joins = csr_array(
             (np.ones(len(files)), (files, self.neighbours[files, ranks])), 2 * (len(self.neighbours),)
         )
         return csgraph.connected_components(joins, directed=False)[1]
 
     def tree(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The forest of the strongest likenesses: the files with each after its parent, and for each file its
-        parent and their similarity. A root's parent is -1."""
+        """The maximum spanning forest of the similarities.
+
+        It gives an order with parents first, each file's parent (-1 for a root), and their similarity.
+        """
         files = len(self.neighbours)
         # Every file is also joined to one more node, more loosely than to any neighbour.
         ends = np.column_stack([self.neighbours, np.full(files, files, np.int32)])
@@ -84,6 +88,7 @@ def _index(
     holders: np.ndarray,
     lengths: np.ndarray,
 ) -> None:
+    """Fill in `holders`, and each file's squared length. `ends` starts as a copy of `starts`."""
     for file in range(len(grams)):
         for gram in grams[file]:
             count = starts[gram + 1] - starts[gram]
