@@ -31,7 +31,7 @@ _REORDER = {"reassoc", "contract", "nsz"}
 
 
 def arrays(*values: Any) -> list[Any]:
-    return [value.detach().numpy() if isinstance(value, torch.Tensor) else value for value in values]
+    return [value.numpy(force=True) if isinstance(value, torch.Tensor) else value for value in values]
 
 
 def pointer_to(context: Any, builder: Any, signature: Any, arguments: Any, number: int, kind: ir.Type) -> Any:
