@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from bytewall.errors import BytewallError
-from bytewall.labels.data.features import OpcodeFeatures, Summary
+from bytewall.labels.data.features import OpcodeFeatures, OpcodeSummary
 from bytewall.labels.data.opcodes import read_opcodes
 from bytewall.labels.data.samples import read_samples
 from tests.corpus.packing import write_all
@@ -21,7 +21,9 @@ def words_of(content):
 
 def features_of(lists):
     contents = ["\n".join(words).encode() for words in lists]
-    return OpcodeFeatures([Summary.of(read_opcodes(each), images=True, pairs=True) for each in contents])
+    return OpcodeFeatures(
+        [OpcodeSummary.of(read_opcodes(each), images=True, pairs=True) for each in contents]
+    )
 
 
 @given(st.lists(st.tuples(WORDS, st.sampled_from(["\n", "\r\n", "\r", " \n\n", ",\n\t\n"])), min_size=1))
