@@ -15,6 +15,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import bytewall
+from bytewall.detectors import rates
 from bytewall.evaluation.detection import tpr_at
 from bytewall.evaluation.paired import auc_change, rate_change
 from tests.imitations import make_pe, near_copy, write_corpus
@@ -54,6 +55,7 @@ def test_tpr_at_an_fpr_is_the_best_point_of_the_roc_curve(rows, fpr):
     found = tpr_at(scores, malicious, fpr)
     fprs, tprs, _ = roc_curve(malicious, scores, drop_intermediate=False)
     assert found == (None if fpr * np.sum(~malicious) < 1 else tprs[fprs <= fpr].max())
+    assert np.allclose(rates.roc_curve(scores[~malicious], scores[malicious]), [fprs[1:], tprs[1:]])
 
 
 def test_evaluate_names_the_model_the_misses_and_the_false_positives(cli, tmp_path):
@@ -103,6 +105,9 @@ def test_train_and_evaluate_write_the_same_splits(cli, tmp_path):
     stated = {row["path"]: row["split"] for row in table(labels)} | {"copy": "near-copy"}
     assert {Path(row["path"]).name: row["split"] for row in rows} == stated
     assert rows == table(tmp_path / "evaluate.csv") and all(row["verdict"] == row["label"] for row in rows)
+    quick = bytewall.evaluate(model, labels, attacks="", score_seen=False)
+    assert {each.split for each in quick.file_scores} == {"test", "near-copy"}
+    assert (quick.left_out_as_seen, quick.near_copies.tpr.count) == (61, 1)
     refused = cli("train", labels, "--out", model, "--scores", labels, "--overwrite")
     assert refused.exit_code == 2 and "is an input" in refused.stderr
 

@@ -75,7 +75,7 @@ class Sample:
         seen, location = 0, self.location or File(self.path)
         try:
             self._require_same_content(location)
-            for chunk in read_chunks(location, size):
+            for chunk in read_chunks(location, min(size, self.size + 1)):  # no larger buffer than it needs
                 seen += len(chunk)
                 if seen > self.size:
                     break

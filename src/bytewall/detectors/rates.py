@@ -1,5 +1,6 @@
 """What a set of scores says about a detector: its rates at a threshold, and its AUC."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,12 @@ def auc(scores: np.ndarray, malicious: np.ndarray) -> float:
     """The chance that a malicious file outscores a benign one. NaN if a class is missing."""
     pairs = np.count_nonzero(malicious) * np.count_nonzero(~malicious)
     return float(wins(scores, malicious).sum() / pairs) if pairs else float("nan")
+
+
+def roc_curve(benign: Sequence[float], malicious: Sequence[float]) -> list[np.ndarray]:
+    """The FPR and the TPR with each score as the threshold, from the highest down."""
+    thresholds = np.unique([*benign, *malicious])[::-1]
+    return [1 - np.searchsorted(np.sort(scores), thresholds) / len(scores) for scores in (benign, malicious)]
 
 
 def wins(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bytewall.detectors.rates import roc_curve
 from bytewall.evaluation.results import Detecting
 from bytewall.report.axes import FULL_WIDTH, ROW_HEIGHT, as_percent, legend_above, panels, rate_axis
 from bytewall.report.detection import pooled_tpr, two_periods, weakest_first
@@ -40,15 +41,12 @@ def detection_charts(results: Results) -> list[Chart]:
 
 
 def _draw_roc(results: Results, figure: "Figure") -> None:
-    from sklearn.metrics import roc_curve
-
     (axes,) = panels(figure, 1)
     # A log axis has no zero, so "no false positive" is drawn at half of one.
     none = 0.5 / max(len(result.benign_scores) for result in results.values())
     for result in results.values():
-        malicious = np.repeat([False, True], [len(result.benign_scores), len(result.malicious_scores)])
-        fpr, tpr, _ = roc_curve(malicious, result.benign_scores + result.malicious_scores)
-        (line,) = axes.plot(np.maximum(fpr[1:], none), tpr[1:], drawstyle="steps-post")
+        fpr, tpr = roc_curve(result.benign_scores, result.malicious_scores)
+        (line,) = axes.plot(np.maximum(fpr, none), tpr, drawstyle="steps-post")
         axes.plot(max(result.fpr, none), result.tpr, "o", color=line.get_color(), clip_on=False)
     axes.set(xscale="log", xlim=(none, 1), xlabel="false-positive rate")
     marks = np.outer([1, 0.5, 0.2] if none > 1e-3 else [1], 10.0 ** -np.arange(8))

@@ -95,7 +95,7 @@ class RuleSet:
 
     def __getitem__(self, number: int) -> Rule:
         kind, support = KINDS[self.kinds[number]], int(self._arrays["supports"][number])
-        grams = self.grams[self.members(number)]
+        grams = self.grams[self._entries(number)]
         return Rule(
             grams, float(self.scales[number]), kind, self.family(number), support, int(self.flips[number])
         )
@@ -114,8 +114,11 @@ class RuleSet:
 
     def members(self, number: int) -> np.ndarray:
         """A rule's grams, as the places at which the table finds them."""
+        return np.searchsorted(self.table.keys, self.table.keys[self._entries(number)])
+
+    def _entries(self, number: int) -> np.ndarray:
         order, starts = self._by_rule
-        return np.searchsorted(self.table.keys, self.table.keys[order[starts[number] : starts[number + 1]]])
+        return order[starts[number] : starts[number + 1]]
 
     @cached_property
     def _by_rule(self) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +138,7 @@ class RuleSet:
     def needed(self, number: int, threshold: float) -> int | None:
         """The fewest of a rule's grams that reach `threshold`, if any number does."""
         (count,) = counts_needed(self.scales[[number]], threshold)
-        return int(count) if count <= len(self.members(number)) else None
+        return int(count) if count <= len(self._entries(number)) else None
 
     def read(
         self, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False

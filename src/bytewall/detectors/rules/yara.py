@@ -4,6 +4,11 @@ from bytewall.corpus.files.pe import FILE_HEADER_END, LOADER_LIMIT
 from bytewall.detectors.proofs.threat import GRAM_BYTES
 from bytewall.detectors.rules.ruleset import RuleSet
 
+_TEXT_BYTES = bytes([0, *range(32, 127)])
+_SPELLINGS = [
+    chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\x{byte:02x}" for byte in range(256)
+]
+
 _PREAMBLE = """// Written by Bytewall. A file is malicious if any rule matches.
 // `support` counts the malicious training files that a rule matches.
 
@@ -48,10 +53,9 @@ def as_yara(rules: RuleSet, threshold: float) -> str:
 
 
 def _pattern(gram: bytes) -> str:
-    is_text = all(32 <= byte < 127 for byte in gram.replace(b"\0", b"")) and gram.count(0) <= GRAM_BYTES // 2
+    is_text = not gram.translate(None, _TEXT_BYTES) and gram.count(0) <= GRAM_BYTES // 2
     return _quoted(gram) if is_text else f"{{ {gram.hex(' ')} }}"
 
 
 def _quoted(text: bytes) -> str:
-    plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\x{byte:02x}" for byte in text)
-    return f'"{"".join(plain)}"'
+    return f'"{text.decode("latin-1").translate(_SPELLINGS)}"'

@@ -23,6 +23,7 @@ from bytewall.training.rules.journal import Journal
 
 MOST_FILES = 256
 _MOST_BYTES = 8 << 20
+_BYTES_PER_THREAD = 16 << 10  # of an average file: on smaller ones, threads only wait for Python's lock
 
 Result = TypeVar("Result")
 
@@ -63,8 +64,11 @@ class Passes:
         self.samples, self.bytes_read = samples, 0
         self.lost: dict[int, Problem] = {}
         self._sizes = np.array([sample.size for sample in samples])
+        threads = 1 + int(self._sizes.sum()) // max(1, len(samples)) // _BYTES_PER_THREAD
         with ExitStack() as cleanup:
-            self._runner = cleanup.enter_context(JobRunner(None, {}, scheduler=scheduler))
+            self._runner = cleanup.enter_context(
+                JobRunner(None, {}, most_workers=threads, scheduler=scheduler)
+            )
             self._journal = checkpoint and Journal(checkpoint, fingerprint, cleanup)
             self._cleanup = cleanup.pop_all()
 

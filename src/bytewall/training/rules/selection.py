@@ -43,7 +43,11 @@ class _Choice:
         order = np.argsort(-merit, kind="stable")[: np.count_nonzero(merit > -np.inf)]
         self.recipe, self.places, self.variants = recipe, facts.places[order], facts.variants[order]
         self.vetoers, offsets = facts.vetoers[order], facts.offsets[order].astype(np.int64)
-        self._slots = np.unique(offsets // recipe.gap, return_inverse=True)[1]
+        self._slots = (
+            np.unique(offsets // recipe.gap, return_inverse=True)[1]
+            if recipe.gap > 1
+            else np.arange(len(order))
+        )
         self._parts = offsets * recipe.parts // length
 
     def without(self, file: int) -> np.ndarray:
@@ -52,7 +56,7 @@ class _Choice:
 
     def main_vetoers(self) -> list[int]:
         """The benign files that alone veto the most candidates."""
-        files, counts = np.unique(self.vetoers[self.vetoers >= 0], return_counts=True)
+        files, counts = _count_numbers(self.vetoers)
         return files[np.argsort(-counts, kind="stable")[:_VETOERS_TRIED]].tolist()
 
     def left_out(self, file: int) -> tuple[np.ndarray, np.ndarray]:
@@ -88,7 +92,7 @@ class Selection:
         """Keep an earlier model's rule, without the grams that the new benign files hold."""
         places = self._candidates.table.places_of(keys_of(rule.grams))
         vetoers = self._tally.vetoer[places]
-        files, counts = np.unique(vetoers[vetoers >= 0], return_counts=True)
+        files, counts = _count_numbers(vetoers)
         np.maximum.at(self.left_out, files, counts.astype(np.float32) / np.float32(rule.scale))
         self._keep(places[vetoers == NO_VETO], rule.scale, rule.kind, rule.family, rule.support)
 
@@ -122,10 +126,12 @@ class Selection:
 
     def _is_covered(self, recipe: Recipe, places: np.ndarray) -> bool:
         """Whether these candidates hold most of an earlier rule of this kind, and that rule is not small."""
-        takers = self._takers[recipe.kind][places]
-        rules, counts = np.unique(takers[takers >= 0], return_counts=True)
-        sizes = np.array([len(self.rules[rule].grams) for rule in rules.tolist()])
-        return bool(np.any((counts >= recipe.covering * sizes) & (2 * sizes > min(recipe.size, len(places)))))
+        rules, counts = _count_numbers(self._takers[recipe.kind][places])
+        sizes, full = (len(self.rules[rule].grams) for rule in rules.tolist()), min(recipe.size, len(places))
+        return any(
+            held >= recipe.covering * size and 2 * size > full
+            for held, size in zip(counts.tolist(), sizes, strict=True)
+        )
 
     def _learn(self, choice: _Choice, seed: Seed) -> None:
         # What a doubtful seed may teach rests on its variants' labels.
@@ -146,6 +152,11 @@ class Selection:
         if len(places) >= _FEWEST_GRAMS:
             self._takers[kind][places] = len(self.rules)
             self.rules.append(Rule(self._candidates.grams(places), scale, kind, family, support))
+
+
+def _count_numbers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values from 0 up, and how often each occurs."""
+    return np.unique(values[values >= 0], return_counts=True)
 
 
 @jit
