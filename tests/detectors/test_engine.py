@@ -123,7 +123,7 @@ def test_integrated_gradients_match_captum(pair):
 
 @settings(max_examples=6)
 @given(
-    st.lists(st.sampled_from(["block", "scatter", "append", "undo", "copy"]), min_size=3, max_size=5),
+    st.lists(st.sampled_from(["block", "scatter", "append", "twice", "copy"]), min_size=3, max_size=5),
     st.integers(0, 99),
 )
 def test_random_edit_sequences(pair, operations, seed):
@@ -155,11 +155,11 @@ def test_random_edit_sequences(pair, operations, seed):
             values = [rng.integers(256, size=len(own), dtype=np.uint8) for own in offsets]
             patch = files.patch(files.positions(offsets))
             patch.write(np.concatenate(values))
-            if operation == "undo":
-                patch.undo()
-            else:
-                for content, own, new in zip(contents, offsets, values, strict=True):
-                    content[own] = new
+            if operation == "twice":  # most rows stay as they are
+                values[0] = 255 - values[0]
+                patch.write(np.concatenate(values))
+            for content, own, new in zip(contents, offsets, values, strict=True):
+                content[own] = new
         np.testing.assert_allclose(files.scores, plain_scores(plain, contents), atol=1e-4)
         embedded = [plain.embed(content.tolist()).detach().requires_grad_() for content in contents]
         whole = torch.autograd.grad(sum(plain.classify(one) for one in embedded), embedded)

@@ -257,3 +257,16 @@ def test_a_result_does_not_depend_on_the_other_targets(tmp_path):
     together, alone = (run_attacks(detector, some, attacks, iterations=4) for some in (samples, samples[3:4]))
     for name, run in together.items():
         assert run.scores[0, 3] == pytest.approx(alone[name].scores[0, 0], abs=1e-4, nan_ok=True), name
+
+
+@pytest.mark.parametrize("name", ["malconv-small", "certified-small"])
+def test_sharing_the_hosts_work_as_for_a_gpu_changes_no_result(tmp_path, monkeypatch, benign, name):
+    samples = samples_of(tmp_path, [make_pe(seed, size=3000 + 900 * seed) for seed in range(3)])
+    detector = Detector(random_net(name))
+    detector.threshold = float(detector.score(sample.read() for sample in samples).min() - 0.02)
+    options = {"iterations": 4, "donors": Donors(detector, benign, False)}
+    expected = run_attacks(detector, samples, attacks_named("all", [0.05]), **options)
+    for module in "suite", "target":
+        monkeypatch.setattr(f"bytewall.evaluation.threats.{module}.is_on_gpu", lambda detector: True)
+    for attack, run in run_attacks(detector, samples, attacks_named("all", [0.05]), **options).items():
+        np.testing.assert_allclose(run.scores, expected[attack].scores, atol=1e-4, err_msg=attack)

@@ -14,7 +14,7 @@ from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.kernels.plain import gram_lookup
 from bytewall.detectors.networks.engine.max_pool import MaxPoolNet, file_maxima
 from bytewall.detectors.networks.engine.net import Dropout, no_dropout
-from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING, Packed
+from bytewall.detectors.networks.engine.packing import EMBEDDING_SIZE, PADDING, Packed, fetch
 from bytewall.detectors.proofs import channels as proof
 from bytewall.detectors.proofs.evidence import Evidence
 from bytewall.detectors.proofs.threat import GRAM_BYTES, Certificate
@@ -76,7 +76,7 @@ class CertifiedNet(MaxPoolNet):
         """What `winners` gives, and each file's tile activations as far as a proof can count on them."""
         activations = self.activate(self.encode(packed.rows, packed.gain))
         pooled, winners = file_maxima(packed, activations)
-        tiles = activations.cpu().numpy()
+        tiles = fetch(activations)
         own = [tiles[first:end] for first, end in zip(packed.first_rows, packed.tile_ends, strict=True)]
         for file_tiles, length, masked in zip(own, packed.lengths.tolist(), packed.masked, strict=True):
             proof.discount(file_tiles, length, masked)

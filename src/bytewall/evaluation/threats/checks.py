@@ -9,7 +9,7 @@ from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
 from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.evaluation.threats.results import Flag
-from bytewall.evaluation.threats.suite import Trials
+from bytewall.evaluation.threats.trials import Trials
 
 PAPER_TARGETS = 100
 _NOTABLE = 0.1  # of the targets

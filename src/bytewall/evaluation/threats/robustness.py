@@ -14,7 +14,8 @@ from bytewall.evaluation.threats.checks import run_checks
 from bytewall.evaluation.threats.donors import Donors
 from bytewall.evaluation.threats.plan import AttackPlan
 from bytewall.evaluation.threats.results import NOT_MEASURED, AttackResult, Bracket, Robustness
-from bytewall.evaluation.threats.suite import LARGEST_TARGET, InternalError, Trials, run_attacks
+from bytewall.evaluation.threats.suite import LARGEST_TARGET, InternalError, run_attacks
+from bytewall.evaluation.threats.trials import Trials
 from bytewall.progress import log
 from bytewall.results import Rate
 

@@ -19,14 +19,15 @@ from bytewall.evaluation.threats._attacks.steering import open_together
 from bytewall.evaluation.threats.attack import Attack, Outcome
 from bytewall.evaluation.threats.donors import Donors
 from bytewall.evaluation.threats.splices import Edit
-from bytewall.evaluation.threats.target import UNMOVED, Target
+from bytewall.evaluation.threats.target import UNMOVED, Target, is_on_gpu
+from bytewall.evaluation.threats.trials import Trials
 from bytewall.progress import track
 from bytewall.threads import core_count, map_ahead
 
 ITERATIONS = 200
 LARGEST_TARGET = 16 << 20
-_BATCH_BYTES = {"cpu": 4 << 20, "cuda": 64 << 20}
-_MOST_THREADS = {"cpu": 8, "cuda": 4}  # past these, they only wait for the interpreter
+_CPU_BATCH_BYTES, _GPU_BATCH_BYTES = 4 << 20, 64 << 20
+_MOST_THREADS = 8  # more would only wait for the interpreter
 _TOKEN_ITERATIONS = 1  # where a proof says that an attack must fail, and it runs only to check that
 
 _Evasions = dict[int, list[tuple[Attack, Edit, float]]]  # by target, with the score that each reached
@@ -34,63 +35,6 @@ _Evasions = dict[int, list[tuple[Attack, Edit, float]]]  # by target, with the s
 
 class InternalError(RuntimeError):
     """Bytewall contradicted itself, so its figures cannot be trusted. This is a bug, never bad input."""
-
-
-@dataclass
-class Trials:
-    """One attack on every target. Arrays are [repeats, targets]; `scores` is NaN where it does not apply.
-
-    `block_bytes` and `small_edits` are what an edit that turned the verdict costs in the certificates'
-    threats, and infinite for any other.
-    """
-
-    attack: Attack
-    scores: np.ndarray
-    block_bytes: np.ndarray
-    small_edits: np.ndarray
-    stalls: np.ndarray
-    still_falling: np.ndarray
-    durations: list[float] = field(default_factory=list)  # of its batches, which may overlap
-
-    @classmethod
-    def blank(cls, attack: Attack, shape: tuple[int, int]) -> "Trials":
-        return cls(
-            attack, np.full(shape, np.nan), *np.full((2, *shape), np.inf), *np.zeros((2, *shape), bool)
-        )
-
-    @property
-    def seconds(self) -> float:
-        return sum(self.durations)
-
-    @property
-    def applicable(self) -> np.ndarray:
-        return ~np.isnan(self.scores[0])
-
-    @property
-    def successes(self) -> np.ndarray:
-        return np.isfinite(self.block_bytes)
-
-    @property
-    def evaded(self) -> np.ndarray:
-        return self.successes.max(0)
-
-    @property
-    def stalled(self) -> np.ndarray:
-        return self.stalls.min(0) & ~self.evaded
-
-    @property
-    def tried(self) -> np.ndarray:
-        """The targets on which its success or failure shows something."""
-        return self.applicable & ~self.stalled
-
-    @property
-    def survived(self) -> np.ndarray:
-        return self.tried & ~self.evaded
-
-    def without(self, targets: np.ndarray) -> "Trials":
-        """As if the attack did not apply to the targets in this mask."""
-        scores, costs = np.where(targets, np.nan, self.scores), np.where(targets, np.inf, self.block_bytes)
-        return replace(self, scores=scores, block_bytes=costs, stalls=self.stalls & ~targets)
 
 
 def run_attacks(
@@ -109,6 +53,7 @@ def run_attacks(
     `donors` are files of the other class. `proved` marks the samples that no appending can turn.
     """
     results = {attack.name: Trials.blank(attack, (repeats, len(samples))) for attack in attacks}
+    is_proved = np.zeros(len(samples), bool) if proved is None else proved
 
     def attack_batch(numbers: range) -> None:
         targets = {
@@ -117,21 +62,14 @@ def run_attacks(
         open_together(list(targets.values()))
         for_users = {n: replace(target, studies={}) for n, target in targets.items()}
         for repeat in range(repeats):
-            evasions: _Evasions = {}
+            ours = _Batch(detector, targets, repeat)
             for trials in results.values():
-                started, attack = time.perf_counter(), trials.attack
-                batch = _Batch(
-                    detector, *((targets, evasions) if _is_ours(attack) else (for_users, {})), repeat
-                )
-                key = seed, repeat, zlib.crc32(attack.name.encode())
-                efforts: dict[int, list[int]] = {}
-                for n in batch.still_open(trials):
-                    is_futile = attack.appends_only and proved is not None and proved[n]
-                    efforts.setdefault(_TOKEN_ITERATIONS if is_futile else iterations, []).append(n)
-                for effort, chosen in efforts.items():
-                    rngs = [np.random.default_rng([*key, int(samples[n].digest, 16)]) for n in chosen]
-                    batch.judge(trials, chosen, attack.run([batch.targets[n] for n in chosen], rngs, effort))
-                trials.durations.append(time.perf_counter() - started)
+                key = seed, repeat, zlib.crc32(trials.attack.name.encode())
+                rngs = {n: np.random.default_rng([*key, int(samples[n].digest, 16)]) for n in numbers}
+                is_futile = is_proved & trials.attack.appends_only
+                efforts = {n: _TOKEN_ITERATIONS if is_futile[n] else iterations for n in numbers}
+                batch = ours if _is_ours(trials.attack) else _Batch(detector, for_users, repeat)
+                batch.attack(trials, rngs, efforts)
 
     if attacks and samples:
         _in_batches(attack_batch, detector, samples, all(map(_is_ours, attacks)))
@@ -145,21 +83,17 @@ def _is_ours(attack: Attack) -> bool:
 def _in_batches(
     work: Callable[[range], None], detector: Detector, samples: Sequence[Sample], ours: bool
 ) -> None:
-    """A batch to a core, unless the user's own code is at work, which may not be safe to share."""
-    device, threads, set_up = "cpu", core_count(), None
+    """A batch to a core. A GPU takes one at a time. So does a user's code, which may not be thread-safe."""
+    threads, set_up, size = core_count(), None, _GPU_BATCH_BYTES if is_on_gpu(detector) else _CPU_BATCH_BYTES
     if detector.scorer.differentiable:
         import torch
 
         from bytewall.detectors.networks.scoring import keep_to_one_core
 
-        device, threads, set_up = (
-            detector.scorer.editable().device.type,
-            torch.get_num_threads(),
-            keep_to_one_core,
-        )
-    threads = min(threads, _MOST_THREADS[device]) if ours and detector.architecture != CUSTOM else 1
-    total = sum(sample.size for sample in samples)
-    count = threads * -(-total // (threads * _BATCH_BYTES[device]))
+        threads, set_up = torch.get_num_threads(), keep_to_one_core
+    shared = ours and detector.architecture != CUSTOM and not is_on_gpu(detector)
+    threads, total = min(threads, _MOST_THREADS) if shared else 1, sum(sample.size for sample in samples)
+    count = threads * -(-total // (threads * size))
     batches = list(_batches(samples, total / count))
     if threads == 1:
         deque(map(work, track(batches, "attacking")), 0)
@@ -174,10 +108,19 @@ class _Batch:
 
     detector: Detector
     targets: dict[int, Target]
-    evasions: _Evasions
     repeat: int
+    evasions: _Evasions = field(default_factory=dict)
 
-    def still_open(self, trials: Trials) -> Iterator[int]:
+    def attack(self, trials: Trials, rngs: dict[int, np.random.Generator], efforts: dict[int, int]) -> None:
+        """`efforts` are each target's iterations."""
+        started, numbers = time.perf_counter(), list(self._still_open(trials))
+        for effort in dict.fromkeys(efforts[number] for number in numbers):
+            chosen = [number for number in numbers if efforts[number] == effort]
+            targets = [self.targets[number] for number in chosen]
+            self._judge(trials, chosen, trials.attack.run(targets, [rngs[n] for n in chosen], effort))
+        trials.durations.append(time.perf_counter() - started)
+
+    def _still_open(self, trials: Trials) -> Iterator[int]:
         """The targets that the attack applies to, once those are recorded that it can take over."""
         attack = trials.attack
         for number, target in self.targets.items():
@@ -189,7 +132,7 @@ class _Batch:
                 else:
                     yield number
 
-    def judge(self, trials: Trials, numbers: list[int], outcomes: list[Outcome]) -> None:
+    def _judge(self, trials: Trials, numbers: list[int], outcomes: list[Outcome]) -> None:
         attack, pairs = trials.attack, list(zip(numbers, outcomes, strict=True))
         for number, outcome in pairs:
             target = self.targets[number]

@@ -1,10 +1,10 @@
 """A file under attack."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,12 +14,22 @@ from bytewall.errors import BytewallError
 from bytewall.evaluation.threats.donors import Donors
 from bytewall.evaluation.threats.splices import Edit, Splice
 from bytewall.indices import ranges
+from bytewall.threads import shared_pool
 
 if TYPE_CHECKING:
     from bytewall.corpus.files.instructions import Code
 
 UNMOVED = 1e-4  # a smaller change in a score may be rounding
-_CLEARANCE = 1e-3  # past the threshold, so that rescoring on another path agrees
+CLEARANCE = 1e-3  # past the threshold, so that rescoring on another path agrees
+
+Result = TypeVar("Result")
+
+
+def gaps_to(
+    threshold: float, scores: np.ndarray, malicious: np.ndarray | bool, clearance: float = CLEARANCE
+) -> np.ndarray:
+    """How far each score still has to go; at most zero once its verdict has turned."""
+    return (scores.astype(np.float64) - threshold) * np.where(malicious, 1, -1) + clearance
 
 
 @dataclass(eq=False)
@@ -57,11 +67,11 @@ class Target:
         return float(self.detector.score([edit.applied_to(self.content)])[0])
 
     def gaps(self, edits: Sequence[Edit]) -> np.ndarray:
-        """How far the file still has to go after each edit; at most zero once its verdict has turned."""
+        """How far the file still has to go after each edit."""
         return self.gaps_at(self.detector.score(edit.applied_to(self.content) for edit in edits))
 
     def gaps_at(self, scores: np.ndarray) -> np.ndarray:
-        return (scores - self.threshold) * (1 if self.malicious else -1) + _CLEARANCE
+        return gaps_to(self.threshold, scores, self.malicious)
 
     @cached_property
     def gap(self) -> float:
@@ -83,3 +93,16 @@ class Target:
         if self.code:
             mask[ranges(self.code.offsets.astype(np.int64), self.code.lengths.astype(np.int64))] = True
         return mask
+
+
+def is_on_gpu(detector: Detector) -> bool:
+    return detector.scorer.differentiable and detector.scorer.editable().device.type == "cuda"
+
+
+def host_map(detector: Detector) -> Callable[..., Iterator[Any]]:
+    """`map`, on all cores if the net is on a GPU. On a CPU, each core already has its own batch."""
+    return shared_pool().map if is_on_gpu(detector) else map
+
+
+def for_each(work: Callable[..., Result], targets: Sequence[Target], *more: Iterable[Any]) -> list[Result]:
+    return list(host_map(targets[0].detector)(work, targets, *more)) if targets else []

@@ -10,7 +10,7 @@ from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
 from bytewall.detectors.networks.engine.net import Net
 from bytewall.detectors.networks.engine.packing import RawBatch
-from bytewall.evaluation.threats._attacks.for_training import attacked_for_training
+from bytewall.evaluation.threats._attacks.for_training import Adversary
 from bytewall.evaluation.threats._attacks.goal import Generators, Goal
 from bytewall.evaluation.threats._attacks.optimiser import descend, optimise_from_random
 from bytewall.training.networks.batches import Part
@@ -31,7 +31,7 @@ class Search:
 
 
 SEARCH = Search()
-_GREEDY_BYTES = 4 << 20  # of short files that are searched together
+_SEARCHED_TOGETHER = {"cpu": 4 << 20, "cuda": 32 << 20}  # bytes of short files
 
 
 def augmented_count(settings: Settings) -> int:
@@ -73,31 +73,37 @@ def _most_important(files: OpenFiles, importance: Tensor, blocks: Blocks) -> Pat
     return Patch(files, positions, runs=len(sizes))
 
 
-def greedy(files: OpenFiles, budget: float, goal: Goal, rngs: Generators) -> OpenFiles:
+def greedy(files: OpenFiles, budget: float, goal: Goal, rngs: Generators) -> list[np.ndarray]:
     """Lucas et al. (2023): bytes at random places, set to evade."""
     offsets = [
         np.sort(rng.choice(n, int(budget * n), replace=False))
         for n, rng in zip(files.lengths, rngs, strict=True)
     ]
-    return optimise_from_random(files, offsets, goal, rngs).files
+    optimise_from_random(files, offsets, goal, rngs)
+    return files.split(files.packed.tokens)
 
 
-def augment_on_host(
-    net: Net, part: Part, chosen: np.ndarray, threshold: float, settings: Settings, step: int
-) -> RawBatch:
-    """The part after `greedy` or an attack on the `chosen` files. The host steers these, before the step."""
-    raw, files = part.raw, np.flatnonzero(chosen)
-    contents = np.split(raw.data.numpy(), raw.sources + raw.lengths)[:-1]
-    groups = files if settings.method == "adversarial" else raw.lengths[files].cumsum() // _GREEDY_BYTES
-    for some in np.split(files, np.flatnonzero(np.diff(groups)) + 1):
-        own = [contents[file] for file in some]
-        rngs = [np.random.default_rng([settings.seed, step, place, 2]) for place in part.places[some]]
-        goal = Goal(threshold, part.malicious[some], SEARCH.iterations, SEARCH.step_lengths(net))
-        if settings.method == "adversarial":
-            edited = [attacked_for_training(net, own[0], settings.attacks, settings.budget, goal, rngs[0])]
-        else:
-            opened = greedy(OpenFiles.open(net, own), settings.budget, goal, rngs)
-            edited = opened.split(opened.packed.tokens)
-        for file, content in zip(some, edited, strict=True):
-            contents[file] = content.astype(np.uint8)
-    return net.raw_batch(contents)
+class HostAugmentation:
+    """`greedy` and adversarial training. The host steers these, before the step."""
+
+    def __init__(self, net: Net, settings: Settings) -> None:
+        self._net, self._settings = net, settings
+        is_adversarial = settings.method == "adversarial"
+        self._adversary = Adversary(net, settings.attacks, settings.budget) if is_adversarial else None
+
+    def __call__(self, part: Part, chosen: np.ndarray, threshold: float, step: int) -> RawBatch:
+        """The part, with the `chosen` files edited."""
+        net, settings, raw, files = self._net, self._settings, part.raw, np.flatnonzero(chosen)
+        contents = np.split(raw.data.numpy(), raw.sources + raw.lengths)[:-1]
+        groups = raw.lengths[files].cumsum() // _SEARCHED_TOGETHER[net.device.type]
+        for some in np.split(files, np.flatnonzero(np.diff(groups)) + 1):
+            own = [contents[file] for file in some]
+            rngs = [np.random.default_rng([settings.seed, step, place, 2]) for place in part.places[some]]
+            goal = Goal(threshold, part.malicious[some], SEARCH.iterations, SEARCH.step_lengths(net))
+            if self._adversary:
+                edited = self._adversary.attacked(own, goal, rngs)
+            else:
+                edited = greedy(OpenFiles.open(net, own), settings.budget, goal, rngs)
+            for file, content in zip(some, edited, strict=True):
+                contents[file] = content.astype(np.uint8)
+        return net.raw_batch(contents)

@@ -34,6 +34,7 @@ class Step:
     def __init__(self, net: Net, settings: Settings) -> None:
         self.net, self.settings, self.patterns = net, settings, Patterns(net, settings)
         self.weights = [weight for weight in net.parameters() if weight.requires_grad]
+        self.augment_on_host = augmentations.HostAugmentation(net, settings)
         self.half_precision = net.mixed_precision and has_fast_bf16(net.device)
         self.on_bound = isinstance(net, CertifiedNet) and bool(settings.bound_budget)
         # The proof runs on the host, so training on the bound waits for it in each step.
@@ -49,7 +50,7 @@ class Step:
         raw = part.raw
         if settings.method != "greedyblock" and chosen.any():
             with self._autocast():
-                raw = augmentations.augment_on_host(net, part, chosen, threshold, settings, number)
+                raw = self.augment_on_host(part, chosen, threshold, number)
             chosen[:] = False
         block_counts = 1 + draws[0] % augmentations.SEARCH.most_blocks
         block_sizes = chosen * (settings.budget * raw.lengths).astype(np.int64) // block_counts

@@ -1,15 +1,14 @@
 """Open files: tile states are cached, so an edit costs its size. Every attack is written on this."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.networks.engine.packing import PADDING, Packed
+from bytewall.detectors.networks.engine.net import Encoded, Net
+from bytewall.detectors.networks.engine.packing import PADDING, Packed, fetch
 from bytewall.detectors.readings import Content
 from bytewall.indices import Indices, ranges
 
@@ -50,7 +49,7 @@ class OpenFiles:
 
     def split(self, values: Tensor) -> list[np.ndarray]:
         """Values that run along the tokens, as one array for each file."""
-        flat = values.cpu().numpy()
+        flat = fetch(values)
         return [flat[start : start + n] for start, n in zip(self.packed.starts, self.lengths, strict=True)]
 
     def patch(self, positions: Indices) -> "Patch":
@@ -136,20 +135,7 @@ class Patch:
         self._picks, self._local = slots[tiles], self.places + (slots.index_select(0, rows) - rows) * stride
         self._readout = files.net.readout(packed, files.states, tiles) if len(tiles) else None
         self._graph: tuple | None = None
-        self._original = self.read()
-
-    @cached_property
-    def positions(self) -> Indices:
-        return self.places.cpu().numpy()
-
-    @cached_property
-    def owners(self) -> Indices:
-        return self.place_owners.cpu().numpy()
-
-    @cached_property
-    def touched(self) -> Indices:
-        """The files that have positions."""
-        return np.flatnonzero(self.is_touched.cpu().numpy())
+        self._last: Encoded | None = None
 
     def read(self) -> Tensor:
         return self.files.packed.tokens.index_select(0, self.places)
@@ -169,7 +155,10 @@ class Patch:
         if self._readout is None:
             return files.logits
         files.packed.tokens.index_copy_(0, self.places, values.short())
-        encoded, pull_back = files.net.encode_with_pull_back(files.packed.as_read(self._needed))
+        rows = files.packed.as_read(self._needed)
+        encoded, pull_back = files.net.encode_with_pull_back(rows, self._last)
+        if rows.is_cpu and not files.packed.fixed_shapes:  # a GPU encodes them sooner than it can say which
+            self._last = rows, encoded
         states = (encoded.index_select(0, self._picks) if files.net.halo else encoded).to(files.states.dtype)
         files.states.index_copy_(0, self._tiles, states)
         with torch.enable_grad():
@@ -177,10 +166,6 @@ class Patch:
         self._graph = scores, states, encoded, pull_back
         files.logits = torch.where(self.is_touched, scores.float(), files.logits)
         return files.logits
-
-    def undo(self) -> np.ndarray:
-        """Put back the bytes that the patch found."""
-        return self.write(self._original)
 
     @torch.no_grad()
     def gradient(self) -> Tensor:

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.kernels.plain import TensorMap, chunk_size
-from bytewall.detectors.networks.engine.net import Net
+from bytewall.detectors.networks.engine.net import Encoded, Net
 from bytewall.detectors.networks.engine.packing import BYTE_VALUES, EMBEDDING_SIZE, PADDING, Packed
 from bytewall.indices import Indices
 
@@ -92,8 +93,16 @@ class MaxPoolNet(Net):
 
         return score
 
-    def encode_with_pull_back(self, rows: Tensor) -> tuple[Tensor, TensorMap]:
-        return self.encode(rows), partial(self._pull_back, rows)
+    def encode_with_pull_back(self, rows: Tensor, last: Encoded | None = None) -> tuple[Tensor, TensorMap]:
+        pull_back = partial(self._pull_back, rows)
+        if last is None or self.halo:
+            return self.encode(rows), pull_back
+        # A row that wins no channel has no gradient, so most steps leave it as it was.
+        changed = torch.from_numpy(np.flatnonzero((rows.numpy() != last[0].numpy()).any(1)))
+        states = last[1].detach().clone()
+        if len(changed):
+            states.index_copy_(0, changed, self.encode(rows.index_select(0, changed)))
+        return states, pull_back
 
     def _pull_back(self, rows: Tensor, gradient: Tensor) -> Tensor:
         return kernels.of(rows).spread(

@@ -31,6 +31,7 @@ from bytewall.errors import BytewallError
 from bytewall.indices import Indices
 
 Dropout = Callable[[Tensor], Tensor]
+Encoded = tuple[Tensor, Tensor]  # rows, and their states
 Derived = TypeVar("Derived")
 _USUAL_HEAD = 1024  # holds nearly every PE header, and is quicker to copy than all that might
 
@@ -179,8 +180,11 @@ class Net(nn.Module, ABC):
         """The tiles' states, or estimates that are near enough to shortlist them and to steer a search."""
         return self.encode(packed.as_read(), packed.gain)
 
-    def encode_with_pull_back(self, rows: Tensor) -> tuple[Tensor, TensorMap]:
-        """Tile states, and the map from a gradient on them to one on the rows' embeddings."""
+    def encode_with_pull_back(self, rows: Tensor, last: Encoded | None = None) -> tuple[Tensor, TensorMap]:
+        """Tile states, and the map from a gradient on them to one on the rows' embeddings.
+
+        `last` is what these rows held before an edit, which may save work.
+        """
         embedded = kernels.of(rows).embed(rows, self.table()).requires_grad_()
         with torch.enable_grad():
             states = self.encode_embedded(embedded)

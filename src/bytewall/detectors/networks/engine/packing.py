@@ -151,3 +151,11 @@ def send(array: np.ndarray, device: torch.device) -> Tensor:
     """To the device, without waiting for what it is doing: a copy from unpinned memory would."""
     tensor = torch.from_numpy(array)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def fetch(tensor: Tensor) -> np.ndarray:
+    """From the device. A copy that does not block goes to pinned memory, and is several times quicker."""
+    on_host = tensor.to("cpu", non_blocking=True)
+    if tensor.is_cuda:
+        torch.cuda.current_stream(tensor.device).synchronize()
+    return on_host.numpy()

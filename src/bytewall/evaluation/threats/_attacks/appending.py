@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome, random_bytes
+from bytewall.evaluation.threats._attacks.goal import Descent, Generators, Goal, random_bytes
 from bytewall.evaluation.threats._attacks.steering import Steered
 from bytewall.evaluation.threats.target import Target
 
@@ -25,7 +25,7 @@ class _Appending(Steered):
 class Kreuk(_Appending):
     family, title, in_paper = "kreuk", "Kreuk", True
 
-    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Descent:
         from bytewall.evaluation.threats._attacks.optimiser import optimise
 
         return optimise(files.append(self.random_suffixes(targets, rngs))[1], goal)
@@ -36,7 +36,7 @@ class PoolAware(_Appending):
 
     family, rival = "pool-aware", "kreuk"
 
-    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Descent:
         from bytewall.evaluation.threats._attacks.optimiser import optimise
         from bytewall.evaluation.threats._attacks.pool_aware import keep_better, winning_suffixes
 
@@ -49,10 +49,10 @@ class PoolAware(_Appending):
 class RandomBytes(_Appending):
     family, title, rival = "random", "random bytes", "kreuk"
 
-    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Outcome:
+    def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Descent:
         from bytewall.evaluation.threats._attacks.pool_aware import keep_better
 
         grown, patch = files.append(self.random_suffixes(targets, rngs))
         for _ in range(min(goal.iterations, _RANDOM_DRAWS) - 1):
             keep_better(patch, np.concatenate(self.random_suffixes(targets, rngs)), goal)
-        return Outcome(grown)
+        return Descent(grown)

@@ -9,7 +9,7 @@ from bytewall.evaluation.threats._attacks.goal import Generators
 from bytewall.evaluation.threats._attacks.steering import open_files
 from bytewall.evaluation.threats.attack import Attack, Outcome
 from bytewall.evaluation.threats.splices import Edit
-from bytewall.evaluation.threats.target import Target
+from bytewall.evaluation.threats.target import Target, for_each
 
 _STEP_SHARE = 0.25  # of the iterations: trying another excerpt gains far less than a gradient step
 _USUAL_RANK = 48
@@ -95,8 +95,8 @@ class Flood(_Borrowing):
         assert donors
         everything = np.concatenate(donors.files)[:_LARGEST_FLOOD]
         best_excerpts = np.concatenate(donors.excerpts[:_USUAL_RANK])
-        outcomes = []
-        for target in targets:
+
+        def flood(target: Target) -> Outcome:
             repeated = np.resize(best_excerpts, min(4 * len(target), 4 * _LARGEST_FLOOD))
             tried = []
             for suffix in [best_excerpts, *donors.files[:_WHOLE_FILES], repeated, everything][:iterations]:
@@ -104,8 +104,9 @@ class Flood(_Borrowing):
                 tried.append((target.gaps([edit])[0], edit))
                 if tried[-1][0] <= 0:
                     break
-            outcomes.append(Outcome(min(tried, key=lambda pair: pair[0])[1]))
-        return outcomes
+            return Outcome(min(tried, key=lambda pair: pair[0])[1])
+
+        return for_each(flood, targets)
 
 
 def _with_another_excerpt(

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bytewall.detectors.proofs.threat import Threat
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal
-from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
+from bytewall.evaluation.threats._attacks.goal import Descent, Generators, Goal
 from bytewall.evaluation.threats._attacks.guide import guide_to
 from bytewall.evaluation.threats._attacks.removal import most_harmful
 from bytewall.evaluation.threats._attacks.steering import Steered, best_of
 from bytewall.evaluation.threats.attack import Outcome
 from bytewall.evaluation.threats.splices import Edit, Spans
-from bytewall.evaluation.threats.target import Target
+from bytewall.evaluation.threats.target import Target, for_each
 from bytewall.explain.blocks import top_blocks
 from bytewall.indices import ranges
 
@@ -110,15 +109,15 @@ class Disp(Steered):
     def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Descent:
         from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
 
-        suffixes, jumps, jump_offsets, holes = [], [], [], []
-        for target, sign, shares in zip(targets, goal.signs, files.integrated_gradients(), strict=True):
-            edited, own = _displaced(
+        def displace(target: Target, sign: float, shares: np.ndarray) -> tuple[np.ndarray, ...]:
+            edited, holes = _displaced(
                 target.content, choose_runs(target, sign * shares, self.allowance(target))
             )
-            suffixes.append(edited[len(target) :])
-            jump_offsets.append(np.flatnonzero(edited[: len(target)] != target.content))
-            jumps.append(edited[jump_offsets[-1]])
-            holes.append(own)
+            jump_offsets = np.flatnonzero(edited[: len(target)] != target.content)
+            return edited[len(target) :], jump_offsets, edited[jump_offsets], holes
+
+        displaced = for_each(displace, targets, goal.signs, files.integrated_gradients())
+        suffixes, jump_offsets, jumps, holes = zip(*displaced, strict=True)
         grown, _ = files.append(suffixes)
         grown.patch(grown.positions(jump_offsets)).write(np.concatenate(jumps))
         return optimise_from_random(grown, holes, goal, rngs)

@@ -7,8 +7,7 @@ import numpy as np
 
 from bytewall.corpus.files.pe import HEAD_SIZE, disarmed_offsets
 from bytewall.detectors.proofs.threat import Threat
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal, random_bytes
-from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
+from bytewall.evaluation.threats._attacks.goal import Descent, Generators, Goal, random_bytes
 from bytewall.evaluation.threats._attacks.guide import guide_to
 from bytewall.evaluation.threats._attacks.removal import most_harmful
 from bytewall.evaluation.threats._attacks.steering import Steered, best_of

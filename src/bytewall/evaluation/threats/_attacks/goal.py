@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bytewall.evaluation.threats.target import CLEARANCE, gaps_to
+
 if TYPE_CHECKING:  # an attack on rules loads no torch
     from bytewall.detectors.networks.engine.editing import OpenFiles
 
@@ -22,15 +24,14 @@ class Goal:
     malicious: np.ndarray
     iterations: int
     step_lengths: tuple[float, ...] | None = None  # the net's own, unless given
-    overshoot: float = 1e-3  # past the threshold, so that rescoring on another path agrees
+    clearance: float = CLEARANCE
 
     @property
     def signs(self) -> np.ndarray:
         return np.where(self.malicious, 1, -1).astype(np.float32)
 
     def gaps(self, scores: np.ndarray) -> np.ndarray:
-        """How far each file still has to go; at most zero once it has crossed."""
-        return self.signs * (scores.astype(np.float64) - self.threshold) + self.overshoot
+        return gaps_to(self.threshold, scores, self.malicious, self.clearance)
 
     def still_falling(self, history: list[np.ndarray]) -> np.ndarray:
         """From the best gaps before each step and after the last: which files ran out of steps."""
@@ -41,7 +42,9 @@ class Goal:
 
 
 @dataclass
-class Outcome:
+class Descent:
+    """The files as the optimiser left them, and why it stopped on each."""
+
     files: "OpenFiles"
     zero_gradient: np.ndarray | bool = False
     still_falling: np.ndarray | bool = False

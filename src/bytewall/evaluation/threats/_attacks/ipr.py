@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal
-from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
+from bytewall.evaluation.threats._attacks.goal import Descent, Generators, Goal
 from bytewall.evaluation.threats._attacks.guide import guide_to
 from bytewall.evaluation.threats._attacks.patience import is_hopeless
 from bytewall.evaluation.threats._attacks.steering import Steered, best_of
 from bytewall.evaluation.threats.attack import Outcome
 from bytewall.evaluation.threats.splices import Edit
-from bytewall.evaluation.threats.target import Target
+from bytewall.evaluation.threats.target import Target, for_each, host_map
 from bytewall.indices import Indices, ranges
 
 if TYPE_CHECKING:
@@ -36,10 +35,9 @@ class _Functions:
 
         code = target.code
         assert code is not None
-        self.original, self.room = target.content, target.room
-        self.rng, self.wide = rng, code.bitness == 64
+        self.target, self.rng, self.wide = target, rng, code.bitness == 64
         offsets, sizes = code.offsets.astype(np.int64), code.lengths.astype(np.int64)
-        self.lengths = np.where(code.flow == FlowControl.NEXT, sizes, -sizes)
+        self.lengths = np.where(code.flow == FlowControl.NEXT, code.lengths, -code.lengths)
         ends = (code.flow[:-1] == FlowControl.RETURN) | (offsets[1:] != offsets[:-1] + sizes[:-1])
         firsts = np.append(0, np.flatnonzero(ends) + 1)
         within = ranges(np.zeros_like(firsts), np.diff(firsts, append=len(offsets)))
@@ -76,10 +74,10 @@ class _Functions:
     def settle(self, lengths: np.ndarray, before: np.ndarray, text: np.ndarray, helps: bool) -> bool:
         """Keep a step if it helps and there is room for it. The next is bolder if so, and else more timid."""
         spent = self.spent
-        if self.room is not None:
-            original = self.original[self.offsets]
+        if (room := self.target.room) is not None:
+            original = self.target.content[self.offsets]
             spent += int(np.count_nonzero(text != original) - np.count_nonzero(before != original))
-            helps = helps and spent <= self.room
+            helps = helps and spent <= room
         self.boldness = min(1.0, self.boldness * 1.5) if helps else max(0.02, self.boldness / 2)
         if helps:
             self.lengths, self.spent = lengths, spent
@@ -97,14 +95,14 @@ class Ipr(Steered):
         return edit.overwrites_only() and bool(target.code_mask[edit.replaced].all())
 
     def descend(self, files: "OpenFiles", targets: Sequence[Target], goal: Goal, rngs: Generators) -> Descent:
-        codes = list(map(_Functions, targets, rngs))
+        codes, each = for_each(_Functions, targets, rngs), host_map(targets[0].detector)
         history = [goal.gaps(files.scores)]
         active, stalled = history[0] > 0, np.zeros(len(files), dtype=bool)
         while active.any() and len(history) <= goal.iterations:
             offsets, chosen = [np.arange(0)] * len(files), np.flatnonzero(active)
-            for file, shares in zip(chosen, files.copy(chosen).gradients(), strict=True):
-                offsets[file] = codes[file].choose(shares)
-                stalled[file] = not len(offsets[file])
+            picks = each(_Functions.choose, [codes[file] for file in chosen], files.copy(chosen).gradients())
+            for file, own in zip(chosen, picks, strict=True):
+                offsets[file], stalled[file] = own, not len(own)
             active &= ~stalled
             if active.any():
                 history += _round(
@@ -151,21 +149,30 @@ def _round(
     files: "OpenFiles", offsets: list[Indices], codes: list[_Functions], goal: Goal, steps: int
 ) -> list[np.ndarray]:
     """The gaps after each step. A step that the true score refuses is just written over by the next."""
-    patch, table = files.patch(files.positions(offsets)), files.table.cpu().numpy()
-    bounds = np.searchsorted(patch.owners, np.arange(len(files) + 1))
-    own = [slice(*pair) for pair in pairwise(bounds)]
-    best, gradient = patch.read().cpu().numpy().astype(np.uint8), patch.gradient().cpu().numpy()
-    gaps, history = goal.gaps(files.scores), []
-    for _ in range(steps):
-        text, active = best.copy(), [file for file in patch.touched if gaps[file] > 0]
-        if not active:
+    from bytewall.detectors.networks.engine.packing import fetch
+
+    patch, table = files.patch(files.positions(offsets)), fetch(files.table)
+    own = [slice(*pair) for pair in pairwise(np.cumsum([0, *map(len, offsets)]))]
+    best, gradient = fetch(patch.read().byte()), fetch(patch.gradient())
+    gaps, tables, history = goal.gaps(files.scores), [table * sign for sign in goal.signs], []
+    each = host_map(codes[0].target.detector)
+    for step in range(1, steps + 1):
+        if not (active := [file for file, some in enumerate(offsets) if len(some) and gaps[file] > 0]):
             break
-        lengths = [codes[f].rewrite(text[own[f]], gradient[own[f]], table * goal.signs[f]) for f in active]
-        reached, onwards = goal.gaps(patch.write(text)), patch.gradient().cpu().numpy()
-        for file, trial in zip(active, lengths, strict=True):
-            part = own[file]
-            if codes[file].settle(trial, best[part], text[part], reached[file] <= gaps[file]):
-                best[part], gradient[part], gaps[file] = text[part], onwards[part], reached[file]
+        text = best.copy()
+        arguments = [(codes[file], text[own[file]], gradient[own[file]], tables[file]) for file in active]
+        lengths = list(each(_Functions.rewrite, *zip(*arguments, strict=True)))
+        reached = goal.gaps(patch.write(text))
+        kept = [
+            file
+            for file, trial in zip(active, lengths, strict=True)
+            if codes[file].settle(trial, best[own[file]], text[own[file]], reached[file] <= gaps[file])
+        ]
+        for file in kept:
+            best[own[file]], gaps[file] = text[own[file]], reached[file]
+        if kept and step < steps:
+            onwards = fetch(patch.gradient())
+            list(each(np.copyto, *([array[own[file]] for file in kept] for array in (gradient, onwards))))
         history.append(gaps.copy())
     patch.write(best)
     return history or [gaps]

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bytewall.corpus.files.pe import header_start, parse_headers
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal, random_bytes
-from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
+from bytewall.evaluation.threats._attacks.goal import Descent, Generators, Goal, random_bytes
 from bytewall.evaluation.threats._attacks.steering import Steered, best_of
 from bytewall.evaluation.threats.attack import Attack, Outcome
 from bytewall.evaluation.threats.splices import Edit
-from bytewall.evaluation.threats.target import Target
+from bytewall.evaluation.threats.target import Target, for_each
 from bytewall.indices import runs
 
 if TYPE_CHECKING:
@@ -114,7 +113,7 @@ class Shift(Attack):
         return isinstance(earlier, Shift)
 
     def run(self, targets: Sequence[Target], rngs: Generators, iterations: int) -> list[Outcome]:
-        shifts = [self._best_shift(target) for target in targets]
+        shifts = for_each(self._best_shift, targets)
         outcomes = [Outcome(shift) for shift, _ in shifts]
         if targets[0].detector.scorer.certifies:  # whatever fills the gap can only add evidence
             return outcomes

@@ -9,7 +9,7 @@ from torch import Tensor
 from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.networks.engine.editing import OpenFiles, Patch
 from bytewall.detectors.networks.engine.packing import BYTE_VALUES
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal, Outcome, random_bytes
+from bytewall.evaluation.threats._attacks.goal import Descent, Generators, Goal, random_bytes
 from bytewall.evaluation.threats._attacks.patience import is_hopeless
 from bytewall.indices import Indices
 
@@ -17,22 +17,24 @@ from bytewall.indices import Indices
 _NARROW_AT = 0.25
 
 
-def optimise_from_random(files: OpenFiles, offsets: list[Indices], goal: Goal, rngs: Generators) -> Outcome:
+def optimise_from_random(
+    files: OpenFiles, offsets: Sequence[Indices], goal: Goal, rngs: Generators
+) -> Descent:
     """Set each file's ascending `offsets` to random bytes, then optimise them."""
     patch = files.patch(files.positions(offsets))
     patch.write(np.concatenate([random_bytes(rng, len(own)) for rng, own in zip(rngs, offsets, strict=True)]))
     return optimise(patch, goal)
 
 
-def optimise(patch: Patch, goal: Goal) -> Outcome:
+def optimise(patch: Patch, goal: Goal) -> Descent:
     """Move the patch's bytes towards the goal, and leave each file at the best that any step reached."""
     files = patch.files
     signs = files.packed.index(goal.signs)
-    targets = goal.threshold - goal.overshoot * signs.double()
+    targets = goal.threshold - goal.clearance * signs.double()
     history, stalled = descend(
         patch, signs, targets, goal.iterations, goal.step_lengths or files.net.step_lengths
     )
-    return Outcome(files, stalled.cpu().numpy(), goal.still_falling(history))
+    return Descent(files, stalled.cpu().numpy(), goal.still_falling(history))
 
 
 @torch.no_grad()

@@ -79,5 +79,5 @@ def _optimised_alone(files: OpenFiles, suffixes: list[np.ndarray], goal: Goal) -
     _, patch = OpenFiles.open(files.net, [np.full(n, PADDING, np.int16) for n in files.lengths]).append(
         suffixes
     )
-    optimise(patch, replace(goal, iterations=min(goal.iterations, _STEPS_ALONE), overshoot=_OUT_OF_REACH))
+    optimise(patch, replace(goal, iterations=min(goal.iterations, _STEPS_ALONE), clearance=_OUT_OF_REACH))
     return patch.read()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from bytewall.evaluation.threats._attacks.guide import guide_to
 from bytewall.evaluation.threats._attacks.steering import best_of
 from bytewall.evaluation.threats.attack import Attack, Outcome
 from bytewall.evaluation.threats.splices import Edit, Spans, Splice
-from bytewall.evaluation.threats.target import Target
+from bytewall.evaluation.threats.target import Target, for_each
 
 MEASURED_EDITS = (1, 5, 20)
 _RESOLUTION = 512
@@ -45,7 +46,7 @@ class Removal(Attack):
         return isinstance(earlier, Removal)
 
     def run(self, targets: Sequence[Target], rngs: Generators, iterations: int) -> list[Outcome]:
-        return [self._search(target, rng, iterations) for target, rng in zip(targets, rngs, strict=True)]
+        return for_each(self._search, targets, rngs, repeat(iterations))
 
     def _search(self, target: Target, rng: np.random.Generator, iterations: int) -> Outcome:
         shifts = []

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import repeat
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from bytewall.evaluation.threats._attacks.goal import Generators, Goal
-from bytewall.evaluation.threats._attacks.goal import Outcome as Descent
+from bytewall.evaluation.threats._attacks.goal import Descent, Generators, Goal
 from bytewall.evaluation.threats.attack import Attack, Outcome
 from bytewall.evaluation.threats.splices import Edit
-from bytewall.evaluation.threats.target import UNMOVED, Target
+from bytewall.evaluation.threats.target import UNMOVED, Target, for_each
 
 if TYPE_CHECKING:
     from bytewall.detectors.networks.engine.editing import OpenFiles
@@ -65,26 +65,24 @@ class Steered(Attack):
 
     def run(self, targets: Sequence[Target], rngs: Generators, iterations: int) -> list[Outcome]:
         if self.has_guided_form and targets[0].detector.scorer.certifies:
-            return [self.search(target, rng, iterations) for target, rng in zip(targets, rngs, strict=True)]
+            return for_each(self.search, targets, rngs, repeat(iterations))
         files = open_files(targets)
         goal = Goal(targets[0].threshold, np.array([target.malicious for target in targets]), iterations)
         before, descent = goal.gaps(files.scores), self.descend(files, targets, goal, rngs)
-        gaps, outcomes = goal.gaps(descent.files.scores), []
-        vanished, falling = np.broadcast_arrays(descent.zero_gradient, descent.still_falling, gaps)[:2]
-        for index, (target, edit) in enumerate(zip(targets, edits_in(descent.files, targets), strict=True)):
-            stalled = vanished[index] and gaps[index] > before[index] - UNMOVED
-            outcome = Outcome(edit, bool(stalled), bool(falling[index]))
+        gaps = goal.gaps(descent.files.scores)
+        vanished, falling, _ = np.broadcast_arrays(descent.zero_gradient, descent.still_falling, gaps)
+        stalled, tokens = (
+            vanished & (gaps > before - UNMOVED),
+            descent.files.split(descent.files.packed.tokens),
+        )
+
+        def finish(target: Target, index: int) -> Outcome:
             if vanished[index] and gaps[index] > 0 and self.has_guided_form:
                 guided = self.search(target, rngs[index], iterations)
-                outcome = guided if stalled or target.gaps([guided.edit])[0] < gaps[index] else outcome
-            outcomes.append(outcome)
-        return outcomes
+                if stalled[index] or target.gaps([guided.edit])[0] < gaps[index]:
+                    return guided
+            edited, masked = tokens[index].astype(np.uint8), files.net.masked_offsets(target.content)
+            edited[masked] = target.content[masked]
+            return Outcome(Edit.between(target.content, edited), bool(stalled[index]), bool(falling[index]))
 
-
-def edits_in(files: "OpenFiles", targets: Sequence[Target]) -> list[Edit]:
-    edits = []
-    for target, tokens in zip(targets, files.split(files.packed.tokens), strict=True):
-        edited, masked = tokens.astype(np.uint8), files.net.masked_offsets(target.content)
-        edited[masked] = target.content[masked]
-        edits.append(Edit.between(target.content, edited))
-    return edits
+        return for_each(finish, targets, range(len(targets)))
