@@ -75,7 +75,13 @@ def test_evaluate_names_the_model_the_misses_and_the_false_positives(cli, tmp_pa
     )
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     digest = hashlib.sha256(model.read_bytes()).hexdigest()
-    for phrase in digest, "Data: labels.csv", "too few benign files", "misses 33% of", "Emotet (1 of 3)":
+    for phrase in (
+        digest,
+        "Data: labels.csv",
+        "too few benign files",
+        "misses 33% of",
+        "Emotet (1 of 3 detected)",
+    ):
         assert phrase in page
     assert str(tmp_path) not in page and (tmp_path / "out" / "figures" / "by-month.pdf").exists()
     scores = {row["path"]: float(row["score"]) for row in table(tmp_path / "out" / "tables" / "scores.csv")}
@@ -198,6 +204,13 @@ def test_calibrate_names_the_files_that_set_the_threshold(cli, tmp_path):
     assert (detector.threshold, len(detector.seen)) == (2, 0)
     done = cli("calibrate", counting(tmp_path / "m", 2), labels, "--fpr", 0.001, "--out", tmp_path / "n")
     assert "needs 1000 benign files" in done.stderr and "2.50%" in done.stdout and "f1" in done.stdout
+
+
+@pytest.mark.parametrize(("held", "lost"), [(3, None), (4, "1 of 2 rules"), (10, "2 of 2 rules")])
+def test_calibrate_warns_of_rules_that_the_threshold_puts_out_of_reach(tmp_path, caplog, held, lost):
+    detector = detector_of((GRAMS, 1), (GRAMS[:4], 1), (GRAMS[:1], 1), threshold=2)
+    bytewall.calibrate(detector, write_scored(tmp_path, [("benign", held)]), fpr=0.5)
+    assert f"{lost} cannot reach" in caplog.text if lost else "cannot reach" not in caplog.text
 
 
 def test_a_folder_of_both_classes_is_not_taken_for_clean(tmp_path):

@@ -77,7 +77,7 @@ def test_an_evaluation_opens_with_its_answer(tmp_path):
         "detects 80% of the malicious test files (8 of 10, 95% interval 49% to 94%) and flags 25%",
         "Proved: 30% of all malicious test files",
         "In the worst case, 12% of the attacked files stay detected (1 of 8",
-        "Not every attack applies to all 8 attacked files: IPR (relaxed) to 0.",
+        "These attacks apply to none of the attacked files: IPR (relaxed).",
         "robustness is 75% (6 of 8",
         "The strongest attack, pool-aware at 5%, succeeds on 75%",
         "It stalled: relaxed ipr (8 files). [zero-gradients]",

@@ -105,6 +105,13 @@ def test_a_false_positive_is_believed_and_stays_cleared(parent, tmp_path, with_v
     assert flags(bytewall.train(later, start_from=result.model), LOOKALIKE) == [False]
 
 
+def test_an_empty_folder_of_false_positives_means_that_there_are_none(parent, tmp_path):
+    labels = write_month(tmp_path, variants([21]), [(20, LOOKALIKE), *variants([22])])
+    (reported := tmp_path / "reported").mkdir()
+    result = bytewall.train(labels, start_from=parent.model, false_positives=reported, hold_out=0)
+    assert (result.update.false_positives, flags(result, variant(21, 99))) == ([], [True])
+
+
 def test_naming_the_false_positives_leaves_other_labels_open_to_doubt(parent, tmp_path):
     kin = [(3, variant(3, number)) for number in range(10, 20)]
     benign = [(3, variant(3, 50)), *variants([20, 22], 5)]

@@ -32,7 +32,7 @@ def print_page(page: "Page") -> None:
     for table in page.tables:
         if table.rows:
             rows = [list(map(cell_text, row)) for row in table.rows[: table.preview]]
-            part = f" ({len(rows)} of {len(table.rows):,}; --out writes all)"
+            part = f" ({len(rows)} of {len(table.rows):,}; a report has all)"
             print_table(table.header, rows, table.title + (part if len(rows) < len(table.rows) else ""))
     for caution in page.cautions:
         _print_paragraph(caution, "Caution: ")

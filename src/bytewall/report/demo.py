@@ -12,6 +12,11 @@ from bytewall.report.robustness_charts import Evaluations, family_name
 from bytewall.standin.demo import DemoResult
 
 _BUDGET = "0.05"
+_INTRODUCTIONS = {
+    "rules": "Bytewall's default, a set of rules,",
+    "plain": "A plain MalConv network",
+    "GreedyBlock": "A MalConv hardened with GreedyBlock",
+}
 
 
 def demo_page(result: DemoResult) -> Page:
@@ -22,11 +27,12 @@ def demo_page(result: DemoResult) -> Page:
         answer=[
             f"The task: among {sum(result.files.values())} PE files from Python packages, "
             f"{result.malicious_families} packages play malware families, and their releases the variants. "
-            f"{result.files['test']} files are held out. Those that a detector finds are attacked in memory. "
-            "The first detector is Bytewall's default; the other two are MalConv networks.",
+            f"{result.files['test']} files are held out. The attacker may rewrite "
+            f"{float(_BUDGET):.0%} of a file in {BLOCKS} blocks, and append anything.",
             *(" ".join(_sentences(name, evaluation)) for name, evaluation in evaluations.items()),
             f"Under flipped training labels, with packages as families, {flips.verdict(result.flips)}",
         ],
+        cautions=_cautions(evaluations),
         tables=[_robustness(evaluations), _success(evaluations), flips.accuracy_table(result.flips)],
         charts=[*evaluation_charts(evaluations), defence_chart(result.flips)],
         details=[
@@ -40,15 +46,18 @@ def demo_page(result: DemoResult) -> Page:
 
 
 def _sentences(name: str, result: Evaluation) -> Iterator[str]:
-    yield f"The {name} detector finds {percent(result.tpr)} at an FPR of {percent(result.fpr)}."
+    yield (
+        f"{_INTRODUCTIONS[name]} detects {percent(result.tpr)} of the malicious files, and flags "
+        f"{percent(result.fpr)} of the benign ones."
+    )
     if (bracket := result.bracket.get(_BUDGET)) and bracket.measured.total:
-        yield (
-            f"With {float(_BUDGET):.0%} of a file rewritten in {BLOCKS} blocks and anything appended, "
-            f"at least {percent(bracket.proved)} (proved) and at most {percent(bracket.measured)} (measured) "
-            "stay detected."
-        )
-    if result.flags:
-        yield f"Flags: {listed([flag.name for flag in result.flags])}."
+        proved = f"at least {percent(bracket.proved)} (proved) and " if result.certified else ""
+        yield f"Under attack, {proved}at most {percent(bracket.measured)} (measured) stay detected."
+
+
+def _cautions(evaluations: Evaluations) -> list[str]:
+    flags = list(dict.fromkeys(flag.name for result in evaluations.values() for flag in result.flags))
+    return [f"The attacks' self-checks raised {listed(flags)}. The report explains each."] if flags else []
 
 
 def _success(evaluations: Evaluations) -> Table:
@@ -66,20 +75,15 @@ def _success(evaluations: Evaluations) -> Table:
 def _robustness(evaluations: Evaluations) -> Table:
     def row(result: Evaluation) -> Iterator[Cell]:
         bracket = result.bracket[_BUDGET]
-        rates = (
-            result.tpr,
-            result.fpr,
-            bracket.proved,
-            bracket.measured,
-            result.worst_case_tpr,
-            result.robustness,
-        )
+        rates = result.tpr, result.fpr, bracket.proved, bracket.measured, result.worst_case_tpr
         yield from map(_short, rates)
         yield round(result.train_seconds or 0)
 
     rows = [[name, *row(result)] for name, result in evaluations.items()]
-    header = ["detector", "TPR", "FPR", "proved", "measured", "worst case", "paper's", "train s"]
-    title = f"Malicious files that stay detected at {float(_BUDGET):.0%}, and against every attack"
+    header = ["detector", "TPR", "FPR", "proved", "measured", "all attacks", "training, s"]
+    title = (
+        f"Malicious files detected: unattacked, with {float(_BUDGET):.0%} rewritten, and after all attacks"
+    )
     return Table("robustness", title, header, rows)
 
 

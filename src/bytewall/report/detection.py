@@ -41,10 +41,13 @@ def detection_answer(result: Detecting) -> Iterator[str]:
         yield f"Its AUC is {result.auc:.3f}.{curve}"
     if len(families := result.by_family) > 1:
         weak = [name for name in weakest_first(families) if families[name] < 1]
-        worst = [f"{name} ({families[name].count} of {families[name].total})" for name in weak[:_NAMED]]
-        most = f" It misses the most of {listed(worst)}." if weak else ""
+        worst = [
+            f"{name} ({families[name].count} of {families[name].total} detected)" for name in weak[:_NAMED]
+        ]
         yield (
-            f"It detects every file of {len(families) - len(weak):,} of the {len(families):,} families.{most}"
+            f"It misses files of {len(weak):,} of the {len(families):,} families, above all {listed(worst)}."
+            if weak
+            else f"It detects every file of all {len(families):,} families."
         )
     if periods := two_periods(result):
         (early, before), (_, after) = periods

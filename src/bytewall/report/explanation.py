@@ -49,7 +49,7 @@ def explanation_page(result: Explanation) -> Page:
 def _rule_sentence(result: Explanation) -> str:
     if not result.rule:
         return "It holds no string of any rule."
-    family = f", of family {result.family}," if result.family else ""
+    family = f", of family {result.family}," if result.family else ","
     needed = (
         f"{result.grams_needed} would be enough" if result.grams_needed else "not even all would be enough"
     )

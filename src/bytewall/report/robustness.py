@@ -60,11 +60,13 @@ def _resistance(result: Robustness) -> Iterator[str]:
         "that applies to them, within the threat of the proofs or beyond it."
     )
     coverage = {family_name(attack): attack.coverage for attack in result.attacks.values()}
-    if partial := [f"{name} to {rate.count}" for name, rate in coverage.items() if rate < 1]:
-        yield f"Not every attack applies to all {result.targets} attacked files: {listed(partial)}."
+    if unused := [name for name, rate in coverage.items() if not rate.count]:
+        yield f"These attacks apply to none of the attacked files: {listed(unused)}."
+    if partial := [f"{name} to {rate.count}" for name, rate in coverage.items() if 0 < rate < 1]:
+        yield f"Some attacks apply to only part of the {result.targets} attacked files: {listed(partial)}."
     if paper.total:
         yield (
-            f"By the paper's measure, one minus the success of the best of its attacks, robustness is "
+            "By the GreedyBlock paper's measure, which counts only its own attacks, robustness is "
             f"{percent(paper)} ({in_words(paper)})."
         )
     if (strongest := max(tried, key=lambda attack: attack.success_rate)).success_rate:

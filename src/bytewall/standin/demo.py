@@ -28,7 +28,7 @@ DETECTORS = {
 }
 DRAW = "demo"  # of the labels; no default was chosen on it
 TARGETS = 30
-FLIP_MODELS = ("svm", "rf", "gnb")
+FLIP_MODELS = ("rf", "gnb")
 FLIP_RATES = (0, 0.2, 0.4, 0.6, 0.8, 1)
 FLIP_SEEDS = 2
 _SMALLEST_PACKAGE = 12

@@ -24,6 +24,14 @@ def load_clean(sources: Sources, options: ReadOptions | None) -> Corpus:
     return corpus
 
 
+def load_reported(sources: Sources | None, options: ReadOptions | None) -> Corpus:
+    """Reported false positives. In a good month their folder is empty."""
+    names = [
+        name for name in source_names(sources or []) if not os.path.isdir(name) or any(walk(name, options))
+    ]
+    return load_clean(names, options) if names else Corpus([])
+
+
 def _has_labels(source: str, options: ReadOptions) -> bool:
     if is_table(source) or not os.path.lexists(source) or options.malicious_labels:
         return True

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bytewall.corpus.loading import Corpus, load_corpus
+from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.corpus.splits import Splits, require_both_classes
@@ -22,7 +22,7 @@ from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
 from bytewall.storage import StrPath
 from bytewall.training import updating
-from bytewall.training.clean_files import load_clean
+from bytewall.training.clean_files import load_reported
 from bytewall.training.fit import Fit
 from bytewall.training.held_out import recall_held_out, usual_splits
 from bytewall.training.outcome import Training, outcome_of
@@ -103,14 +103,14 @@ def train(
         settings = settings_for(detector, given, seed)
         corpus = load_corpus(data, options=read_options)
         claim.protect_corpus(corpus)
-        reports = load_clean(false_positives, read_options) if false_positives else Corpus([])
+        reports = load_reported(false_positives, read_options)
         claim.protect_corpus(reports)
         reported = [each for each in reports.samples if not each.malicious]
         samples = updating.with_reported(corpus.samples, reported)
         recall_held_out(detector, parent.training if parent else {}, samples)
         detector.training["corpus_files"] = len(samples)
         if parent and (false_positives or hold_out is not None or updating.has_other_data(parent, samples)):
-            reported = reported or updating.flagged_benign(parent, samples)
+            reported = reported if false_positives else updating.flagged_benign(parent, samples)
             detector.cleared = np.union1d(detector.cleared, identities(reported))
             splits = updating.split_update(detector, samples, seed, hold_out)
         else:  # a first training, or a fine-tuning on the same data

@@ -140,6 +140,10 @@ class RuleSet:
         (count,) = counts_needed(self.scales[[number]], threshold)
         return int(count) if count <= len(self._entries(number)) else None
 
+    def can_reach(self, threshold: float) -> np.ndarray:
+        """Which rules have enough grams for it."""
+        return counts_needed(self.scales, threshold) <= np.bincount(self.owners, minlength=len(self))
+
     def read(
         self, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
     ) -> Iterator[Reading]:
