@@ -90,7 +90,7 @@ class Detector:
     def score(self, contents: Iterable[Content]) -> np.ndarray:
         """The scores of files that are already in memory. Unlike `scan`, it takes any bytes."""
         scores = []
-        for reading in self.scorer.read(Reading([content]) for content in contents):
+        for reading in self.scorer.read(Reading((content,)) for content in contents):
             if reading.error:
                 raise reading.error
             scores.append(reading.score)

@@ -13,7 +13,7 @@ CHUNK_BYTES = 4 << 20
 Content = bytes | memoryview | np.ndarray
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Reading:
     """`chunks` may raise `BytewallError`, which ends this file only."""
 

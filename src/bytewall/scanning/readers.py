@@ -20,9 +20,9 @@ from queue import SimpleQueue
 from bytewall.corpus.files.walking import Listed, entries_of, plain_entry
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
-from bytewall.detectors.readings import CHUNK_BYTES
+from bytewall.detectors.readings import CHUNK_BYTES, as_array
 from bytewall.errors import BytewallError
-from bytewall.scanning.sources import AlreadyRead, Facts, Source, Unread
+from bytewall.scanning.sources import AlreadyRead, Source, Unread
 from bytewall.threads import core_count, map_ahead
 
 _FILES_BEFORE_STARTING = 256
@@ -31,7 +31,7 @@ _RUN_FILES, _RUN_BYTES = 32, 16 << 20  # of one request
 # The scan's own search path, and not the working folder, which may be full of samples.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
-_Answer = tuple[Facts, str | None, int] | None  # a file's facts, why it is refused, and the bytes sent
+_Answer = tuple[tuple, str | None, int] | None  # a file's facts, why it is refused, and the bytes sent
 
 
 class Readers:
@@ -86,14 +86,12 @@ class Readers:
         channel = self._idle.get()
         try:
             _send(channel, pickle.dumps((os.getcwd(), paths)))
-            answers, contents = pickle.loads(_receive(channel)), memoryview(_receive(channel))
+            answers, contents = pickle.loads(_receive(channel)), as_array(_receive(channel))
             for path, answer in zip(paths, answers, strict=True):
                 if answer:
                     facts, refused, length = answer
-                    read[path], contents = (
-                        AlreadyRead(path, facts, refused, contents[:length]),
-                        contents[length:],
-                    )
+                    read[path] = AlreadyRead(path, facts, refused, contents[:length])
+                    contents = contents[length:]
         except (OSError, EOFError):
             channel.close()
         finally:
@@ -145,11 +143,11 @@ def _read(path: str, options: ReadOptions, hashed: bool, room: int) -> tuple[_An
     try:
         content = b"".join(islice(source, 2))
     except BytewallError as error:
-        refused = source.facts, Problem.from_error(path, error).reason, 0
+        refused = tuple(source.facts), Problem.from_error(path, error).reason, 0
         return refused if source.facts.not_pe else None, b""
     if len(content) != entry.size or source.left_over():
         return None, b""
-    return (source.facts, None, len(content)), content
+    return (tuple(source.facts), None, len(content)), content
 
 
 def _send(channel: socket.socket, *parts: bytes) -> None:

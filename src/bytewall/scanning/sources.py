@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from bytewall.corpus.files.entries import Entry
 from bytewall.corpus.files.finding import Finder
 from bytewall.corpus.files.layout import HeaderWatch
@@ -68,18 +70,25 @@ class Unread:
 
 @dataclass(slots=True)
 class AlreadyRead:
-    """A file with nothing further in it, that another process has read or has `refused`."""
+    """A file with nothing further in it, that another process has read or has `refused`.
+
+    Thousands wait at a time, so it holds only what the garbage collector leaves alone.
+    """
 
     path: str
-    facts: Facts
+    plain_facts: tuple
     refused: str | None
-    content: memoryview
+    content: np.ndarray
     second_opinion: ClassVar[bool] = False
 
-    def __iter__(self) -> Iterator[memoryview]:
+    def __iter__(self) -> Iterator[np.ndarray]:
         if self.refused:
             raise BytewallError(self.refused)
         yield self.content
+
+    @property
+    def facts(self) -> Facts:
+        return Facts._make(self.plain_facts)
 
     def left_over(self) -> Iterable[Entry | Problem]:
         return ()

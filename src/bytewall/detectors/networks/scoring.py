@@ -5,10 +5,10 @@ import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -32,38 +32,35 @@ Item = TypeVar("Item")
 _one_at_a_time = threading.Lock()
 
 
-@dataclass
-class _File:
-    """A reading, with the summaries of its pieces by number, since threads finish in any order."""
+@dataclass(slots=True, kw_only=True)
+class _Piece(Piece):
+    """One object for each whole file: with more, Python's garbage collector is what limits a GPU."""
 
     reading: Reading
-    pieces: Iterator[Piece]
-    pooled: dict[int, list[float]] = field(default_factory=dict)
-    cells: dict[int, np.ndarray] = field(default_factory=dict)
-
-    def read_first_piece(self) -> int:
-        """Returns its length."""
-        first = next(self.pieces)
-        self.pieces = chain(iter([first]), self.pieces)  # a spent iterator lets go of its list
-        return len(first.content)
+    following: Iterator["_Piece"] | None = None  # on a long file's first piece
+    pooled: list[float] | None = None  # a list, because small tensors would keep freed memory from reuse
+    cells: np.ndarray | None = None
 
 
-Batch = list[tuple[_File, Piece]]
+Batch = list[_Piece]
 
 
 def score_readings(
     net: Net, readings: Iterable[Reading], *, certify_at: float | None = None, one_off: bool = False
 ) -> Iterator[Reading]:
     """`Scorer.read` for any net. Any number of threads may call it at once."""
-    for batch in _scored_batches(net, readings, certify_at, one_off):
-        for file, piece in batch:
-            if piece.last:
-                reading = file.reading
-                if not (piece.first or reading.error):
-                    _merge(net, file, certify_at)
-                if not (reading.error or math.isfinite(reading.score)):
-                    reading.error = BytewallError("the model's score is not a finite number")
-                yield reading
+    summaries = []
+    for piece in chain.from_iterable(_scored_batches(net, readings, certify_at, one_off)):
+        reading = piece.reading
+        if piece.pooled:
+            summaries.append((piece.pooled, piece.cells))
+        if piece.last:
+            if summaries and not reading.error:
+                _merge(net, reading, summaries, certify_at)
+            summaries.clear()
+            if not (reading.error or math.isfinite(reading.score)):
+                reading.error = BytewallError("the model's score is not a finite number")
+            yield reading
 
 
 def _scored_batches(
@@ -72,11 +69,13 @@ def _scored_batches(
     """One batch to a core scales better than every core on each batch. All callers share the threads."""
     device, threads = net.device.type, torch.get_num_threads()
     pool = shared_pool(threads, keep_to_one_core) if threads > 1 and net.period else None
-    opening, files = _peek(_File(reading, _pieces(net, reading)) for reading in readings)
+    opening, files = _peek(iter(readings))
     if pool and len(opening) > 1:  # a lone file is read by its caller, who may be waiting on a slow client
-        files = _read_ahead(files, pool, threads, _BATCH_BYTES[device] // 2)
-    first_batches, batches = _peek(_batches(net, files, _BATCH_BYTES[device]))
-    tiny = one_off and sum(len(piece.content) for batch in first_batches for _, piece in batch) <= _TINY_BYTES
+        first_pieces = _read_ahead(net, files, pool, threads, _BATCH_BYTES[device] // 2)
+    else:
+        first_pieces = map(partial(_first_piece, net), files)
+    first_batches, batches = _peek(_batches(net, first_pieces, _BATCH_BYTES[device]))
+    tiny = one_off and sum(len(piece.content) for batch in first_batches for piece in batch) <= _TINY_BYTES
 
     def score(batch: Batch) -> Batch:
         # A user's module, which has no pieces, may not be safe to share.
@@ -94,37 +93,46 @@ def _peek(items: Iterator[Item]) -> tuple[list[Item], Iterator[Item]]:
     return opening, chain(iter(opening), items)
 
 
-def _read_ahead(files: Iterator[_File], pool: Executor, ahead: int, limit: int) -> Iterator[_File]:
-    """Read the files' first pieces in groups of about `limit` bytes, each in a thread."""
+def _read_ahead(
+    net: Net, files: Iterator[Reading], pool: Executor, ahead: int, limit: int
+) -> Iterator[_Piece]:
+    """The files' first pieces, read in groups of about `limit` bytes, each in a thread."""
     count = 1
 
-    def read(group: list[_File]) -> list[_File]:
+    def read(group: list[Reading]) -> Iterator[_Piece]:
         nonlocal count
-        size = taken = 0
-        while taken < len(group) and size <= 2 * limit:  # past that, the rest are read as they are needed
-            size += group[taken].read_first_piece()
-            taken += 1
-        count = max(1, min(2 * taken, _LARGEST_GROUP, taken * limit // max(size, 1)))
-        return group
+        pieces, taken, size = map(partial(_first_piece, net), group), [], 0
+        for piece in pieces:
+            taken.append(piece)
+            if (size := size + len(piece.content)) > 2 * limit:
+                break  # the rest are read as they are needed
+        count = max(1, min(2 * len(taken), _LARGEST_GROUP, len(taken) * limit // max(size, 1)))
+        return chain(iter(taken), pieces)  # a spent iterator lets go of its list
 
     return chain.from_iterable(map_ahead(pool, read, iter(lambda: list(islice(files, count)), []), ahead))
 
 
-def _batches(net: Net, files: Iterable[_File], limit: int) -> Iterator[Batch]:
+def _batches(net: Net, first_pieces: Iterable[_Piece], limit: int) -> Iterator[Batch]:
     batch: Batch = []
-    size = 0
-    for file in files:
-        for piece in file.pieces:
+    size, spare = 0, net.stride + net.overlap
+    for first in first_pieces:
+        for piece in chain([first], first.following) if first.following else [first]:
             if size + len(piece.content) > limit and batch:
                 yield batch
                 batch, size = [], 0
-            batch.append((file, piece))
-            size += len(piece.content) + net.stride + net.overlap
+            batch.append(piece)
+            size += len(piece.content) + spare
     if batch:
         yield batch
 
 
-def _pieces(net: Net, reading: Reading) -> Iterator[Piece]:
+def _first_piece(net: Net, reading: Reading) -> _Piece:
+    first = next(pieces := _pieces(net, reading))
+    first.following = None if first.last else pieces
+    return first
+
+
+def _pieces(net: Net, reading: Reading) -> Iterator[_Piece]:
     step = PIECE_BYTES // net.period * net.period if net.period and not net.max_bytes else None
     held: list[np.ndarray] = []
     size = number = 0
@@ -137,13 +145,13 @@ def _pieces(net: Net, reading: Reading) -> Iterator[Piece]:
             reading.length += len(wanted)
             while step and size > step + net.overlap:
                 joined = _join(held)
-                yield Piece(joined[: step + net.overlap], number, last=False)
+                yield _Piece(joined[: step + net.overlap], number, last=False, reading=reading)
                 held, size, number = [joined[step:]], size - step, number + 1
         if not reading.length:
             raise BytewallError("the file is empty")
     except BytewallError as error:
         reading.error, held = error, [np.zeros(0, np.uint8)]
-    yield Piece(_join(held), number)
+    yield _Piece(_join(held), number, reading=reading)
 
 
 def _join(parts: list[np.ndarray]) -> np.ndarray:
@@ -153,32 +161,28 @@ def _join(parts: list[np.ndarray]) -> np.ndarray:
 @torch.no_grad()
 def _pool(net: Net, batch: Batch, certify_at: float | None) -> Batch:
     """Finish the whole files of a batch. Pieces of long files leave their summaries for `_merge`."""
-    sound = [(file, piece) for file, piece in batch if len(piece.content)]
-    if not sound:
+    if not (sound := [piece for piece in batch if len(piece.content)]):
         return batch
-    packed = net.pack([piece for _, piece in sound])
+    packed = net.pack(sound)
     pooled, evidence = (net.pool(packed), []) if certify_at is None else net.pool_with_evidence(packed)
-    for index, ((file, piece), score) in enumerate(zip(sound, net.head(pooled).tolist(), strict=True)):
+    for index, (piece, score) in enumerate(zip(sound, net.head(pooled).tolist(), strict=True)):
         if piece.first and piece.last:
-            file.reading.score = score
+            piece.reading.score = score
             if evidence:
-                _certify(net, file.reading, evidence[index], proof.TILE_BYTES, certify_at)
+                _certify(net, piece.reading, evidence[index], proof.TILE_BYTES, certify_at)
         else:
-            # A list, because small tensors between the large ones would keep freed memory from reuse.
-            file.pooled[piece.number] = pooled[index].tolist()
+            piece.pooled = pooled[index].tolist()
             if evidence:
-                factor = proof.PIECE_CELL_BYTES // proof.TILE_BYTES
-                file.cells[piece.number] = proof.coarsen(evidence[index], factor)
+                piece.cells = proof.coarsen(evidence[index], proof.PIECE_CELL_BYTES // proof.TILE_BYTES)
     return batch
 
 
 @torch.no_grad()
-def _merge(net: Net, file: _File, certify_at: float | None) -> None:
-    pieces = torch.tensor([part for _, part in sorted(file.pooled.items())], device=net.device)
-    file.reading.score = net.head(net.merge(pieces)).item()
-    if file.cells:
-        cells = np.vstack([part for _, part in sorted(file.cells.items())])
-        _certify(net, file.reading, cells, proof.PIECE_CELL_BYTES, certify_at)
+def _merge(net: Net, reading: Reading, summaries: list[tuple[Any, Any]], certify_at: float | None) -> None:
+    pooled, cells = zip(*summaries, strict=True)
+    reading.score = net.head(net.merge(torch.tensor(pooled, device=net.device))).item()
+    if cells[0] is not None:
+        _certify(net, reading, np.vstack(cells), proof.PIECE_CELL_BYTES, certify_at)
 
 
 def _certify(net: Net, reading: Reading, cells: np.ndarray, cell_bytes: int, threshold: float | None) -> None:

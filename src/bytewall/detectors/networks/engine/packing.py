@@ -17,7 +17,7 @@ DROPPED = 257  # input dropout's token: its embedding is zero even where padding
 EMBEDDING_SIZE = 8
 
 
-@dataclass
+@dataclass(slots=True)
 class Piece:
     """A file, or a part of a long one."""
 
