@@ -9,7 +9,9 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.results import Rate
 from bytewall.search.proxies import measure_proxies
+from bytewall.search.ranking.outcomes import with_worst_case_tpr
 from bytewall.search.ranking.predictor import Predictor
 from bytewall.search.stored.predictor_file import save_predictors
 from tests.rules.families import write_families
@@ -38,6 +40,12 @@ def test_the_command_prints_table_3_from_unseen_files(small, cli, tmp_path):
         assert math.isfinite(printed[name]) and name in shown
     assert printed["TPR_detail"]["total"] == 3
     assert printed["predicted"] == {"ipr": 0.125 + 0.5 * printed["TPR"]}
+
+
+@pytest.mark.parametrize(("robustness", "expected"), [(1.2, 0.75), (1.0, 0.75), (0.5, 0.375), (-0.1, 0)])
+def test_a_predicted_worst_case_is_within_the_tpr_and_has_no_count(robustness, expected):
+    predicted = with_worst_case_tpr({"worst_case_robustness": robustness}, Rate(3, 4))["worst_case_tpr"]
+    assert (predicted, type(predicted)) == (expected, float)
 
 
 def test_the_cheap_attacks_agree_with_evaluate(detector, samples):

@@ -110,7 +110,8 @@ def show_flip(result: "FlipResult") -> None:
     print_line(
         f"Flipped {result.how}; from {result.collapse_rate:.0%} on, the true label is not the commonest."
     )
-    print_line(f"Means over {len(result.seeds)} seed(s); the area is the mean height of a curve.")
+    seeds = f"Means over {len(result.seeds)} seeds" if result.seeds[1:] else "One seed"
+    print_line(f"{seeds}. `area` is the mean accuracy over the rates; `balanced` weighs all families alike.")
     print_line()
     header = ["model", "area", "balanced", *(f"{100 * rate:g}%" for rate in result.rates)]
     for defence, title in _TITLES.items():

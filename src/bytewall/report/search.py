@@ -1,7 +1,7 @@
 """The page of a search."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -44,11 +44,9 @@ def search_page(result: SearchResult) -> Page:
             f"The {result.scenario} search chose {result.best.candidate.name} for its {objective}, and "
             f"saved it as {result.model}. The figures that follow are from files that the search never used.",
             *test.answer,
-            f"Epochs trained: {result.epochs_trained:,}, which is {result.epochs_saved:,} fewer than in an "
-            f"exhaustive search. Models attacked: {result.models_attacked:,}, which is "
-            f"{result.attacks_saved:,} fewer.",
+            _cost(result),
         ],
-        cautions=[*result.notes, *test.cautions],
+        cautions=[*result.notes, *_beyond_the_proof(result), *test.cautions],
         tables=[*tables, *test.tables],
         charts=[*charts, *test.charts],
         details=[
@@ -60,6 +58,24 @@ def search_page(result: SearchResult) -> Page:
         notes=test.notes,
         stand_in=result.stand_in,
     )
+
+
+def _cost(result: SearchResult) -> str:
+    attacked = f"The search attacked {result.models_attacked:,} of the {result.pool_size:,} models"
+    if not result.epochs_saved:
+        return f"{attacked}."
+    epochs = result.epochs_trained + result.epochs_saved
+    return f"{attacked}, and trained {result.epochs_trained:,} of the grid's {epochs:,} epochs."
+
+
+def _beyond_the_proof(result: SearchResult) -> Iterator[str]:
+    if result.objective != TPR_AT_BUDGET and any(
+        each.measured.get(WORST_CASE_TPR, 1) < (_certified(each) or 0) for each in result.standings
+    ):
+        yield (
+            "A worst case can lie below the certified share: it is estimated from the attacked files, and "
+            "counts attacks that change more than the proof allows. --objective tpr_at_budget does not."
+        )
 
 
 def _standings(result: SearchResult) -> Table:

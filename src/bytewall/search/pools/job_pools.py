@@ -73,7 +73,7 @@ class FilePool(Pool):
         self, job: JobFunction, arguments: Mapping[Candidate, tuple[Any, ...]], title: str, suffix: str = ""
     ) -> dict[Candidate, work.Record]:
         if arguments:
-            log.info("%s: %d models", title, len(arguments))
+            log.info("%s: %d of %d models", title, len(arguments), len(self.candidates))
         keyed = {f"{job.__name__} {each.name}{suffix}": given for each, given in arguments.items()}
         return dict(zip(arguments, self._runner.run(job, keyed, self._shared, title).values(), strict=True))
 

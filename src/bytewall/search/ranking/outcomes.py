@@ -53,7 +53,7 @@ def of_all_files(robustness: float, tpr: float) -> float:
 def with_worst_case_tpr(predicted: dict[str, float], tpr: float) -> dict[str, float]:
     if "worst_case_robustness" not in predicted:
         return predicted
-    return predicted | {WORST_CASE_TPR: min(tpr, of_all_files(predicted["worst_case_robustness"], tpr))}
+    return predicted | {WORST_CASE_TPR: of_all_files(min(predicted["worst_case_robustness"], 1.0), tpr)}
 
 
 def outcomes_of(success: Mapping[str, float]) -> dict[str, float]:
