@@ -1,5 +1,6 @@
 """What `flip` and `audit` return. Rates and scores are fractions."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -124,6 +125,21 @@ class AuditResult:
     flags: list[str]  # reasons to distrust this audit
     paths: list[str] = field(repr=False, compare=False)  # every labelled sample, audited or not
     labels: np.ndarray = field(repr=False, compare=False)  # one for each path, with the corrections
+
+    @property
+    def summary(self) -> str:
+        outcomes, families = Counter(each.outcome for each in self.suspects), self.data.families
+        text = (
+            f"{len(self.suspects):,} of {sum(families.values()):,} labels in {len(families):,} families are "
+            f"suspect; an estimated {self.noise_rate:.1%} are wrong."
+        )
+        fates = {
+            "corrected": "sure enough to correct",
+            "to review": "for you to review",
+            "held out": "left alone, in your validation or test set",
+        }
+        counted = [f"{outcomes[name]:,} {fate}" for name, fate in fates.items() if outcomes[name]]
+        return f"{text} Of the suspects: {'; '.join(counted)}." if counted else text
 
     def flows(self, least: float) -> list[tuple[str, str, float]]:
         """True family, wrong label and share of the family, from the largest down to `least`."""

@@ -20,13 +20,7 @@ _NAME_LENGTH = 18
 
 
 def audit_page(result: AuditResult) -> Page:
-    families, suspects = result.data.families, result.suspects
-    flows = result.flows(_LEAST_FLOW)
-    answer = [
-        f"{len(suspects):,} of {sum(families.values()):,} labels in {len(families)} families are suspect. "
-        f"The evidence is strong enough to correct {sum(each.corrected for each in suspects):,}, and the "
-        f"rest are for review. An estimated {result.noise_rate:.1%} of all labels are wrong."
-    ]
+    suspects, flows, answer = result.suspects, result.flows(_LEAST_FLOW), [result.summary]
     if flows:
         family, label, share = flows[0]
         answer.append(f"The largest confusion: an estimated {share:.1%} of {family} is labelled {label}.")

@@ -74,7 +74,8 @@ def _beyond_the_proof(result: SearchResult) -> Iterator[str]:
     ):
         yield (
             "A worst case can lie below the certified share: it is estimated from the attacked files, and "
-            "counts attacks that change more than the proof allows. --objective tpr_at_budget does not."
+            "counts attacks that change more than the proof allows. For the proof's own threat, use "
+            "--objective tpr_at_budget."
         )
 
 
@@ -153,7 +154,7 @@ def _draw_trade_offs(result: SearchResult, figure: "Figure") -> None:
     _scatter(by_time, result, lambda each: each.train_seconds or math.nan)
     if result.min_tpr:
         by_tpr.axvline(result.min_tpr, color="#555555", linestyle=":", label="lowest admissible TPR")
-    by_tpr.set(xlabel="true-positive rate")
+    by_tpr.set(xlabel="true-positive rate", xlim=(None, min(by_tpr.get_xlim()[1], 1.004)))
     by_time.set(xlabel="training time (s)")
     by_tpr.locator_params("x", nbins=5)
     as_percent(by_tpr.xaxis)
