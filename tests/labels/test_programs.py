@@ -36,6 +36,8 @@ def test_classes_are_corrected_with_reasons_but_not_held_out_ones(cli, tmp_path,
         assert suspect["corrected"] != suspect["held_out"] and suspect["confidence"] > 0.9
         reasons = {(each["path"][:-1], each["label"]) for each in suspect["neighbours"]}
         assert reasons == {(path[:-1], suspect["suggested"])}
+    summary = cli("audit", labels).stdout.splitlines()[0]
+    assert "3 sure enough to correct; 2 left alone, in your validation or test set" in summary
     before, after = rows_of(labels), rows_of(tmp_path / "fixed.csv")
     assert {name for name in before if before[name]["label"] != after[name]["label"]} == {"1-0", "4-2", "9-4"}
 

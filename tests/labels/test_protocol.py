@@ -45,6 +45,23 @@ def test_harmful_flips_spend_just_their_budget(sizes, rate, seed, strategy):
     assert np.count_nonzero(flipped != labels) == round(rate * len(labels)) and set(flipped) <= set(labels)
 
 
+def test_each_harmful_strategy_picks_its_own_victims():
+    labels, samples = np.repeat([0, 1, 2], [40, 40, 20]), np.arange(100)
+    neighbours = samples[:, None] // 5 * 5 + (samples[:, None] + [1, 2]) % 5  # clusters of five
+    neighbours[:10, 1] = 99
+
+    def flips(strategy, rate):
+        flipped = flip_harmfully(labels, 3, rate, 0, strategy, neighbours)
+        return np.flatnonzero(flipped != labels), flipped
+
+    victims, flipped = flips("clusters", 0.3)
+    assert len(victims) == 30 and not np.ptp(flipped.reshape(20, 5), axis=1).any()
+    victims, flipped = flips("one family", 0.2)
+    assert victims.tolist() == list(range(80, 100)) and len(set(flipped[victims])) == 1
+    victims, flipped = flips("border", 0.1)
+    assert victims.tolist() == list(range(10)) and set(flipped[victims]) == {2}
+
+
 def test_a_fifth_of_each_family_is_held_out_and_small_ones_are_named(family_folder, caplog):
     dataset, _ = load(family_folder, min_family_size=50)
     assert np.bincount(dataset.labels[hold_out(dataset, 0)]).tolist() == [16, 12, 10]

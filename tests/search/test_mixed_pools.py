@@ -1,6 +1,8 @@
 """Pools of several architectures, and of the user's own modules."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -46,6 +48,8 @@ def test_a_mixed_pool_is_ranked_by_evaluates_own_figures(labels, tmp_path):
     validation = split(load_corpus(labels).samples, 0).validation
     plain = evaluate_samples(rules, validation, budgets=budgets, targets=3, iterations=2, self_checks=False)
     assert result.best.measured["worst_case_tpr"] == plain.worst_case_tpr
+    loser = by_name["certified"]
+    assert loser.measured["worst_case_tpr"] < loser.tpr
     assert result.best.measured["tpr_at_budget"] == plain.bracket["0.02"].measured
     assert result.best.certified == plain.certified and list(result.test.certified) == ["0.005", "0.02"]
 
@@ -53,6 +57,15 @@ def test_a_mixed_pool_is_ranked_by_evaluates_own_figures(labels, tmp_path):
     again = bytewall.search(labels, tmp_path, grid=grid, budgets=budgets, objective="certified", **QUICK)
     assert (again.best.candidate.name, again.models_attacked) == ("rules", 1)
     assert "certified at 2%" in bytewall.write_report(again, tmp_path).read_text("utf-8")
+
+
+def test_one_model_of_rules_needs_neither_torch_nor_a_cluster(labels, tmp_path):
+    script = f"""
+import sys, bytewall
+found = bytewall.search({str(labels)!r}, {str(tmp_path)!r}, arch="rules", targets=2, iterations=2)
+print(bytewall.proxies(found.model, {str(labels)!r}).TPR, {{"torch", "distributed"}} & sys.modules.keys())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["1.0", "set()"]
 
 
 def test_a_higher_fpr_in_the_grid_is_brought_down_to_the_others(small, tmp_path):

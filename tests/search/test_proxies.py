@@ -9,6 +9,7 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.explain.orderings import n_ord, s_ord
 from bytewall.results import Rate
 from bytewall.search.proxies import measure_proxies
 from bytewall.search.ranking.outcomes import with_worst_case_tpr
@@ -95,6 +96,8 @@ def test_the_statistics_of_one_file(detector, samples):
         expected = {
             "l2_norm": math.sqrt(sum(values**2)),
             "linf_norm": max(abs(values)),
+            "nord": n_ord(file, [values], detector.threshold).item(),
+            "sord": s_ord(file, [values], detector.threshold).item(),
             "mean": sum(values) / sample.size,
             "std": math.sqrt(np.var(values)),
             "smoothness": sum(abs(values[1:] - values[:-1])) / (sample.size - 1),

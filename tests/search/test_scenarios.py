@@ -161,6 +161,16 @@ def test_a_constant_objective_is_reported_and_not_correlated():
     ]
 
 
+def test_without_a_useful_predictor_kreuks_success_ranks():
+    search = run("admissible", objective="worst_case_robustness")
+    rates = [search.pool.proxies[each]["kreukmean"] for each in search.ranked]
+    assert rates == sorted(rates) and rates[0] < rates[-1]
+    # Names would give that order too.
+    for own in search.pool.proxies.values():
+        own["kreukmean"] = 1 - own["kreukmean"]
+    assert search.rank(search.ranked)[0].budget == 0.03
+
+
 def test_a_prediction_never_comes_from_a_fit_that_saw_the_model():
     search = run("exhaustive", PlantedPool({"input_dropout": 0, "dense_dropout": [0, 0.5]}))
     model = search.pool.candidates[7]

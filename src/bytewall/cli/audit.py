@@ -8,7 +8,7 @@ from typer import Option
 from bytewall.cli.app import command
 from bytewall.cli.options import Data, Overwrite, Seed
 from bytewall.cli.output import print_json, print_line, print_table
-from bytewall.cli.pages import print_paragraph, reporting
+from bytewall.cli.pages import reporting
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.progress import log
@@ -66,7 +66,7 @@ def audit_command(
 
 def show_audit(result: "AuditResult", top: int) -> None:
     suspects = result.suspects
-    print_paragraph(result.summary)
+    print_line(result.summary)
     print_line()
     if rows := [
         (f"{each.confidence:.3f}", each.outcome, each.label, each.suggested, each.reason, each.path)
