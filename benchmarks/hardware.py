@@ -1,7 +1,7 @@
-"""MalConv on each kind of hardware that this machine has: a GPU, 16 cores, 2 cores, and 2 held to AVX2.
+"""MalConv on each kind of hardware that this machine has: a GPU, 16 cores, and 2 with and without VNNI.
 
 Each is checked as it is timed: its scores must be those of fp32 on the CPU, training must repeat exactly, and
-no quick path may have been given up. What the machine lacks is marked as not measured.
+no quick path may have been given up. The manual keeps its rows for what this machine lacks.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from pathlib import Path
 import baselines
 import speed
 import torch
-from pages import publish
+from pages import publish, published
 
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.evaluation.threats._attacks.catalogue import PAPER_FAMILIES
@@ -34,8 +35,7 @@ AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+popcnt,+lzcnt,+sse4.2",
 }
-CPUS = {"2 cores": (2, {}), "2 cores, held to AVX2": (2, AVX2), "16 cores": (16, {})}
-GREEDY_BLOCK, CPU, MISSING = speed.RUNS["MalConv, GreedyBlock"], torch.device("cpu"), "not measured"
+GREEDY_BLOCK, CPU = speed.RUNS["MalConv, GreedyBlock"], torch.device("cpu")
 
 
 class Strict(logging.Handler):
@@ -58,38 +58,53 @@ def unpadded_rates():
     )
 
 
+def processor():
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return found[1] if found else platform.machine()
+
+
 def on_cpu():
     """The baselines vary with the machine's load and the allocator's state, so they get the better of two."""
     before = unpadded_rates()
     check(GREEDY_BLOCK, CPU)
     detector, training = speed.train(GREEDY_BLOCK, CPU)
     wide = speed.train(replace(GREEDY_BLOCK, batch_size=32, epochs=6), CPU)[1]
-    scanning = speed.scan_rate(detector, stand_in_folder())
+    scanning = speed.scan_rate(detector, stand_in_folder(), repeats=2 * torch.get_num_threads())
     speed.check_scores(detector, speed.contents_of(stand_in_folder())[::25])
     plain_scanning, plain_training = map(max, before, unpadded_rates())
+
+    def cell(ours, theirs):
+        return f"{ours:,.0f} ({ours / theirs:.1f}x)"
+
     return {
-        "`scan`, MB/s": f"{scanning:.0f}",
-        "unpadded, MB/s": f"{plain_scanning:.0f}",
-        "GreedyBlock, MB/s": f"{training:.0f}",
-        "at batch 32, MB/s": f"{wide:.0f}",
-        "unpadded training, MB/s": f"{plain_training:.1f}",
+        "Processor": processor(),
+        "`scan`": cell(scanning, plain_scanning),
+        "GreedyBlock, batch 8": cell(training, plain_training),
+        "GreedyBlock, batch 32": cell(wide, plain_training),
     }
 
 
-def on_cores(name):
+def on_cores(count, limits):
     """In a process of its own, because the libraries read their settings as they load."""
-    count, limits = CPUS[name]
-    cores = sorted(os.sched_getaffinity(0))[:count]
-    if len(cores) < count or (limits and platform.machine() != "x86_64"):
-        return {"`scan`, MB/s": MISSING, "GreedyBlock, MB/s": MISSING}
     finished = subprocess.run(
         [sys.executable, __file__, "--here"],
         env=os.environ | limits | {"OMP_NUM_THREADS": str(count)},
-        preexec_fn=partial(os.sched_setaffinity, 0, cores),
+        preexec_fn=partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:count]),
         stdout=subprocess.PIPE,
         check=True,
     )
     return json.loads(finished.stdout)
+
+
+def on_cpus():
+    """A processor with VNNI also stands in for one without, held to AVX2."""
+    has_vnni = torch.cpu._is_vnni_supported()
+    rows = {"2 cores without VNNI": on_cores(2, AVX2 if has_vnni else {})}
+    if has_vnni:
+        rows["2 cores with VNNI"] = on_cores(2, {})
+    if len(os.sched_getaffinity(0)) >= 16:
+        rows["16 cores"] = on_cores(16, {})
+    return rows
 
 
 GPU_JOBS = (
@@ -111,7 +126,7 @@ def on_gpu(device, copies=10, steps=2000):
     with tempfile.TemporaryDirectory() as folder:
         for number in range(copies):
             shutil.copytree(stand_in_folder(), Path(folder, str(number)))
-        figures.append(speed.scan_rate(detector, folder))
+        figures.append(speed.scan_rate(detector, folder, repeats=copies, runs=1))
     for method in ("plain", "greedyblock"):
         figures.append(
             speed.train(
@@ -131,11 +146,10 @@ def main():
     if parser.parse_args().here:
         print(json.dumps(on_cpu()))
         return
-    found = torch.cuda.is_available()
-    name = torch.cuda.get_device_name() if found else "A GPU"
-    figures = on_gpu(speed.choose_device("cuda")) if found else [MISSING] * len(GPU_JOBS)
-    publish("network-gpu", {job: {name: figure} for job, figure in zip(GPU_JOBS, figures, strict=True)})
-    publish("network-cpus", {name: on_cores(name) for name in CPUS})
+    if torch.cuda.is_available():
+        name, figures = torch.cuda.get_device_name(), on_gpu(speed.choose_device("cuda"))
+        publish("network-gpu", {job: {name: figure} for job, figure in zip(GPU_JOBS, figures, strict=True)})
+    publish("network-cpus", published("network-cpus") | on_cpus())
 
 
 if __name__ == "__main__":

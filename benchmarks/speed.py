@@ -79,9 +79,9 @@ def train(settings, device):
     return result.detector, result.train_bytes / result.train_seconds / 1e6
 
 
-def scan_rate(detector, folder, **options):
-    size = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
-    return size / 1e6 / seconds(lambda: list(bytewall.scan(detector, folder, **options)))
+def scan_rate(detector, folder, repeats=1, runs=3, **options):
+    size = repeats * sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+    return size / 1e6 / seconds(lambda: list(bytewall.scan(detector, [folder] * repeats, **options)), runs)
 
 
 def unpadded_training_rate(baseline, device):

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from bytewall.detectors.networks.engine.kernels import cpu_loops as loops
+from bytewall.detectors.networks.engine.kernels import cpu_responses
+from bytewall.detectors.networks.engine.kernels.cpu_compiling import arrays
 from bytewall.detectors.networks.engine.kernels.cpu_table import table_screen
 from bytewall.detectors.networks.engine.kernels.plain import (
     Kernels,
@@ -80,13 +82,13 @@ class NumbaKernels(Kernels):
         return best, where
 
     def exceeding(self, values: Tensor, limits: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
-        return torch.from_numpy(loops.exceeding(*loops.arrays(values, limits, starts, stops)))
+        return torch.from_numpy(loops.exceeding(*arrays(values, limits, starts, stops)))
 
     def responses(
         self, tokens: Tensor, table: Tensor, filters: Tensor, positions: Tensor, channels: Tensor
     ) -> Tensor:
         out = table.new_empty(len(positions), len(filters))
-        loops.responses(*_pairs(tokens, table, filters, positions, channels), out)
+        cpu_responses.responses(*_pairs(tokens, table, filters, positions, channels), out)
         return out
 
     def responses_backward(
@@ -103,7 +105,7 @@ class NumbaKernels(Kernels):
             table.new_empty(filters.shape[1], *table.shape),
         )
         inputs = _pairs(tokens, table, filters, positions, channels)
-        loops.responses_backward(*inputs, gradient.contiguous(), on_filters, on_tables)
+        cpu_responses.responses_backward(*inputs, gradient.contiguous(), on_filters, on_tables)
         return on_tables.sum(0), on_filters
 
     def spread(self, filters: Tensor, gradient: Tensor, rows: Tensor, locate: Locate) -> Tensor:

@@ -21,7 +21,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from bytewall.compiling import jit
-from bytewall.detectors.networks.engine.kernels.cpu_loops import (
+from bytewall.detectors.networks.engine.kernels.cpu_compiling import (
     Array,
     Generated,
     kernel,

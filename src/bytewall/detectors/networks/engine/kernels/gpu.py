@@ -3,7 +3,6 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs
 # Triton gives annotations a meaning of its own.
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,15 +16,15 @@ from bytewall.detectors.networks.engine.kernels.plain import (
     channel_starts,
     gram_lookup,
     has_usual_rows,
-    in_chunks,
 )
 from bytewall.detectors.networks.engine.packing import BYTE_VALUES, EMBEDDING_SIZE, PADDING
 
+_PRODUCT_TOKENS = 1 << 23  # embedded at a time, at 48 bytes each
 _HALF_RANGE = 1024  # of what is split in two fp16 halves: the low ones then stay clear of the subnormals
 _GRADIENT_UNITS = 2.0**32  # in the largest term of the table's gradient
 
 # What one program takes.
-_TOKENS, _WORDS, _ROWS, _COLUMNS, _PLACES, _STEPPED = map(tl.constexpr, (1024, 1024, 128, 32, 64, 16))
+_TOKENS, _WINDOW, _ROWS, _COLUMNS, _PLACES, _STEPPED = map(tl.constexpr, (1024, 512, 128, 32, 64, 16))
 _AXES, _BYTES, _PADDING, _LOWEST = map(tl.constexpr, (EMBEDDING_SIZE, BYTE_VALUES, PADDING, float("-inf")))
 
 
@@ -41,18 +40,36 @@ class TritonKernels(Kernels):
     def embed(self, tokens: Tensor, table: Tensor) -> Tensor:
         if not has_usual_rows(table):
             return super().embed(tokens, table)
-        return _gathered(tokens, table.detach())
+        out, words = table.new_empty(*tokens.shape, EMBEDDING_SIZE), table.detach().view(torch.int64)
+        grid = (triton.cdiv(tokens.numel(), _TOKENS.value),)
+        launch(_gather, grid, tokens, words, out.view(torch.int64), tokens.numel(), words.shape[1])
+        return out
 
     def window_product(self, table: Tensor, filters: Tensor) -> TensorMap:
-        """With both factors split in halves, one fp16 product three times as long comes close to fp32."""
+        """With both factors split in halves, one fp16 product three times as long comes close to fp32.
+
+        The small terms come first, since each addition cuts off the sum's last bits.
+        """
         high, low, table_unit = _halves(table)
-        high_weights, low_weights, weight_unit = _halves(filters.flatten(0, 1))
-        halves = torch.cat([low, high, high], 1)
-        weights = torch.cat([high_weights, low_weights, high_weights], 2).flatten(1)
-        unit = table_unit * weight_unit
-        return partial(
-            in_chunks, lambda rows: _product(_gathered(rows, halves).flatten(1), weights).mul_(unit)
-        )
+        high_weights, low_weights, weight_unit = _halves(filters.flatten(2).flatten(0, 1))
+        tables = torch.stack([low, high, high]).view(torch.int64)
+        weights = torch.cat([high_weights, low_weights, high_weights], 1)
+        unit, width = table_unit * weight_unit, filters.shape[2]
+
+        def responses(rows: Tensor) -> Tensor:
+            out = table.new_empty(len(rows), len(weights))
+            for part, chunk in zip(
+                *(each.split(_PRODUCT_TOKENS // width) for each in (out, rows)), strict=True
+            ):
+                halves, grid = (
+                    weights.new_empty(len(chunk), weights.shape[1]),
+                    (len(chunk), triton.cdiv(width, _WINDOW.value)),
+                )
+                launch(_gather_halves, grid, chunk, tables, halves.view(torch.int64), width, *tables.shape)
+                torch.mul(_product(halves, weights), unit, out=part)
+            return out
+
+        return responses
 
     def gram_product(self, table: Tensor, filters: Tensor) -> TensorMap:
         lookup, (_, channels, width, _) = gram_lookup(table, filters), filters.shape
@@ -121,21 +138,6 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any) -> None:
         kernel[grid](*(each.contiguous() if torch.is_tensor(each) else each for each in arguments))
 
 
-def _gathered(tokens: Tensor, table: Tensor) -> Tensor:
-    out, words = table.new_empty(*tokens.shape, table.shape[1]), table.view(torch.int64)
-    count = tokens.numel() * words.shape[1]
-    launch(
-        _gather,
-        (triton.cdiv(count, _WORDS.value),),
-        tokens,
-        words,
-        out.view(torch.int64),
-        count,
-        words.shape[1],
-    )
-    return out
-
-
 def _halves(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """`values` is about `(high + low) * unit`."""
     unit = values.abs().max().clamp_min(1e-15) / _HALF_RANGE
@@ -165,10 +167,25 @@ def _lay_out(data, sources, starts, lengths, owners, tokens, count, stride: tl.c
 
 @triton.jit
 def _gather(tokens, table, out, count, words: tl.constexpr):
-    """An embedding moves as 64-bit words, of which there are `count` in all."""
-    at = tl.program_id(0).to(tl.int64) * _WORDS + tl.arange(0, _WORDS)
-    token = tl.load(tokens + at // words, at < count, 0).to(tl.int32)
-    tl.store(out + at, tl.load(table + token * words + at % words), at < count)
+    """An embedding moves as 64-bit words."""
+    at = tl.program_id(0).to(tl.int64) * _TOKENS + tl.arange(0, _TOKENS)[:, None]
+    token, word = tl.load(tokens + at, at < count, 0).to(tl.int32), tl.arange(0, words)[None, :]
+    tl.store(out + at * words + word, tl.load(table + token * words + word), at < count)
+
+
+@triton.jit
+def _gather_halves(
+    tokens, tables, out, width: tl.constexpr, parts: tl.constexpr, values: tl.constexpr, words: tl.constexpr
+):
+    """A row's embeddings by each of the tables, one after the other."""
+    row, place = tl.program_id(0).to(tl.int64), tl.program_id(1) * _WINDOW + tl.arange(0, _WINDOW)[:, None]
+    token, word = (
+        tl.load(tokens + row * width + place, place < width, 0).to(tl.int32),
+        tl.arange(0, words)[None, :],
+    )
+    for part in tl.static_range(parts):
+        embedded = tl.load(tables + (part * values + token) * words + word)
+        tl.store(out + ((row * parts + part) * width + place) * words + word, embedded, place < width)
 
 
 @triton.jit

@@ -204,7 +204,7 @@ PLAIN = Kernels()
 
 def chunk_size(tensor: Tensor) -> int:
     """How many tokens or numbers to take at a time, so that they fit the cache or keep a GPU busy."""
-    return 1 << (18 if tensor.is_cpu else 23)
+    return 1 << (18 if tensor.is_cpu else 22)
 
 
 def chunk_rows(rows: Tensor, halo: int = 0) -> Iterator[Tensor]:
