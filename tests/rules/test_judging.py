@@ -76,6 +76,15 @@ def test_the_chances_of_being_wrong_are_calibrated(classes, rate):
     assert rate or chances.max() < 0.25
 
 
+def test_near_copies_cannot_vouch_for_each_other():
+    sketches, families = in_families([10] * 40, np.random.default_rng(0))
+    labels, copies = families % 2, np.arange(400)
+    labels[::40] = 1
+    sketches.grams[1:4], labels[1:4], copies[1:4] = sketches.grams[0], 1, 0
+    assert (judge_labels(sketches, labels, copies).wrong[:4] > 0.7).all()
+    assert (judge_labels(sketches, labels, np.arange(400)).wrong[:4] < 0.3).all()
+
+
 @settings(max_examples=15)
 @given(st.integers(0, 999), st.integers(2, 60))
 def test_labels_that_ignore_content_are_not_corrected(seed, files):
