@@ -91,11 +91,11 @@ def unpadded_training_rate(baseline, device):
     )
 
 
-def unpadded_scan_rate(folder, device):
+def unpadded_scan_rate(folder, device, baseline=baselines.MalConv):
     contents = contents_of(folder)
     some = contents[:: max(1, len(contents) // 40)]
     return megabytes(some) / baseline_seconds(
-        partial(baselines.score, baselines.MalConv().to(device), [[each] for each in some])
+        partial(baselines.score, baseline().to(device), [[each] for each in some])
     )
 
 
@@ -142,6 +142,9 @@ def scanning(models, folders, device):
     )
     rows["certified, `scan`"] = rates(scan_rate(models["certified"], own), unpadded)
     rows["certified, `scan --certify`"] = rates(scan_rate(models["certified"], own, certify=True), unpadded)
+    rows["AvastNet, `scan`"] = rates(
+        scan_rate(models["AvastNet"], own, runs=1), unpadded_scan_rate(own, device, baselines.AvastNet)
+    )
     for folder in folders:
         rows[f"MalConv, `scan` of {Path(folder).name}"] = rates(
             scan_rate(malconv, folder), unpadded_scan_rate(folder, device)

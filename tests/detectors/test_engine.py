@@ -67,7 +67,7 @@ def test_long_files_are_pooled_in_pieces_on_threads(pair, monkeypatch):
 
 @pytest.mark.parametrize("name", NETS)
 def test_weight_gradients(name):
-    net = random_net(name)
+    net = random_net(name).train()
     plain, contents = plain_twin(net), noise([499, 500, 1001, 13_000, 70_000])
     weights = torch.tensor([1.0, -2.0, 0.5, 1.5, -0.5])
     (net.head(net.pool(net.pack(contents))) @ weights).backward()
@@ -185,3 +185,10 @@ def test_disarming_does_not_change_a_score(pair):
     np.testing.assert_allclose(
         Detector(net).score([armed, disarmed]), plain_scores(plain, [disarmed] * 2), atol=1e-4
     )
+
+
+@given(st.integers(1, 40))
+def test_avastnets_strips_lose_no_tile(tiles):
+    net = random_net("avastnet")
+    rows = torch.randint(257, (tiles + net.halo, net.stride), dtype=torch.int16)
+    torch.testing.assert_close(net.train().encode(rows), net.eval().encode(rows), atol=1e-4, rtol=0)

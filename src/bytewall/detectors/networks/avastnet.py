@@ -20,6 +20,8 @@ from bytewall.indices import Indices
 _SPAN_TILES, _STEP_TILES = 16, 8
 _FIELD_BYTES = 8844  # what one output of the fourth convolution sees
 _POOL = 4
+# On a CPU, the weights' gradient is four times as quick over many short strips as over one long one.
+_STRIPS = 512, 128, 8  # the outputs in one, for the first two convolutions; the rows that are left over
 # Autograd keeps about 200 bytes for each input byte; past this much input it recomputes instead.
 _KEPT_ON_CPU, _KEPT_ON_GPU = 3 << 20, 32 << 20
 
@@ -87,9 +89,10 @@ class AvastNet(Net):
         first, second, third = self.convolutions[:3]
         tiles = len(embedded) - self.halo
         # Each new input length costs a kernel compilation, so lengths are rounded up to a few sizes.
-        step = 1 << max(0, len(embedded).bit_length() - 4)
-        embedded = functional.pad(embedded, (0, 0, 0, 0, 0, -len(embedded) % step))
-        hidden = _convolve(_convolve(embedded.flatten(0, 1), first), second, pool=_POOL)
+        step = 1 << max(0, tiles.bit_length() - 4)
+        *strips, spare = _STRIPS if self.training and embedded.is_cpu else (0, 0, 0)
+        padded = functional.pad(embedded, (0, 0, 0, 0, 0, -tiles % step + spare)).flatten(0, 1)
+        hidden = _convolve(_convolve(padded, first, strips[0]), second, strips[1], _POOL)
         return _convolve(hidden, third)[:tiles]
 
     def _summed(self, spans: Tensor, starts: Tensor, stops: Tensor) -> Tensor:
@@ -140,15 +143,16 @@ def _take(states: Tensor, tiles: Tensor) -> Tensor:
     return states.index_select(0, tiles.flatten()).unflatten(0, tiles.shape)
 
 
-def _convolve(inputs: Tensor, layer: Any, pool: int = 1) -> Tensor:
-    """A strided convolution, max-pool and ReLU on [length, channels].
+def _convolve(inputs: Tensor, layer: Any, strip: int = 0, pool: int = 1) -> Tensor:
+    """A strided convolution, max-pool and ReLU on [length, channels], in whole strips of so many outputs.
 
     Folding each stride into the channels leaves a stride of one, whose backward pass is far quicker.
     """
     (stride,) = layer.stride
-    folded = inputs[: len(inputs) // stride * stride].reshape(1, 1, -1, stride * inputs.shape[1])
-    weights = layer.weight.transpose(1, 2).reshape(layer.out_channels, 1, -1, folded.shape[3])
-    outputs = functional.conv2d(folded.permute(0, 3, 1, 2), weights.permute(0, 3, 1, 2), layer.bias)
+    folded = inputs[: len(inputs) // stride * stride].reshape(-1, stride * inputs.shape[1])
+    weights = layer.weight.transpose(1, 2).reshape(layer.out_channels, 1, -1, folded.shape[1])
+    strips = folded.unfold(0, strip + weights.shape[2] - 1, strip).mT.contiguous() if strip else folded[None]
+    outputs = functional.conv2d(strips[:, None].permute(0, 3, 1, 2), weights.permute(0, 3, 1, 2), layer.bias)
     if pool > 1:
         outputs = functional.max_pool2d(outputs, (1, pool))
     return outputs.relu_().permute(0, 2, 3, 1).reshape(-1, layer.out_channels)
