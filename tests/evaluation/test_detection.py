@@ -18,6 +18,7 @@ import bytewall
 from bytewall.detectors import rates
 from bytewall.evaluation.detection import tpr_at
 from bytewall.evaluation.paired import auc_change, rate_change
+from bytewall.report.writing import page_of
 from tests.imitations import make_pe, near_copy, write_corpus
 from tests.rules.families import detector_of, write_families
 
@@ -98,6 +99,17 @@ def test_one_class_is_enough(cli, tmp_path, label, unknown):
     )
     text = " ".join(done.stdout.split())
     assert done.exit_code == 0 and f"67% of the {label} test files" in text and f"so its {unknown}" in text
+
+
+@pytest.mark.parametrize("decays", [False, True])
+def test_evaluate_warns_of_decay_and_of_more_false_positives_than_promised(tmp_path, decays):
+    rows = [("malicious", 9, "a", "2026-01-15"), ("malicious", 0 if decays else 9, "a", "2026-02-15")] * 8
+    rows += [("benign", 9 if decays else 0, "b", "2026-02-15")] * 3
+    detector = detector_of((GRAMS, 1), threshold=5)
+    detector.training |= {"calibrated_fpr": 0.01, "trained_until": "2026-01"}
+    cautions = page_of(bytewall.evaluate(detector, write_scored(tmp_path, rows), attacks="none")).cautions
+    for phrase in "clearly fewer of the files after 2026-01", "its threshold was set for 1%":
+        assert (phrase in " ".join(cautions)) == decays
 
 
 def test_train_and_evaluate_write_the_same_splits(cli, tmp_path):

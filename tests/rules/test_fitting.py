@@ -181,6 +181,15 @@ def test_a_killed_run_goes_on_without_reading_again(labels, trained, tmp_path, m
     assert same_rules(resumed.detector, trained.detector) and resumed.threshold == trained.threshold
 
 
+def test_the_checkpoint_of_other_labels_is_not_replayed(labels, trained, tmp_path):
+    other, out = write_families(tmp_path, flipped={(1, 0), (4, 2)}), tmp_path / "model"
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("bytewall.training.train.month_of", None)  # it stops before the model is written
+        bytewall.train(other, out)
+    assert out.with_name("model.checkpoint").exists()
+    assert same_rules(bytewall.train(labels, out).detector, trained.detector)
+
+
 def test_a_scheduler_learns_the_same_rules(labels, trained, dask_cluster):  # noqa: F811
     assert same_rules(bytewall.train(labels, scheduler=dask_cluster.address).detector, trained.detector)
 
