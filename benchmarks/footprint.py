@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from pages import publish
 
+from bytewall.corpus.files.pe import header_start
 from bytewall.standin.trait import stand_in_folder
 
 BYTEWALL = [sys.executable, "-m", "bytewall"]
@@ -32,8 +33,9 @@ def record(name, measured):
     ROWS[name] = {"Seconds": f"{measured[0]:.2f}", "Peak MB": f"{measured[1]:.0f}"}
 
 
-def write_small_files(folder, count, header):
-    rng = np.random.default_rng(count)
+def write_small_files(folder, count, program):
+    rng, header, sections = np.random.default_rng(count), bytearray(program[:1096]), header_start(program) + 6
+    header[sections : sections + 2] = bytes(2)  # or a scan would find them cut short
     for label, highest in (("benign", 256), ("malicious", 128)):
         (folder / label).mkdir(parents=True)
         for number in range(count // 2):
@@ -60,11 +62,11 @@ def main():
                 run(*BYTEWALL, "train", data, "--out", model, "--arch", arch, "--epochs", 3, "--quiet"),
             )
             record(f"`scan`, {arch}, one file", run(*BYTEWALL, "scan", model, sample, "--quiet", runs=5))
-            record(f"`scan`, {arch}, a 1 GB file", run(*BYTEWALL, "scan", model, huge, "--quiet"))
+            record(f"`scan`, {arch}, a 1 GB bundle", run(*BYTEWALL, "scan", model, huge, "--quiet"))
         huge.unlink()
         for count in map(int, sys.argv[1:] or (27_832, 278_316)):
             corpus = folder / str(count)
-            write_small_files(corpus, count, sample.read_bytes()[:1096])
+            write_small_files(corpus, count, sample.read_bytes())
             options = "--arch", "malconv", "--method", "plain", "--epochs", 1, "--batch-size", 256, "--quiet"
             record(
                 f"`train`, {count:,} files of 4 KB, 1 epoch",
