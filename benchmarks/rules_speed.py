@@ -1,6 +1,6 @@
 """The default detector's speed and memory, beside SHA-256 and YARA-X timed in the same run.
 
-`--scale` instead trains on generated corpora, of up to 278,316 files in 5,000 families.
+`--scale` instead trains on generated corpora, of up to 91,050 files: more than may get rules of their own.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import csv
 import hashlib
 import json
 import logging
+import os
 import shutil
 import subprocess
 import tempfile
@@ -28,16 +29,16 @@ from bytewall.standin.families import family_labels
 from bytewall.threads import core_count
 
 # Files, families (half of them malicious) and bytes a file. The first is the size of the many-family task.
-CORPORA = (1821, 174, 200_000), (18_210, 1740, 200_000), (278_316, 10_000, 16_000)
+CORPORA = (1821, 174, 200_000), (18_210, 1740, 200_000), (91_050, 3480, 16_000)
 PIECE = 64
 
 
-def best_seconds(work, runs=5):
+def best_seconds(work, runs=5, clock=time.perf_counter):
     times = []
     for _ in range(runs):
-        started = time.perf_counter()
+        started = clock()
         work()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return min(times)
 
 
@@ -110,15 +111,18 @@ def commands(labels, model, scratch):
         "`evaluate --attacks none`": ("evaluate", [model, labels], {"attacks": "none"}),
         "`evaluate`, 100 targets": ("evaluate", [model, labels], {}),
         "`calibrate`, 210 files": ("calibrate", [model, clean], out | {"fpr": 0.01}),
+        "`compare`, two models": ("compare", [[model, model]], {"data": labels}),
         "`audit`": ("audit", [labels], {}),
         "`export`, YARA": ("export", [model], out | {"out": scratch / "out.yar"}),
+        "`export`, ONNX": ("export", [model], out | {"out": scratch / "out.onnx"}),
     }
     rows = {}
     for title, (name, arguments, options) in jobs.items():
         flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in options.items()]
         call = partial(getattr(bytewall, name), *arguments, **options)
         in_python = best_seconds((lambda call=call: list(call())) if name == "scan" else call, 2)
-        seconds, _ = run(*BYTEWALL, name, *arguments, *flags, "--quiet", runs=1 + 4 * (in_python < 0.2))
+        words = arguments[0] if name == "compare" else arguments
+        seconds, _ = run(*BYTEWALL, name, *words, *flags, "--quiet", runs=1 + 4 * (in_python < 0.2))
         rows[title] = {
             "Command, s": f"{seconds:.2f}",
             "Python, s": f"{in_python:.2f}",
@@ -164,27 +168,29 @@ def generate(folder, files, families, size):
 
 
 def scale():
-    rows = {}
+    """In CPU seconds over all threads, which leaves out waiting for the disk."""
+    rows, real = {}, sorted((family_labels("a").parent / "pe").iterdir())[:400]
     for files, families, size in CORPORA:
         with tempfile.TemporaryDirectory() as name:
             (folder := Path(name, "data")).mkdir()
             labels, model = generate(folder, files, families, size), Path(name, "model")
+            before = os.times()
             with Path(name, "result").open("w") as output:
-                seconds, peak = run(
-                    *BYTEWALL, "train", labels, "--out", model, "--quiet", "--json", stdout=output
-                )
-            result, detector = json.loads(Path(name, "result").read_text()), bytewall.load(model)
-            real = family_labels("a").parent / "pe"
-            megabytes = sum(path.stat().st_size for path in real.iterdir()) / 1e6
-            rate = megabytes / best_seconds(partial(scan_all, detector, real), 3)
-            assert result["tpr"] > 0.99, "the generated files are easy to tell apart"
+                _, peak = run(*BYTEWALL, "train", labels, "--out", model, "--quiet", "--json", stdout=output)
+            seconds = sum(os.times()[2:4]) - sum(before[2:4])
+            assert json.loads(Path(name, "result").read_text())["tpr"] > 0.99, (
+                "the files are easy to tell apart"
+            )
+            detector, contents = bytewall.load(model), [path.read_bytes() for path in real]
+            matching = best_seconds(partial(detector.score, contents), 3, time.process_time)
             rows[f"{files:,} files, {files * size / 1e9:.1f} GB, {families // 2:,} families"] = {
-                "`train`, s": f"{seconds:.0f}",
+                "`train`, CPU s": f"{seconds:.0f}",
                 "Peak MB": f"{peak:,.0f}",
+                "Rules": f"{len(detector.scorer):,}",
                 "Model, MB": f"{model.stat().st_size / 1e6:.0f}",
-                "`scan`, MB/s": f"{rate:,.0f}",
+                "Matching, MB/s a core": f"{sum(map(len, contents)) / 1e6 / matching:,.0f}",
             }
-    publish("rules-scale", rows)
+        publish("rules-scale", rows)
 
 
 def main():
