@@ -9,7 +9,9 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.errors import BytewallError
-from bytewall.training.networks import loop
+from bytewall.training.networks import batches, loop
+from bytewall.training.settings import Settings
+from bytewall.training.train import new_detector, train_on_splits
 from tests.imitations import make_pe, write_corpus
 from tests.rules.families import write_families
 
@@ -30,6 +32,7 @@ def after_the_first_epoch(monkeypatch, action):
             action()
 
     monkeypatch.setattr(loop.Trainer, "_train_epoch", interrupted)
+    monkeypatch.setattr(batches, "room_on", lambda device: 0)  # or training would not read its files again
 
 
 def rewrite(path):
@@ -49,6 +52,16 @@ def test_losses_are_listed_and_recounted(tmp_path, splits, monkeypatch, lose):
     assert sorted(each.path for each in result.skipped) == sorted(lost)
     assert result.files == {"train": 47, "validation": 9, "test": 15}
     assert (result.calibration_files, result.calibrated_fpr) == (1, 0.5)
+
+
+def test_a_kept_corpus_trains_without_a_lost_file_as_a_streamed_one_does(splits, monkeypatch):
+    settings, results = Settings(arch="malconv", method="plain", epochs=2), []
+    os.remove(splits.train[3].path)
+    for room in 1 << 20, 0:
+        monkeypatch.setattr(batches, "room_on", lambda device, room=room: room)
+        results.append(train_on_splits(new_detector("malconv", 0, "cpu"), splits, settings))
+        assert [each.path for each in results[-1].skipped] == [splits.train[3].path]
+    assert results[0].history == results[1].history
 
 
 @pytest.mark.parametrize("part", ["train", "validation"])

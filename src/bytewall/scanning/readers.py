@@ -25,7 +25,7 @@ from bytewall.errors import BytewallError
 from bytewall.scanning.sources import AlreadyRead, Source, Unread
 from bytewall.threads import core_count, map_ahead
 
-_FILES_BEFORE_STARTING = 256
+_FILES_BEFORE_STARTING = 1024  # which take about as long as the readers need to start
 _FEWEST_CORES, _MOST_READERS = 6, 12
 _RUN_FILES, _RUN_BYTES = 32, 16 << 20  # of one request
 # The scan's own search path, and not the working folder, which may be full of samples.
