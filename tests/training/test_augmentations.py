@@ -8,6 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bytewall.detectors.detector import Detector
+from bytewall.evaluation.threats._attacks.for_training import Adversary
+from bytewall.evaluation.threats._attacks.goal import Goal
 from bytewall.training.networks import _augmentations as augmentations
 from bytewall.training.networks.batches import Part
 from bytewall.training.networks.step import Step
@@ -106,3 +109,18 @@ def test_a_short_run_rewrites_more_of_each_batch(files, expected):
     for epochs in 1, None, 100:  # a shorter run stays the start of a longer one
         settings = Settings(epochs=epochs, augmented_files=None).completed(files, 0.1, 0)
         assert augmentations.augmented_count(settings) == expected
+
+
+def test_files_that_are_attacked_together_end_as_they_would_alone():
+    net, malicious = random_net("malconv-unrectified"), np.array([True, False, False, True, False, True])
+    contents = [np.frombuffer(make_pe(seed, size=4096), np.uint8) for seed in range(6)]
+
+    def scores(files):
+        goal = Goal(0.0, malicious[files], 3, clearance=FAR)
+        rngs = [np.random.default_rng(file) for file in files]
+        edited = Adversary(net, "kreuk,disp,ipr", 0.1).attacked(
+            [contents[file] for file in files], goal, rngs
+        )
+        return Detector(net).score(edited).tolist()
+
+    assert scores([*range(6)]) == pytest.approx([scores([file])[0] for file in range(6)], abs=1e-4)
