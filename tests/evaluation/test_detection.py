@@ -225,6 +225,12 @@ def test_calibrate_warns_of_rules_that_the_threshold_puts_out_of_reach(tmp_path,
     assert f"{lost} cannot reach" in caplog.text if lost else "cannot reach" not in caplog.text
 
 
+def test_calibrate_counts_near_copies_once(tmp_path):
+    for number in range(10):
+        (tmp_path / str(number)).write_bytes(near_copy(make_pe(number % 2), number))
+    assert bytewall.calibrate(detector_of((GRAMS, 1)), tmp_path).calibration_files == 2
+
+
 def test_a_folder_of_both_classes_is_not_taken_for_clean(tmp_path):
     data, detector = write_corpus(tmp_path, 5), detector_of((GRAMS, 1))
     assert bytewall.calibrate(detector, data).calibration_files == 5

@@ -68,6 +68,20 @@ def test_scan_says_how_many_flips_a_detection_survives(cli, labels, tmp_path):
     assert survived(bytewall.train(labels).detector, relative(3, 1)) is None
 
 
+def test_benign_votes_use_up_the_tolerance(labels):
+    def voted(result):
+        return {rule.family for rule in result.detector.scorer if rule.kind == VOTED}
+
+    two_against = write_families(labels.parent / "more", content=relative, flipped={(1, 0), (1, 2)})
+    with two_against.open("a") as file:
+        for number in range(10, 16):
+            (two_against.parent / f"1-{number}").write_bytes(relative(1, number))
+            file.write(f"1-{number},malicious,train,fam1\n")
+    strict, tolerant = (bytewall.train(two_against, tolerate_flips=flips) for flips in (1, 3))
+    assert ("fam1" in voted(strict), "fam1" in voted(tolerant)) == (False, True)
+    assert survived(tolerant.detector, relative(1, 1)) == 1
+
+
 def test_an_update_proves_nothing(labels, tmp_path):
     parent = bytewall.train(labels, tolerate_flips=1).detector
     (tmp_path / "benign").mkdir()
