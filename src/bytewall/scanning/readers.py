@@ -27,7 +27,7 @@ from bytewall.threads import core_count, map_ahead
 
 _FILES_BEFORE_STARTING = 1024  # which take about as long as the readers need to start
 _FEWEST_CORES, _MOST_READERS = 6, 12
-_RUN_FILES, _RUN_BYTES = 32, 16 << 20  # of one request
+_RUN_FILES, _RUN_BYTES = 32, 8 << 20  # of one request
 # The scan's own search path, and not the working folder, which may be full of samples.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -40,7 +40,7 @@ class Readers:
     def __init__(self, options: ReadOptions, hashed: bool) -> None:
         self._options, self._hashed, self._files = options, hashed, count(1)
         self._idle: SimpleQueue[socket.socket] = SimpleQueue()
-        self._ready, self._owner = threading.Event(), os.getpid()
+        self._ready, self._owner = threading.Event(), 0
 
     def sources(self, listed: Iterable[Listed]) -> Iterator[Source]:
         pending = iter(listed)
@@ -60,7 +60,7 @@ class Readers:
     def _start(self) -> None:
         if os.name != "posix" or (cores := core_count()) < _FEWEST_CORES:
             return
-        self._count = min(_MOST_READERS, cores - 2)
+        self._count, self._owner = min(_MOST_READERS, cores - 2), os.getpid()
         self._threads = ThreadPoolExecutor(self._count, "bytewall reader")
         for _ in range(self._count):
             self._threads.submit(self._launch)

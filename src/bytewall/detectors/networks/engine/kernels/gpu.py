@@ -57,14 +57,10 @@ class TritonKernels(Kernels):
         unit, width = table_unit * weight_unit, filters.shape[2]
 
         def responses(rows: Tensor) -> Tensor:
-            out = table.new_empty(len(rows), len(weights))
-            for part, chunk in zip(
-                *(each.split(_PRODUCT_TOKENS // width) for each in (out, rows)), strict=True
-            ):
-                halves, grid = (
-                    weights.new_empty(len(chunk), weights.shape[1]),
-                    (len(chunk), triton.cdiv(width, _WINDOW.value)),
-                )
+            out, step = table.new_empty(len(rows), len(weights)), _PRODUCT_TOKENS // width
+            for part, chunk in zip(out.split(step), rows.split(step), strict=True):
+                halves = weights.new_empty(len(chunk), weights.shape[1])
+                grid = len(chunk), triton.cdiv(width, _WINDOW.value)
                 launch(_gather_halves, grid, chunk, tables, halves.view(torch.int64), width, *tables.shape)
                 torch.mul(_product(halves, weights), unit, out=part)
             return out
