@@ -23,6 +23,7 @@ from bytewall.threads import core_count, map_ahead
 _MOST_THREADS = 8
 _BATCH_FILES = 64  # a task for each small file would cost more than hashing it
 _BATCH_BYTES = 4 * MEBIBYTE
+_TINY_BYTES = 16 << 10  # on files under this, threads mostly pass Python's lock to each other
 _OPCODE_LINE = re.compile(r'\W*([a-z][a-z0-9]{1,19})(?: [a-z][a-z0-9]{1,19})*["\s,;]*')
 _DISASSEMBLER_SPELLINGS = {"retn", "jz", "jnz", "jnb", "rep", "repe", "repne", "lock", "setz", "setnz"}
 
@@ -81,7 +82,7 @@ class Indexer:
                 yield outcome
 
     def _in_threads(self, found: Iterable[Entry | Problem], checksum: str) -> Iterator[IndexedFile | Problem]:
-        def examine_all(batch: Iterable[Entry | Problem]) -> list[IndexedFile | Problem]:
+        def examine_all(batch: Iterable[Entry | IndexedFile | Problem]) -> list[IndexedFile | Problem]:
             outcomes: list[IndexedFile | Problem] = []
             for each in batch:
                 if isinstance(each, Entry):
@@ -90,8 +91,12 @@ class Indexer:
                     outcomes.append(each)
             return outcomes
 
+        # While the files are tiny they are examined here, and the threads only pass the outcomes on.
+        are_tiny = False
+        batches = (examine_all(batch) if are_tiny else batch for batch in _batches(found))
         with ThreadPoolExecutor(threads := min(_MOST_THREADS, core_count())) as pool:
-            for outcomes in map_ahead(pool, examine_all, _batches(found), threads):
+            for outcomes in map_ahead(pool, examine_all, batches, threads):
+                are_tiny = all(each.size < _TINY_BYTES for each in outcomes if isinstance(each, IndexedFile))
                 yield from outcomes
 
     def _examine(self, entry: Entry, checksum: str) -> IndexedFile | Problem:
