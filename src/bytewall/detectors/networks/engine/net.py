@@ -230,9 +230,9 @@ class Net(nn.Module, ABC):
         """The header bytes that this net reads as zero."""
         if not self.masks_header:
             return []
-        array = as_array(content).astype(np.uint8, copy=False)
-        found = disarmed_offsets(array[:_USUAL_HEAD].tobytes())
-        return found if len(found) == len(DISARMED_BYTES) else disarmed_offsets(array[:HEAD_SIZE].tobytes())
+        head = as_array(content)[:HEAD_SIZE].astype(np.uint8, copy=False)
+        found = disarmed_offsets(head[:_USUAL_HEAD].tobytes())
+        return found if len(found) == len(DISARMED_BYTES) else disarmed_offsets(head.tobytes())
 
     @property
     def _cut_off_in_tile(self) -> int | None:

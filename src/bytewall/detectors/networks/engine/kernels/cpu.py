@@ -29,10 +29,10 @@ class NumbaKernels(Kernels):
         # Without this it hands each batch's arrays back to the system, and faults them in again.
         np.empty(31 << 20, np.uint8)
 
-    def join(self, arrays: Sequence[np.ndarray], out: Tensor) -> Tensor:
+    def join(self, parts: Sequence[np.ndarray], out: Tensor) -> Tensor:
         """NumPy would wait for Python's lock after each array."""
         joined = out.numpy()
-        flat = [np.ascontiguousarray(array, joined.dtype) for array in arrays]
+        flat = [np.ascontiguousarray(part, joined.dtype) for part in parts]
         stretches = np.array([(array.ctypes.data, array.nbytes) for array in flat], np.int64).reshape(-1, 2)
         loops.join(stretches, joined[:-1].view(np.uint8))
         joined[-1] = 0

@@ -34,9 +34,9 @@ class Kernels:
     `table` is [tokens, embedding], and `filters` is [groups, channels, width, embedding].
     """
 
-    def join(self, arrays: Sequence[np.ndarray], out: Tensor) -> Tensor:
-        """The arrays end to end, then a zero, in `out` on the host."""
-        np.concatenate([*arrays, [0]], out=out.numpy(), casting="unsafe")
+    def join(self, parts: Sequence[np.ndarray], out: Tensor) -> Tensor:
+        """The parts end to end, then a zero, in `out` on the host."""
+        np.concatenate([*parts, [0]], out=out.numpy(), casting="unsafe")
         return out
 
     def lay_out(
