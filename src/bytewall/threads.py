@@ -13,6 +13,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+TINY_FILE_BYTES = 16 << 10  # on smaller files, threads mostly wait for Python's lock
 _BATCH_SECONDS, _LARGEST_BATCH = 0.01, 64
 
 

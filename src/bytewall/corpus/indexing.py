@@ -18,12 +18,11 @@ from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem, Sample, UnreadableError, stamp_of
 from bytewall.errors import BytewallError
 from bytewall.progress import track
-from bytewall.threads import core_count, map_ahead
+from bytewall.threads import TINY_FILE_BYTES, core_count, map_ahead
 
 _MOST_THREADS = 8
 _BATCH_FILES = 64  # a task for each small file would cost more than hashing it
 _BATCH_BYTES = 4 * MEBIBYTE
-_TINY_BYTES = 16 << 10  # on files under this, threads mostly pass Python's lock to each other
 _OPCODE_LINE = re.compile(r'\W*([a-z][a-z0-9]{1,19})(?: [a-z][a-z0-9]{1,19})*["\s,;]*')
 _DISASSEMBLER_SPELLINGS = {"retn", "jz", "jnz", "jnb", "rep", "repe", "repne", "lock", "setz", "setnz"}
 
@@ -96,7 +95,8 @@ class Indexer:
         batches = (examine_all(batch) if are_tiny else batch for batch in _batches(found))
         with ThreadPoolExecutor(threads := min(_MOST_THREADS, core_count())) as pool:
             for outcomes in map_ahead(pool, examine_all, batches, threads):
-                are_tiny = all(each.size < _TINY_BYTES for each in outcomes if isinstance(each, IndexedFile))
+                sizes = (each.size for each in outcomes if isinstance(each, IndexedFile))
+                are_tiny = all(size < TINY_FILE_BYTES for size in sizes)
                 yield from outcomes
 
     def _examine(self, entry: Entry, checksum: str) -> IndexedFile | Problem:

@@ -19,11 +19,11 @@ from bytewall.detectors.protocol import Arrays
 from bytewall.errors import BytewallError
 from bytewall.jobs.runner import JobRunner
 from bytewall.progress import track
+from bytewall.threads import TINY_FILE_BYTES
 from bytewall.training.rules.journal import Journal
 
 MOST_FILES = 256
 _MOST_BYTES = 8 << 20
-_BYTES_PER_THREAD = 16 << 10  # of an average file: on smaller ones, threads only wait for Python's lock
 
 Result = TypeVar("Result")
 
@@ -64,7 +64,7 @@ class Passes:
         self.samples, self.bytes_read = samples, 0
         self.lost: dict[int, Problem] = {}
         self._sizes = np.array([sample.size for sample in samples])
-        threads = 1 + int(self._sizes.sum()) // max(1, len(samples)) // _BYTES_PER_THREAD
+        threads = 1 + int(self._sizes.sum()) // max(1, len(samples)) // TINY_FILE_BYTES
         with ExitStack() as cleanup:
             self._runner = cleanup.enter_context(
                 JobRunner(None, {}, most_workers=threads, scheduler=scheduler)
