@@ -23,8 +23,8 @@ import speed
 import torch
 from pages import publish, published
 
+from bytewall.attacks._attacks.catalogue import PAPER_FAMILIES
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.catalogue import PAPER_FAMILIES
 from bytewall.progress import log
 from bytewall.standin.trait import stand_in_folder
 

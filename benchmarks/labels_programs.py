@@ -27,8 +27,8 @@ from bytewall.detectors.rates import share
 from bytewall.detectors.readings import Reading
 from bytewall.labels.flipping.detectors import relabelled
 from bytewall.labels.flipping.protocol import flip_labels
-from bytewall.training.rules.passes import Passes
-from bytewall.training.rules.sketches import Sketches
+from bytewall.rules.learning.passes import Passes
+from bytewall.rules.learning.sketches import Sketches
 
 FLIP_SEEDS = 0, 1
 SURVIVED = 1, 2, 3

@@ -12,10 +12,10 @@ from pages import publish
 from plain_attack import lowest_scores
 from tables import CERTIFIED, GREEDYBLOCK, RULES, SEEDS, Row, table_7, trained, under_512_kb
 
-from bytewall.evaluation.threats.donors import Donors
-from bytewall.evaluation.threats.plan import AttackPlan
-from bytewall.evaluation.threats.robustness import choose_targets
-from bytewall.evaluation.threats.suite import run_attacks
+from bytewall.attacks.donors import Donors
+from bytewall.attacks.plan import AttackPlan
+from bytewall.attacks.robustness import choose_targets
+from bytewall.attacks.suite import run_attacks
 
 ROWS = {
     "rules, many families": Row(RULES, labelling="families"),

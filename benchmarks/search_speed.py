@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 from search_study import ATTACKS
 
+from bytewall.attacks._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.corpus.splits import split
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.jobs.runner import JobRunner
 from bytewall.search.grid import recipes
 from bytewall.search.pools.architectures import Architecture

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from bytewall.attacks._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.corpus.splits import Splits, split
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.jobs.runner import JobRunner
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log

@@ -13,17 +13,17 @@ import torch
 from pages import publish
 
 import bytewall
+from bytewall.attacks._attacks.catalogue import attacks_named
+from bytewall.attacks._attacks.goal import Goal
+from bytewall.attacks._attacks.optimiser import optimise
+from bytewall.attacks.suite import run_attacks
 from bytewall.corpus.splits import split
-from bytewall.detectors.networks.devices import choose_device
-from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.evaluation.threats._attacks.catalogue import attacks_named
-from bytewall.evaluation.threats._attacks.goal import Goal
-from bytewall.evaluation.threats._attacks.optimiser import optimise
-from bytewall.evaluation.threats.suite import run_attacks
+from bytewall.networks.devices import choose_device
+from bytewall.networks.engine import kernels
+from bytewall.networks.engine.editing import OpenFiles
+from bytewall.networks.training._augmentations import SEARCH, Blocks, greedy_block
+from bytewall.networks.training.noise import DRAWS, Noise, Patterns
 from bytewall.standin.trait import stand_in_folder, stand_in_samples
-from bytewall.training.networks._augmentations import SEARCH, Blocks, greedy_block
-from bytewall.training.networks.noise import DRAWS, Noise, Patterns
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from pages import publish
 
+from bytewall.attacks.target import Target
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import Splits, split
 from bytewall.detectors.model_file import load
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats.target import Target
 from bytewall.results import Rate, to_plain
 from bytewall.standin.families import family_labels
 from bytewall.standin.trait import package_of, stand_in_samples

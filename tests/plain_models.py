@@ -4,9 +4,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from bytewall.detectors.networks.avastnet import AvastNet
-from bytewall.detectors.networks.certified import CertifiedNet
-from bytewall.detectors.networks.malconv import MalConv
+from bytewall.networks.avastnet import AvastNet
+from bytewall.networks.certified import CertifiedNet
+from bytewall.networks.malconv import MalConv
 
 
 class Plain(nn.Module):

@@ -6,21 +6,21 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bytewall.attacks.attack import Attack as Attack
+    from bytewall.attacks.splices import Splice as Splice
+    from bytewall.attacks.target import Target as Target
     from bytewall.corpus.inspection import inspect as inspect
     from bytewall.corpus.options import ReadOptions as ReadOptions
     from bytewall.detectors.detector import Detector as Detector
     from bytewall.detectors.exporting import export as export
     from bytewall.detectors.model_file import load as load
-    from bytewall.detectors.networks.importing import import_checkpoint as import_checkpoint
     from bytewall.errors import BytewallError as BytewallError
     from bytewall.evaluation.comparison import compare as compare
     from bytewall.evaluation.evaluate import evaluate as evaluate
-    from bytewall.evaluation.threats.attack import Attack as Attack
-    from bytewall.evaluation.threats.splices import Splice as Splice
-    from bytewall.evaluation.threats.target import Target as Target
     from bytewall.explain.verdict import explain as explain
     from bytewall.labels.audit import audit as audit
     from bytewall.labels.flip import flip as flip
+    from bytewall.networks.importing import import_checkpoint as import_checkpoint
     from bytewall.report.scores import write_scores as write_scores
     from bytewall.report.writing import write_report as write_report
     from bytewall.scanning.scanner import Scanner as Scanner
@@ -42,16 +42,16 @@ _HOMES = {
     "scan": "scanning.scanner",
     "Scanner": "scanning.scanner",
     "serve": "scanning.server",
-    "import_checkpoint": "detectors.networks.importing",
+    "import_checkpoint": "networks.importing",
     "export": "detectors.exporting",
     "explain": "explain.verdict",
     "evaluate": "evaluation.evaluate",
     "calibrate": "training.calibrating",
     "compare": "evaluation.comparison",
     "write_scores": "report.scores",
-    "Attack": "evaluation.threats.attack",
-    "Splice": "evaluation.threats.splices",
-    "Target": "evaluation.threats.target",
+    "Attack": "attacks.attack",
+    "Splice": "attacks.splices",
+    "Target": "attacks.target",
     "train": "training.train",
     "proxies": "search.proxies",
     "search": "search.search",

@@ -10,20 +10,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bytewall
+from bytewall.attacks._attacks.catalogue import attacks_named
+from bytewall.attacks._attacks.goal import Goal
+from bytewall.attacks._attacks.optimiser import optimise_from_random
+from bytewall.attacks.suite import InternalError, run_attacks
 from bytewall.corpus.files import pe
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks import scoring
-from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.scoring import score_readings
-from bytewall.detectors.proofs.covering import first_uncovered, heaviest_cover
-from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES, Certificate
 from bytewall.detectors.readings import Reading
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.catalogue import attacks_named
-from bytewall.evaluation.threats._attacks.goal import Goal
-from bytewall.evaluation.threats._attacks.optimiser import optimise_from_random
-from bytewall.evaluation.threats.suite import InternalError, run_attacks
+from bytewall.networks import scoring
+from bytewall.networks.engine import kernels
+from bytewall.networks.engine.editing import OpenFiles
+from bytewall.networks.scoring import score_readings
+from bytewall.proofs.covering import first_uncovered, heaviest_cover
+from bytewall.proofs.threat import BLOCKS, SMALL_EDIT_BYTES, Certificate
 from tests.evaluation.tiny import GRAMS, byte_sum, matcher, samples_of, summing, trapdoor
 from tests.imitations import HEADER_START, make_pe
 from tests.plain_models import random_net
@@ -244,7 +244,7 @@ def test_appending_raises_no_flag_only_where_it_is_proved_useless(tmp_path, gram
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "bytewall.evaluation.threats.robustness.run_attacks",
+            "bytewall.attacks.robustness.run_attacks",
             lambda _, targets, *__, **___: {"kreuk-0.01": stalled} if targets else {},
         )
         flags = evaluate_samples(Detector(net, 1.0), samples, attacks="kreuk", iterations=2).flags

@@ -15,8 +15,8 @@ import torch
 
 from bytewall import BytewallError, Detector, import_checkpoint, load, scan
 from bytewall.detectors.model_file import save
-from bytewall.detectors.networks.certified import CertifiedNet
-from bytewall.detectors.networks.malconv import MalConv
+from bytewall.networks.certified import CertifiedNet
+from bytewall.networks.malconv import MalConv
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import make_pe
 

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks import malconv, scoring
-from bytewall.detectors.networks.custom import CustomNet
-from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.engine.kernels.cpu import NumbaKernels
-from bytewall.detectors.networks.engine.packing import DROPPED
+from bytewall.networks import malconv, scoring
+from bytewall.networks.custom import CustomNet
+from bytewall.networks.engine import kernels
+from bytewall.networks.engine.editing import OpenFiles
+from bytewall.networks.engine.kernels.cpu import NumbaKernels
+from bytewall.networks.engine.packing import DROPPED
 from tests.imitations import make_pe
 from tests.plain_models import NETS, plain_twin, random_net
 

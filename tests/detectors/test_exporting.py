@@ -5,7 +5,7 @@ import torch
 
 from bytewall import BytewallError, Detector, export, import_checkpoint, scan, train
 from bytewall.corpus.files.pe import HEADER_LIMIT
-from bytewall.detectors.networks.custom import CustomNet
+from bytewall.networks.custom import CustomNet
 from tests.corpus.packing import write
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import HEADER_START, make_pe, write_corpus

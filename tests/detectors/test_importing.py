@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 
 from bytewall import BytewallError, Detector, evaluate, import_checkpoint, load, scan, train
-from bytewall.detectors.networks import foreign
-from bytewall.detectors.networks.engine.editing import OpenFiles
+from bytewall.networks import foreign
+from bytewall.networks.engine.editing import OpenFiles
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import make_pe, write_corpus
 

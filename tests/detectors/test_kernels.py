@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.kernels.checking import Checked, Examples
-from bytewall.detectors.networks.engine.kernels.cpu import NumbaKernels
-from bytewall.detectors.networks.engine.kernels.plain import PLAIN, Kernels
 from bytewall.explain.blocks import top_blocks
+from bytewall.networks.engine import kernels
+from bytewall.networks.engine.kernels.checking import Checked, Examples
+from bytewall.networks.engine.kernels.cpu import NumbaKernels
+from bytewall.networks.engine.kernels.plain import PLAIN, Kernels
 from tests.plain_models import plain_twin, random_net
 
 CPU = torch.device("cpu")
@@ -31,7 +31,7 @@ def test_numba(name, channels, width):
 
 
 def check_triton(device):
-    from bytewall.detectors.networks.engine.kernels.gpu import TritonKernels
+    from bytewall.networks.engine.kernels.gpu import TritonKernels
 
     sizes = [(3, 70)] if device == CPU else [(3, 70), (128, 500), (67, 513)]
     for name in NAMES:

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks import scoring
 from bytewall.detectors.readings import Reading
+from bytewall.networks import scoring
 from tests.plain_models import random_net
 
 

@@ -16,8 +16,8 @@ from torch import nn
 
 import bytewall
 from bytewall.detectors import model_file
-from bytewall.detectors.networks.custom import CustomNet
-from bytewall.detectors.rules.ruleset import Rule, RuleSet
+from bytewall.networks.custom import CustomNet
+from bytewall.rules.ruleset import Rule, RuleSet
 from tests.imitations import make_pe
 from tests.plain_models import random_net
 
@@ -25,15 +25,15 @@ SCAN = """
 import json, sys, bytewall
 scores = [each.score for model in sys.argv[2:] for each in bytewall.scan(model, sys.argv[1], device="cpu")]
 from bytewall.compiling import jit
-loops = sys.modules["bytewall.detectors.networks.engine.kernels.cpu_loops"]
+loops = sys.modules["bytewall.networks.engine.kernels.cpu_loops"]
 uncached = jit(loops.kernel).stats.cache_path is None
-print(json.dumps([scores, uncached, "bytewall.detectors.rules.kernels" in sys.modules]))
+print(json.dumps([scores, uncached, "bytewall.rules.kernels" in sys.modules]))
 """
 
 TWO_THREADS = """
 import numba, numpy, torch
 from concurrent.futures import ThreadPoolExecutor
-from bytewall.detectors.networks.engine import kernels
+from bytewall.networks.engine import kernels
 tokens, table = torch.randint(256, (1 << 18,), dtype=torch.int16), torch.randn(256, 8)
 expected = table[tokens.long()]
 def work(_):

@@ -4,16 +4,16 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from iced_x86 import Decoder
 
+from bytewall.attacks._attacks import rewrites
+from bytewall.attacks._attacks.appending import Kreuk
+from bytewall.attacks._attacks.catalogue import FAMILIES, attacks_named
+from bytewall.attacks._attacks.disp import Disp
+from bytewall.attacks.donors import Donors
+from bytewall.attacks.suite import InternalError, run_attacks
+from bytewall.attacks.target import Target
 from bytewall.corpus.files.instructions import decode
 from bytewall.corpus.files.pe import sections
 from bytewall.detectors.detector import Detector
-from bytewall.evaluation.threats._attacks import rewrites
-from bytewall.evaluation.threats._attacks.appending import Kreuk
-from bytewall.evaluation.threats._attacks.catalogue import FAMILIES, attacks_named
-from bytewall.evaluation.threats._attacks.disp import Disp
-from bytewall.evaluation.threats.donors import Donors
-from bytewall.evaluation.threats.suite import InternalError, run_attacks
-from bytewall.evaluation.threats.target import Target
 from tests.evaluation.tiny import byte_sum, matcher, samples_of, spotting, summing, trapdoor
 from tests.imitations import HEADER_START, make_pe
 from tests.plain_models import random_net
@@ -267,6 +267,6 @@ def test_sharing_the_hosts_work_as_for_a_gpu_changes_no_result(tmp_path, monkeyp
     options = {"iterations": 4, "donors": Donors(detector, benign, False)}
     expected = run_attacks(detector, samples, attacks_named("all", [0.05]), **options)
     for module in "suite", "target":
-        monkeypatch.setattr(f"bytewall.evaluation.threats.{module}.is_on_gpu", lambda detector: True)
+        monkeypatch.setattr(f"bytewall.attacks.{module}.is_on_gpu", lambda detector: True)
     for attack, run in run_attacks(detector, samples, attacks_named("all", [0.05]), **options).items():
         np.testing.assert_allclose(run.scores, expected[attack].scores, atol=1e-4, err_msg=attack)

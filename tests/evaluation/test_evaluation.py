@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from bytewall.attacks.attack import Attack
+from bytewall.attacks.splices import Splice
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats.attack import Attack
-from bytewall.evaluation.threats.splices import Splice
 from bytewall.results import to_plain
 from tests.evaluation.tiny import GRAMS, byte_sum, matcher, samples_of, summing, trapdoor
 from tests.imitations import make_pe
@@ -79,7 +79,7 @@ def test_the_worst_case_counts_survivors_that_some_attacks_do_not_apply_to(tmp_p
 
 
 def test_files_too_large_to_attack_are_listed(tmp_path, monkeypatch):
-    monkeypatch.setattr("bytewall.evaluation.threats.robustness.LARGEST_TARGET", 2000)
+    monkeypatch.setattr("bytewall.attacks.robustness.LARGEST_TARGET", 2000)
     samples = samples_of(tmp_path, [CONTENT, make_pe(1)])
     result = evaluate_samples(trapdoor(), samples, attacks="")
     assert (result.targets, result.too_large) == (1, [samples[1].path])

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bytewall.attacks._attacks.removal import Removal
+from bytewall.attacks.splices import Edit, Splice
+from bytewall.attacks.target import Target
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
 from bytewall.detectors.readings import Reading
-from bytewall.evaluation.threats._attacks.removal import Removal
-from bytewall.evaluation.threats.splices import Edit, Splice
-from bytewall.evaluation.threats.target import Target
+from bytewall.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
 from tests.evaluation.tiny import GRAMS, matcher
 from tests.imitations import make_pe
 from tests.rules.families import detector_of

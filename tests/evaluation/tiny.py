@@ -8,9 +8,9 @@ from torch import nn
 
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.networks.certified import CertifiedNet
-from bytewall.detectors.networks.custom import CustomNet
-from bytewall.detectors.networks.malconv import MalConv
+from bytewall.networks.certified import CertifiedNet
+from bytewall.networks.custom import CustomNet
+from bytewall.networks.malconv import MalConv
 
 
 class ByteSum(nn.Module):

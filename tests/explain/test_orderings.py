@@ -4,8 +4,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.explain.orderings import SHARES, n_ord, s_ord
+from bytewall.networks.engine.editing import OpenFiles
 from tests.plain_models import NETS, plain_twin, random_net
 
 

@@ -10,10 +10,10 @@ from captum.attr import IntegratedGradients
 
 from bytewall import BytewallError, Detector, explain, scan, train
 from bytewall.corpus.files.pe import disarmed_offsets
-from bytewall.detectors.networks.certified import CertifiedNet
-from bytewall.detectors.networks.engine.max_pool import MaxPoolNet
-from bytewall.detectors.networks.engine.net import Net
-from bytewall.detectors.rules.ruleset import RuleSet
+from bytewall.networks.certified import CertifiedNet
+from bytewall.networks.engine.max_pool import MaxPoolNet
+from bytewall.networks.engine.net import Net
+from bytewall.rules.ruleset import RuleSet
 from tests.imitations import HEADER_START, MARKERS, make_pe, write_corpus
 from tests.plain_models import NETS, plain_twin, random_net
 from tests.scanning.programs import BROKEN, WITHOUT_PADDING, with_header_at

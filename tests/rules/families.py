@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.rules.ruleset import Rule, RuleSet
+from bytewall.rules.ruleset import Rule, RuleSet
 from tests.imitations import make_pe
 
 SPLITS = ("train", "test", "train", "validation", "train", "train")

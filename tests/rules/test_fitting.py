@@ -15,9 +15,9 @@ import bytewall
 from bytewall.corpus.files.pe import disarmed_offsets
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
-from bytewall.detectors.rules.ruleset import RuleSet
-from bytewall.training.rules import learning, sampling
-from bytewall.training.rules.passes import Passes
+from bytewall.rules.learning import learner, sampling
+from bytewall.rules.learning.passes import Passes
+from bytewall.rules.ruleset import RuleSet
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.clusters import dask_cluster  # noqa: F401
@@ -112,7 +112,7 @@ def test_a_left_out_score_is_that_of_training_without_the_file(tmp_path):
 
     def learnt(some):
         with Passes(some) as passes:
-            return learning.learn(passes, len(some), new_detector("rules", 0))[1]
+            return learner.learn(passes, len(some), new_detector("rules", 0))[1]
 
     without = bytewall.Detector(RuleSet.of(learnt(samples[:index] + samples[index + 1 :]).rules))
     (expected,) = without.score([samples[index].read()])
@@ -155,7 +155,7 @@ def test_a_method_alone_means_malconv(labels):
 
 KILLED_RUN = """
 import os, signal, sys, bytewall
-from bytewall.training.rules import journal
+from bytewall.rules.learning import journal
 write, written = journal.Journal.write, []
 def mortal(self, packed):
     assert "torch" not in sys.modules
@@ -176,7 +176,7 @@ def test_a_killed_run_goes_on_without_reading_again(labels, trained, tmp_path, m
     with pytest.raises(bytewall.BytewallError, match="from a run of rules"):
         bytewall.train(labels, out, arch="malconv")
     for module in "sketches", "candidates":
-        monkeypatch.setattr(f"bytewall.training.rules.{module}.sample_grams", None)
+        monkeypatch.setattr(f"bytewall.rules.learning.{module}.sample_grams", None)
     resumed = bytewall.train(labels, out)
     assert same_rules(resumed.detector, trained.detector) and resumed.threshold == trained.threshold
 

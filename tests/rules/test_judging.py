@@ -9,11 +9,11 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import bytewall
 from bytewall.corpus.loading import load_corpus
-from bytewall.training.judging import likeness
-from bytewall.training.judging.evidence import candidate_classes, from_relatives
-from bytewall.training.judging.judge import judge_labels
-from bytewall.training.networks import loop
-from bytewall.training.rules.sketches import Sketches
+from bytewall.networks.training import loop
+from bytewall.rules.judging import likeness
+from bytewall.rules.judging.evidence import candidate_classes, from_relatives
+from bytewall.rules.judging.judge import judge_labels
+from bytewall.rules.learning.sketches import Sketches
 from tests.rules.families import variant, write_families
 
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import bytewall
 from bytewall.detectors.model_file import save
 from bytewall.detectors.readings import Reading
-from bytewall.detectors.rules import matching
+from bytewall.rules import matching
 from tests.detectors.test_exporting import runner
 from tests.imitations import make_pe
 from tests.rules.families import detector_of, plain_score

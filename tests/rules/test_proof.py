@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bytewall.detectors.proofs.covering import heaviest_spans
-from bytewall.detectors.proofs.threat import BLOCKS, EDIT_COUNTS, RADII, SMALL_EDIT_BYTES
 from bytewall.detectors.readings import Reading
+from bytewall.proofs.covering import heaviest_spans
+from bytewall.proofs.threat import BLOCKS, EDIT_COUNTS, RADII, SMALL_EDIT_BYTES
 from tests.imitations import make_pe
 from tests.rules.families import detector_of
 

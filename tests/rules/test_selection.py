@@ -7,13 +7,13 @@ import pytest
 
 from bytewall.detectors.calibration import calibrate
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.rules.grams import GramTable, grams_of
-from bytewall.detectors.rules.ruleset import Rule, RuleSet
-from bytewall.training.rules import learning
-from bytewall.training.rules.candidates import Candidates
-from bytewall.training.rules.selection import Seed, Selection
-from bytewall.training.rules.tally import NO_VETO, SEVERAL_VETOES, Tally
-from bytewall.training.rules.threshold import inherited_threshold, set_threshold
+from bytewall.rules.grams import GramTable, grams_of
+from bytewall.rules.learning import learner
+from bytewall.rules.learning.candidates import Candidates
+from bytewall.rules.learning.selection import Seed, Selection
+from bytewall.rules.learning.tally import NO_VETO, SEVERAL_VETOES, Tally
+from bytewall.rules.learning.threshold import inherited_threshold, set_threshold
+from bytewall.rules.ruleset import Rule, RuleSet
 from tests.evaluation.tiny import samples_of
 from tests.imitations import make_pe
 from tests.rules.families import detector_of
@@ -74,8 +74,8 @@ def test_a_doubted_seed_teaches_only_what_three_variants_hold():
 
 
 def test_once_labels_are_noisy_a_less_certain_seed_needs_more_matches():
-    assert learning._cautions(np.array([0.3, *[0.0] * 99])).tolist() == [1] * 100
-    unsure, *_, sure = learning._cautions(np.array([0.3, 0.3, *[0.0] * 8]))
+    assert learner._cautions(np.array([0.3, *[0.0] * 99])).tolist() == [1] * 100
+    unsure, *_, sure = learner._cautions(np.array([0.3, 0.3, *[0.0] * 8]))
     scales = [rules_of(counted()[0], seed(caution=each))["core"].scale for each in (sure, unsure)]
     assert scales[0] == 6 and scales[1] > 12
 
@@ -97,10 +97,10 @@ def test_three_variants_outvote_one_suspect_benign_file(suspect, variants, outvo
 def test_a_doubted_benign_file_vetoes_unless_it_matches_a_core_or_is_outvoted(monkeypatch):
     (_, tally), added = counted(), []
     tally.vetoer[:2], tally.add_benign = [2, 3], added.extend
-    monkeypatch.setattr(learning, "best_scores", lambda *_: np.array([1.0, 0.9]))  # of files 0 and 1
+    monkeypatch.setattr(learner, "best_scores", lambda *_: np.array([1.0, 0.9]))  # of files 0 and 1
     every = np.ones(FILES, bool)
-    roles = learning.Roles(~every, every, np.arange(FILES) < 2, np.arange(FILES), every)
-    settled = learning._settle_vetoes(None, roles, tally, RuleSet(), outvoted=[2])
+    roles = learner.Roles(~every, every, np.arange(FILES) < 2, np.arange(FILES), every)
+    settled = learner._settle_vetoes(None, roles, tally, RuleSet(), outvoted=[2])
     assert settled.vetoing.tolist() == [False, True, False, True]
     assert (added, tally.vetoer[:2].tolist()) == ([1], [NO_VETO, 3])
 
@@ -109,7 +109,7 @@ def test_files_that_the_parent_trained_on_set_no_threshold(tmp_path):
     samples = samples_of(tmp_path, [make_pe(number) for number in range(FILES)])
     (detector := Detector(RuleSet())).remember(samples[:3], [])
     every = np.ones(FILES, bool)
-    roles = learning.Roles(~every, every, ~every, np.arange(FILES), every)
+    roles = learner.Roles(~every, every, ~every, np.arange(FILES), every)
     found = set_threshold(detector, samples, np.zeros(FILES), roles, None)
     assert (found.files, found.fpr) == (1, 0.5)
 

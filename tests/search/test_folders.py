@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import bytewall
+from bytewall.attacks.attack import Attack
+from bytewall.attacks.splices import Splice
 from bytewall.corpus.loading import load_corpus
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats.attack import Attack
-from bytewall.evaluation.threats.splices import Splice
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.search.pools.architectures import Architectures
 from bytewall.search.pools.plans import FolderPlan

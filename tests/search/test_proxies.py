@@ -7,9 +7,9 @@ import pytest
 
 import bytewall
 from bytewall.corpus.loading import load_corpus
-from bytewall.detectors.networks.engine.editing import OpenFiles
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.explain.orderings import n_ord, s_ord
+from bytewall.networks.engine.editing import OpenFiles
 from bytewall.results import Rate
 from bytewall.search.proxies import measure_proxies
 from bytewall.search.ranking.outcomes import with_worst_case_tpr

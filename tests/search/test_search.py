@@ -9,9 +9,9 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import split
 from bytewall.errors import BytewallError
+from bytewall.networks.training.loop import Trainer
 from bytewall.search.pools import work
 from bytewall.search.stored.predictor_file import load_predictors
-from bytewall.training.networks.loop import Trainer
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector
 from tests.clusters import finished_jobs

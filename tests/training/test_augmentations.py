@@ -8,12 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bytewall.attacks._attacks.for_training import Adversary
+from bytewall.attacks._attacks.goal import Goal
 from bytewall.detectors.detector import Detector
-from bytewall.evaluation.threats._attacks.for_training import Adversary
-from bytewall.evaluation.threats._attacks.goal import Goal
-from bytewall.training.networks import _augmentations as augmentations
-from bytewall.training.networks.batches import Part
-from bytewall.training.networks.step import Step
+from bytewall.networks.training import _augmentations as augmentations
+from bytewall.networks.training.batches import Part
+from bytewall.networks.training.step import Step
 from bytewall.training.settings import Settings
 from tests.evaluation.tiny import byte_sum, summing
 from tests.imitations import make_pe

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import bytewall
-from bytewall.training.networks import batches
+from bytewall.networks.training import batches
 from bytewall.training.train import new_detector
 from tests.imitations import MARKERS, make_pe
 from tests.training.test_training import weights
@@ -79,7 +79,7 @@ def test_processes_with_different_numbers_of_parts_keep_step(data, tmp_path):
     script = tmp_path / "run.py"
     script.write_text(f"""
 import sys, bytewall
-from bytewall.training.networks import batches
+from bytewall.networks.training import batches
 batches.PART_BYTES = {PART_BYTES}
 bytewall.train(sys.argv[1], sys.argv[2], arch="malconv", **{OPTIONS})
 """)

@@ -6,8 +6,8 @@ import torch
 import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
-from bytewall.detectors.networks.engine import kernels
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.networks.engine import kernels
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.imitations import write_corpus

@@ -9,7 +9,7 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.errors import BytewallError
-from bytewall.training.networks import batches, loop
+from bytewall.networks.training import batches, loop
 from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.imitations import make_pe, write_corpus

@@ -14,7 +14,7 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.detectors.detector import Footprints
 from bytewall.errors import BytewallError
-from bytewall.training.networks import loop
+from bytewall.networks.training import loop
 from tests.imitations import MARKERS, make_pe, near_copy, write_corpus
 from tests.rules.families import variant, words, write_families
 

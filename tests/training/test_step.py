@@ -10,13 +10,13 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from bytewall.detectors.networks.engine import kernels
-from bytewall.detectors.networks.engine.kernels.plain import PLAIN
-from bytewall.training.networks import _augmentations as augmentations
-from bytewall.training.networks import step as step_module
-from bytewall.training.networks.batches import Part
-from bytewall.training.networks.graphs import Graphs
-from bytewall.training.networks.step import Step
+from bytewall.networks.engine import kernels
+from bytewall.networks.engine.kernels.plain import PLAIN
+from bytewall.networks.training import _augmentations as augmentations
+from bytewall.networks.training import step as step_module
+from bytewall.networks.training.batches import Part
+from bytewall.networks.training.graphs import Graphs
+from bytewall.networks.training.step import Step
 from bytewall.training.settings import Settings
 from tests.plain_models import random_net
 
@@ -128,7 +128,7 @@ def test_a_step_in_torch_alone_reads_nothing_back(name):
 @pytest.mark.parametrize("capability", [80, 90])
 def test_a_step_in_triton_reads_nothing_back_and_its_kernels_fit(capability, monkeypatch):
     triton = pytest.importorskip("triton")
-    from bytewall.detectors.networks.engine.kernels import gpu
+    from bytewall.networks.engine.kernels import gpu
 
     driver = SimpleNamespace(
         get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", capability, 32),

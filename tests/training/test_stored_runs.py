@@ -8,7 +8,7 @@ import pytest
 
 import bytewall
 from bytewall.detectors import model_file
-from bytewall.training.networks import loop
+from bytewall.networks.training import loop
 from tests.imitations import make_pe, near_copy, write_corpus
 
 STORED = Path(__file__).parent / "version_1"

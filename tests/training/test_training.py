@@ -17,10 +17,10 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.detectors.calibration import calibrate
-from bytewall.detectors.networks.engine import kernels
 from bytewall.detectors.rates import auc
 from bytewall.errors import BytewallError
-from bytewall.training.networks import loop
+from bytewall.networks.engine import kernels
+from bytewall.networks.training import loop
 from bytewall.training.settings import METHODS, Settings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.imitations import write_corpus
@@ -62,7 +62,7 @@ def test_torch_alone_trains_alike(data, arch):
 
 KILLED_RUN = """
 import os, signal, sys, bytewall
-from bytewall.training.networks import checkpoints, loop
+from bytewall.networks.training import checkpoints, loop
 checkpoints.SAVE_SECONDS = 0
 step = loop.Trainer._step
 def mortal(self, examples):

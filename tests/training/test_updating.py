@@ -15,8 +15,8 @@ import bytewall
 from bytewall import BytewallError
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Background
+from bytewall.rules.learning import background
 from bytewall.training import updating
-from bytewall.training.rules import background
 from tests.corpus.packing import write
 from tests.imitations import MARKERS, make_pe, write_corpus
 from tests.rules.families import variant, words, write_families

@@ -33,7 +33,7 @@ def import_command(
     read_options: ReadOptions,
 ) -> None:
     """Convert a MalConv from secml-malware, maltorch, MalConv2 or RS-Del."""
-    from bytewall.detectors.networks.importing import import_checkpoint
+    from bytewall.networks.importing import import_checkpoint
 
     result = import_checkpoint(
         checkpoint,

@@ -1,1 +1,1 @@
-"""What a detector is, its architectures, proofs, calibration and model files."""
+"""What every architecture shares: the protocol, the detector, calibration and model files."""

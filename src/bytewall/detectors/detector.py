@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from bytewall.corpus.sample import SKETCH_BYTES, Problem, Sample
-from bytewall.detectors.proofs.threat import Certificate
 from bytewall.detectors.protocol import Scorer
 from bytewall.detectors.readings import CHUNK_BYTES, Content, Reading
 from bytewall.errors import BytewallError
 from bytewall.progress import log
+from bytewall.proofs.threat import Certificate
 from bytewall.storage import StrPath
 
 

@@ -11,8 +11,8 @@ from bytewall.detectors.readings import Reading
 from bytewall.errors import BytewallError
 
 if TYPE_CHECKING:
-    from bytewall.detectors.networks.engine.net import Net
-    from bytewall.detectors.proofs.evidence import Evidence
+    from bytewall.networks.engine.net import Net
+    from bytewall.proofs.evidence import Evidence
 
 Arrays = dict[str, np.ndarray]
 
@@ -103,4 +103,4 @@ def scorer_class(architecture: str, *, stored: bool = False) -> type[Scorer]:
     if architecture not in homes:
         raise BytewallError(f"unknown architecture {architecture!r}; choose from {', '.join(ARCHITECTURES)}")
     module, _, name = homes[architecture].rpartition(".")
-    return getattr(import_module(f"bytewall.detectors.{module}"), name)
+    return getattr(import_module(f"bytewall.{module}"), name)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bytewall.detectors.proofs.threat import Certificate
 from bytewall.errors import BytewallError
+from bytewall.proofs.threat import Certificate
 
 CHUNK_BYTES = 4 << 20
 

@@ -5,6 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from bytewall.attacks._attacks.catalogue import BUDGETS, AttackChoice
+from bytewall.attacks.checks import PAPER_TARGETS
+from bytewall.attacks.plan import ALL_ATTACKS, AttackPlan, Budgets
+from bytewall.attacks.robustness import measure_robustness
+from bytewall.attacks.suite import ITERATIONS
 from bytewall.corpus.labels.vocabulary import TEST
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.options import ReadOptions
@@ -16,11 +21,6 @@ from bytewall.errors import BytewallError
 from bytewall.evaluation.detection import file_scores, measure_detection, mistakes, splits_of
 from bytewall.evaluation.naming import model_name, short_names
 from bytewall.evaluation.results import NEAR_COPY, Evaluation
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, AttackChoice
-from bytewall.evaluation.threats.checks import PAPER_TARGETS
-from bytewall.evaluation.threats.plan import ALL_ATTACKS, AttackPlan, Budgets
-from bytewall.evaluation.threats.robustness import measure_robustness
-from bytewall.evaluation.threats.suite import ITERATIONS
 from bytewall.storage import StrPath
 
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
+from bytewall.attacks.results import Robustness
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.rates import Detection
-from bytewall.evaluation.threats.results import Robustness
 from bytewall.results import Rate
 
 NEAR_COPY = "near-copy"

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from bytewall.detectors.networks.engine.editing import OpenFiles
-from bytewall.detectors.networks.engine.packing import PADDING
+from bytewall.networks.engine.editing import OpenFiles
+from bytewall.networks.engine.packing import PADDING
 
 # The share of a file that has been edited after each step. Verdicts turn early, so the steps start small.
 SHARES = (1 / 1024, 1 / 256, 1 / 64, 1 / 16, 1 / 4)

@@ -159,8 +159,8 @@ def _prepare_networks(models: list[Model], device: str | None) -> tuple[dict[str
     """Missing weights or devices are reported now, not after the other models have run."""
     if not any(model.needs_torch for model in models):
         return {}, "cpu"
-    from bytewall.detectors.networks.devices import choose_device
     from bytewall.labels.flipping.networks import load_backbone
+    from bytewall.networks.devices import choose_device
 
     chosen = choose_device(device)
     backbones = {model.name: load_backbone(model) for model in models if model.weights}

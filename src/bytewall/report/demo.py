@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from bytewall.detectors.proofs.threat import BLOCKS
 from bytewall.evaluation.results import Evaluation
+from bytewall.proofs.threat import BLOCKS
 from bytewall.report import flips, robustness
 from bytewall.report.evaluation import evaluation_charts, size_table, summary_table
 from bytewall.report.flip_charts import defence_chart

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from bytewall.detectors.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
-from bytewall.evaluation.threats.results import Flag, Robustness
+from bytewall.attacks.results import Flag, Robustness
+from bytewall.proofs.threat import BLOCKS, SMALL_EDIT_BYTES
 from bytewall.report.page import Cell, Table, in_words, listed, percent
 from bytewall.report.robustness_charts import attack_name, family_name, share_text
 

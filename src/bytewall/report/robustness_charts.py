@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bytewall.detectors.proofs.threat import BLOCKS, EDIT_COUNTS, RADII, SMALL_EDIT_BYTES
+from bytewall.attacks.results import AttackResult
 from bytewall.evaluation.results import Evaluation
-from bytewall.evaluation.threats.results import AttackResult
+from bytewall.proofs.threat import BLOCKS, EDIT_COUNTS, RADII, SMALL_EDIT_BYTES
 from bytewall.report.axes import (
     FULL_WIDTH,
     ROW_HEIGHT,

@@ -12,9 +12,9 @@ from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
+from bytewall.attacks._attacks.catalogue import attacks_named
 from bytewall.detectors.protocol import RULES
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats._attacks.catalogue import attacks_named
 from bytewall.progress import log
 from bytewall.search.pools.architectures import Architecture, Architectures
 from bytewall.search.results import Candidate

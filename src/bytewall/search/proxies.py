@@ -8,6 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from bytewall.attacks._attacks.catalogue import BUDGETS, attacks_named
+from bytewall.attacks.checks import PAPER_TARGETS
+from bytewall.attacks.plan import AttackPlan, Budgets, parse_budgets
+from bytewall.attacks.robustness import choose_targets, measure_robustness
+from bytewall.attacks.suite import run_attacks
 from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Sample
@@ -15,11 +20,6 @@ from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.model_file import load
 from bytewall.detectors.rates import detection_rates, share
 from bytewall.evaluation.evaluate import require_malicious
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, attacks_named
-from bytewall.evaluation.threats.checks import PAPER_TARGETS
-from bytewall.evaluation.threats.plan import AttackPlan, Budgets, parse_budgets
-from bytewall.evaluation.threats.robustness import choose_targets, measure_robustness
-from bytewall.evaluation.threats.suite import run_attacks
 from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.search.arguments import check_counts
@@ -126,8 +126,8 @@ def _attack_proxies(
 
 def _attribution_proxies(detector: Detector, samples: Sequence[Sample]) -> dict[str, float]:
     """Each statistic is taken over a file's bytes, then averaged over the files."""
-    from bytewall.detectors.networks.engine.editing import OpenFiles  # rules need no torch
     from bytewall.explain.orderings import n_ord, s_ord
+    from bytewall.networks.engine.editing import OpenFiles  # rules need no torch
 
     per_file: dict[str, list[float]] = {name: [] for name in PROXY_NAMES if name.startswith(("grad_", "IG_"))}
     for sample in samples:

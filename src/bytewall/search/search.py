@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bytewall.attacks._attacks.catalogue import BUDGETS, AttackChoice, attacks_named
+from bytewall.attacks.attack import Attack
+from bytewall.attacks.checks import PAPER_TARGETS
+from bytewall.attacks.plan import ALL_ATTACKS, Budgets, parse_budgets
+from bytewall.attacks.suite import ITERATIONS
 from bytewall.corpus.loading import Corpus, Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats._attacks.catalogue import BUDGETS, AttackChoice, attacks_named
-from bytewall.evaluation.threats.attack import Attack
-from bytewall.evaluation.threats.checks import PAPER_TARGETS
-from bytewall.evaluation.threats.plan import ALL_ATTACKS, Budgets, parse_budgets
-from bytewall.evaluation.threats.suite import ITERATIONS
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.jobs.runner import JobRunner
 from bytewall.outputs.claims import claim_folder
@@ -163,7 +163,7 @@ def _devices(
     """For this process, and for the jobs. A scheduler's workers choose their own, and "cuda" is every GPU."""
     if device in (None, "cpu") and not any(has_gradients(each.arch) for each in candidates):
         return "cpu", "cpu"  # without loading torch
-    from bytewall.detectors.networks.devices import choose_device
+    from bytewall.networks.devices import choose_device
 
     own = choose_device(None if scheduler else device)
     return str(own), device if scheduler or ":" in (device or "") else own.type

@@ -11,10 +11,10 @@ from bytewall.detectors import calibration, model_file
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
 from bytewall.detectors.rates import Detection, detection_rates
-from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
 from bytewall.errors import BytewallError
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
+from bytewall.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
 from bytewall.storage import StrPath
 from bytewall.training.clean_files import load_clean
 from bytewall.training.settings import Settings

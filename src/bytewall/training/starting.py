@@ -28,7 +28,7 @@ def starting_point(
     module = None if isinstance(arch, str) else arch
     if start_from is None:
         if module is not None:
-            from bytewall.detectors.networks.custom import CustomNet
+            from bytewall.networks.custom import CustomNet
 
             return None, Detector(CustomNet(module).place(device))
         return None, new_detector(arch.lower(), seed, device)

@@ -127,7 +127,7 @@ def is_leading_process() -> bool:
 
 
 def _attack_families(attacks: str | Iterable[str]) -> tuple[str, ...]:
-    from bytewall.evaluation.threats._attacks.for_training import training_attacks
+    from bytewall.attacks._attacks.for_training import training_attacks
 
     return tuple(attack.family for attack in training_attacks(attacks))
 
@@ -176,12 +176,12 @@ def train_on_splits(
     checkpoint = checkpoint_of(out) if out and (leads or not is_rules) else None
     retired: list[Retired] = []
     if is_rules and updatable:
-        from bytewall.training.rules.updating import fit_updatable
+        from bytewall.rules.learning.updating import fit_updatable
 
         reported = list(compress(splits.train, detector.was_reported(splits.train)))  # of any size
         fit, retired = fit_updatable(detector, usable, reported, settings, checkpoint, scheduler)
     else:
-        fitting = import_module(f"bytewall.training.{'rules' if is_rules else 'networks'}.fitting")
+        fitting = import_module(f"bytewall.{'rules.learning' if is_rules else 'networks.training'}.fitting")
         fit = fitting.fit(detector, usable, settings, checkpoint, scheduler)
     detector.training |= {
         "calibrated_fpr": fit.calibration.fpr,

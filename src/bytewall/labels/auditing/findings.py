@@ -52,7 +52,7 @@ def auditor_for(dataset: Dataset, some: np.ndarray, seed: int) -> Auditor:
 
 
 def _by_grams(dataset: Dataset, some: np.ndarray) -> Auditor:
-    from bytewall.training.judging.judge import judge_labels
+    from bytewall.rules.judging.judge import judge_labels
 
     sketches, copies = dataset.sketches(some), clusters([dataset.samples[each] for each in some])
 

@@ -21,7 +21,7 @@ from bytewall.progress import log
 from bytewall.text import first_few
 
 if TYPE_CHECKING:
-    from bytewall.training.rules.sketches import Sketches
+    from bytewall.rules.learning.sketches import Sketches
 
 MIN_FAMILY_SIZE = 50
 _FAMILIES_SHOWN = 20
@@ -70,8 +70,8 @@ class Dataset:
 
     @cached_property
     def _sketches(self) -> "Sketches":
-        from bytewall.training.rules.passes import Passes
-        from bytewall.training.rules.sketches import Sketches
+        from bytewall.rules.learning.passes import Passes
+        from bytewall.rules.learning.sketches import Sketches
 
         with Passes(self.samples) as passes:
             sketches = Sketches.take(passes)

@@ -35,7 +35,7 @@ def by_neighbours(dataset: Dataset, some: np.ndarray, seed: int) -> Repair:
 def neighbours_among(dataset: Dataset, some: np.ndarray) -> np.ndarray:
     """Each sample's neighbours, nearest first: by the classifiers' features, or else by grams."""
     if dataset.features is None:
-        from bytewall.training.judging.likeness import Likeness
+        from bytewall.rules.judging.likeness import Likeness
 
         return Likeness.of(dataset.sketches(some)).neighbours[:, :_NEIGHBOURS]
     from sklearn.neighbors import NearestNeighbors

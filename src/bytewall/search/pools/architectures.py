@@ -19,7 +19,7 @@ from bytewall.search.arguments import choice
 from bytewall.training.starting import new_detector
 
 if TYPE_CHECKING:
-    from bytewall.detectors.networks.custom import CustomNet
+    from bytewall.networks.custom import CustomNet
 
 ModuleSource = Callable[..., Any]  # a torch module, or a class or function that makes one without arguments
 Arch = str | ModuleSource
@@ -121,7 +121,7 @@ def _build(source: ModuleSource, seed: int) -> "CustomNet":
     """The user's instance is never changed."""
     import torch  # rules need none
 
-    from bytewall.detectors.networks.custom import CustomNet
+    from bytewall.networks.custom import CustomNet
 
     if isinstance(source, torch.nn.Module):
         return CustomNet(copy.deepcopy(source))

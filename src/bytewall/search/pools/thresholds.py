@@ -7,8 +7,8 @@ from bytewall.detectors.calibration import TARGET_FPR, Calibration, calibrate
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import RULES
 from bytewall.detectors.rates import detection_rates
-from bytewall.detectors.rules.ruleset import NATURAL_THRESHOLDS
-from bytewall.training.networks.validation import Validation
+from bytewall.networks.training.validation import Validation
+from bytewall.rules.ruleset import NATURAL_THRESHOLDS
 
 # On a small corpus, `train` cannot resolve its target, and lets a few benign files pass.
 _FEW_FILES, _MOST_BY_DEFAULT = 5, 0.01

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bytewall.attacks.results import NOT_MEASURED
 from bytewall.corpus.splits import Splits
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.evaluation.threats.results import NOT_MEASURED
 from bytewall.progress import logging_from
 from bytewall.results import Rate
 from bytewall.search.grid import Recipe
@@ -77,8 +77,8 @@ def train(shared: SharedInputs, recipe: Recipe, out: Path, checkpoint: Path) -> 
     if settings.epochs is None:
         training = train_on_splits(detector, splits, settings, out, updatable=True)
         return {"train_seconds": training.train_seconds}
-    from bytewall.detectors.networks.attribution import benign_summary  # rules need no torch
-    from bytewall.training.networks.fitting import start_training
+    from bytewall.networks.attribution import benign_summary  # rules need no torch
+    from bytewall.networks.training.fitting import start_training
 
     for _ in start_training(detector, splits, settings, checkpoint).epochs():
         pass

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from bytewall.evaluation.threats._attacks.catalogue import PAPER_FAMILIES
+from bytewall.attacks._attacks.catalogue import PAPER_FAMILIES
 from bytewall.results import Rate
 
 WORST_CASE_TPR = "worst_case_tpr"

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from bytewall.attacks.plan import ALL_ATTACKS
 from bytewall.errors import BytewallError
-from bytewall.evaluation.threats.plan import ALL_ATTACKS
 from bytewall.search.grid import PAPER_GRID, Lists, Recipe, recipe_for
 from bytewall.search.pools.architectures import Architecture
 from bytewall.search.results import Candidate

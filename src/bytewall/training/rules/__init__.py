@@ -1,1 +1,0 @@
-"""Learning rules in a few passes over the corpus; start at `learning`. Nothing here needs torch."""
