@@ -24,6 +24,8 @@ class Reading:
     certified_flips: int | None = None  # of training labels, which the detection is proved to survive
     rule: str | None = None  # the one that gave the score, in a detector made of rules
     family: str | None = None  # that rule's
+    trait_score: float | None = None  # how much it resembles malware in general, if the model can tell
+    suspicious: bool = False  # the trait score reaches its own threshold
     error: BytewallError | None = None
 
 
