@@ -9,8 +9,8 @@ from bytewall.threads import map_ahead
 class Exact:
     architecture, certifies, max_bytes = "exact", False, None
 
-    def __init__(self, known):
-        self.known = known
+    def __init__(self, known, suspects=None):
+        self.known, self.suspects = known, suspects
 
     def place(self, device):
         return self
@@ -23,10 +23,13 @@ class Exact:
         try:
             content = b"".join(reading.chunks)
             reading.length, reading.score = len(content), 1.0 if content in self.known else -1.0
+            if self.suspects is not None:
+                reading.suspicious = content in self.suspects
+                reading.trait_score = 0.75 if reading.suspicious else 0.25
         except BytewallError as error:
             reading.error = error
         return reading
 
 
-def detector_of(*contents):
-    return Detector(Exact(contents))
+def detector_of(*contents, suspects=None):
+    return Detector(Exact(contents, suspects))

@@ -38,6 +38,9 @@ def scan_command(
     certify: Annotated[
         bool, Option("--certify", help="Give each detection's certified radius (rules and certified models).")
     ] = False,
+    block_suspicious: Annotated[
+        bool, Option("--block-suspicious", help="Exit with 1 for suspicious files too.")
+    ] = False,
     device: Device = None,
     json: Json = False,
     read_options: ReadOptions,
@@ -49,23 +52,39 @@ def scan_command(
     from bytewall.scanning.scanner import Scanner
 
     named = chain(paths or [], listed_paths(file_list)) if file_list else paths or []
-    scanner = Scanner(model, certify=certify, device=device, read_options=read_options, warm_up=False)
+    scanner = Scanner(
+        model,
+        certify=certify,
+        block_suspicious=block_suspicious,
+        device=device,
+        read_options=read_options,
+        warm_up=False,
+    )
     counts: Counter[str] = Counter()
+    blocked = False
     try:
         for verdict in scanner.scan(named):
             counts[verdict.verdict] += 1
+            blocked |= scanner.blocks(verdict)
             if json:
                 print_flat_json(verdict)
             else:
                 print_line(f"{verdict.path}: {verdict.verdict} ({_grounds(verdict, certify)})")
     except Exception as error:
-        if not counts["malicious"]:
+        if not blocked:
             raise
         report_failure(error)
     if not counts:
         raise BytewallError("found no file to scan")
-    log.info("malicious: %d, benign: %d, errors: %d", counts["malicious"], counts["benign"], counts["error"])
-    raise Exit(FOUND_EXIT if counts["malicious"] else ERROR_EXIT if counts["error"] else 0)
+    suspicious = f"suspicious: {counts['suspicious']}, " if counts["suspicious"] else ""
+    log.info(
+        "malicious: %d, %sbenign: %d, errors: %d",
+        counts["malicious"],
+        suspicious,
+        counts["benign"],
+        counts["error"],
+    )
+    raise Exit(FOUND_EXIT if blocked else ERROR_EXIT if counts["error"] else 0)
 
 
 def _grounds(verdict: "Verdict", certify: bool) -> str:
@@ -75,6 +94,8 @@ def _grounds(verdict: "Verdict", certify: bool) -> str:
     if verdict.rule:
         family = f" of family {verdict.family}" if verdict.family else ""
         grounds = f"rule {verdict.rule}{family}; {grounds}"
+    if verdict.verdict == "suspicious":
+        grounds = f"trait score {verdict.trait_score:.3f}; {grounds}"
     if verdict.certified_radius is not None:
         grounds += (
             f"; certified radius {verdict.certified_radius:.1%} or {verdict.certified_edits} small edits"

@@ -40,6 +40,9 @@ def serve_command(
     max_connections: Annotated[
         int | None, Option(metavar="N", help="Further clients wait their turn.  [default: 64]")
     ] = None,
+    block_suspicious: Annotated[
+        bool, Option("--block-suspicious", help="Answer FOUND for suspicious files, which are otherwise OK.")
+    ] = False,
     device: Device = None,
     read_options: ReadOptions,
 ) -> None:
@@ -49,7 +52,15 @@ def serve_command(
 
     keep_little_spare()
     limits = given(max_stream_mb=max_stream_mb, idle_seconds=idle_seconds, max_connections=max_connections)
-    with serve(model, socket=socket, tcp=tcp, device=device, read_options=read_options, **limits) as server:
+    with serve(
+        model,
+        socket=socket,
+        tcp=tcp,
+        block_suspicious=block_suspicious,
+        device=device,
+        read_options=read_options,
+        **limits,
+    ) as server:
 
         def reload() -> None:
             with suppress(BytewallError):  # it has been logged

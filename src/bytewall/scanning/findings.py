@@ -32,6 +32,7 @@ class Finding:
 
 
 CLEAN = Finding("OK")
+SUSPICIOUS = Finding("FOUND", "Bytewall.Suspicious")
 
 
 def examine(scanner: Scanner, content: bytes) -> Finding:
@@ -76,13 +77,15 @@ def _examine(scanner: Scanner, location: Location, size: int, head: bytes) -> Fi
     if packing_of(head[:SNIFF_SIZE]) == "zlib" and not kind_at(head, 0):
         return CLEAN  # its magic number is also how a text may start, as in "x^2"
     verdicts = scanner.scan_found(scanner.find_in(UNNAMED, location, size, head))
-    return _gravest(_findings(verdicts, scanner.detector.architecture))
+    return _gravest(_findings(verdicts, scanner))
 
 
-def _findings(verdicts: Iterable[Verdict], architecture: str) -> Iterator[Finding]:
+def _findings(verdicts: Iterable[Verdict], scanner: Scanner) -> Iterator[Finding]:
     for verdict in verdicts:
         if verdict.verdict == "malicious":
-            yield Finding("FOUND", f"Bytewall.{verdict.rule or architecture}")
+            yield Finding("FOUND", f"Bytewall.{verdict.rule or scanner.detector.architecture}")
+        elif scanner.blocks(verdict):
+            yield SUSPICIOUS
         elif verdict.error and not verdict.not_pe:
             yield Finding("ERROR", verdict.error)
 
@@ -90,9 +93,10 @@ def _findings(verdicts: Iterable[Verdict], architecture: str) -> Iterator[Findin
 def _gravest(findings: Iterable[Finding]) -> Finding:
     gravest = CLEAN
     for finding in findings:
-        if finding.status == "FOUND":
+        if finding.status == "FOUND" and finding is not SUSPICIOUS:
             return finding
-        gravest = finding if gravest is CLEAN else gravest
+        if gravest is CLEAN or finding is SUSPICIOUS:
+            gravest = finding
     return gravest
 
 

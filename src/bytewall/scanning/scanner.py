@@ -31,6 +31,7 @@ class Scanner:
 
     `warm_up` loads the compiled kernels now, so that no file waits for them.
     Unless `hashed`, verdicts have no `sha256`, which saves rules a quarter of their time.
+    With `block_suspicious`, `blocks` is true of suspicious files as well as malicious ones.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Scanner:
         model: StrPath | Detector,
         *,
         certify: bool = False,
+        block_suspicious: bool = False,
         hashed: bool = True,
         warm_up: bool = True,
         device: str | None = None,
@@ -49,6 +51,7 @@ class Scanner:
                 f"a {detector.architecture} model has no certificates; train with --arch rules or certified"
             )
         self.options, self._certify, self._hashed = read_options or ReadOptions(), certify, hashed
+        self.block_suspicious = block_suspicious
         self._readers = Readers(self.options, hashed)
         self._calls = itertools.count(_PLAIN_CALLS * warm_up)
         if warm_up:
@@ -68,6 +71,10 @@ class Scanner:
     def scan_bytes(self, content: bytes | bytearray | memoryview, name: str = UNNAMED) -> list[Verdict]:
         """`name` stands where a path would."""
         return list(self.scan_found(self._find_in_memory(bytes(content), name)))
+
+    def blocks(self, verdict: Verdict) -> bool:
+        """Whether the file should be stopped: `scan` then exits with 1, and the server answers FOUND."""
+        return verdict.verdict == "malicious" or (self.block_suspicious and verdict.verdict == "suspicious")
 
     def scan_found(self, found: Iterable[Listed]) -> Iterator[Verdict]:
         one_off, sources = next(self._calls) < _PLAIN_CALLS, self._readers.sources(found)

@@ -137,6 +137,7 @@ def serve(
     max_stream_mb: int = Limits.max_stream_mb,
     idle_seconds: float = Limits.idle_seconds,
     max_connections: int = Limits.max_connections,
+    block_suspicious: bool = False,
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Server:
@@ -147,5 +148,7 @@ def serve(
     for name, value in vars(limits).items():
         if not 0 < value <= _LARGEST_LIMIT:
             raise BytewallError(f"{name} must be above 0 and at most {_LARGEST_LIMIT:,}, not {value}")
-    open_scanner = partial(Scanner, hashed=False, device=device, read_options=read_options)
+    open_scanner = partial(
+        Scanner, block_suspicious=block_suspicious, hashed=False, device=device, read_options=read_options
+    )
     return Server(model, open_scanner, socket, tcp, limits)
