@@ -23,8 +23,8 @@ from bytewall.detectors.rates import auc, share
 from bytewall.results import Rate
 from bytewall.standin.families import family_labels
 from bytewall.standin.trait import stand_in_samples
-from bytewall.training.settings import RuleSettings, Settings
 from bytewall.training.train import new_detector, train_on_splits
+from bytewall.training.trainer import trainer_of
 
 
 def figures(scores, samples, threshold, promised, proofs=None):
@@ -46,9 +46,7 @@ def figures(scores, samples, threshold, promised, proofs=None):
 
 def ours(splits, arch="rules", certify=True, **settings):
     detector = new_detector(arch, 0)
-    chosen = (RuleSettings if arch == "rules" else Settings)(
-        method=detector.scorer.default_method, **settings
-    )
+    chosen = trainer_of(arch).settings_class(method=detector.scorer.default_method, **settings)
     result = train_on_splits(detector, splits, chosen)
     scored = detector.score_samples(splits.test, certify=certify)
     proofs = scored.certificates if certify and detector.scorer.certifies else None

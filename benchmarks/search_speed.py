@@ -16,13 +16,13 @@ from bytewall.attacks._attacks.catalogue import BUDGETS, attacks_named
 from bytewall.corpus.splits import split
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.jobs.runner import JobRunner
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.search.grid import recipes
 from bytewall.search.pools.architectures import Architecture
 from bytewall.search.pools.job_pools import GridPool
 from bytewall.search.pools.work import SharedInputs
 from bytewall.search.proxies import measure_proxies
 from bytewall.standin.trait import stand_in_samples
-from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
 ATTACK_OPTIONS = {
@@ -80,7 +80,7 @@ def main():
         print(f"two workers give {time_workers(splits, 1) / time_workers(splits, 2):.2f}x one")
         return
     for method in "greedyblock", "plain":
-        training = train_on_splits(new_detector("malconv", 0, "cpu"), splits, Settings(method=method))
+        training = train_on_splits(new_detector("malconv", 0, "cpu"), splits, NetworkSettings(method=method))
         print(method, end=": ")
         time_proxies(training.detector, splits.validation)
 

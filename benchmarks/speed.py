@@ -23,17 +23,17 @@ from bytewall.networks.engine import kernels
 from bytewall.networks.engine.editing import OpenFiles
 from bytewall.networks.training._augmentations import SEARCH, Blocks, greedy_block
 from bytewall.networks.training.noise import DRAWS, Noise, Patterns
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.standin.trait import stand_in_folder, stand_in_samples
-from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
 UNREACHABLE = -1e9  # a threshold at which no attack stops early
 ATTACK_STEPS = 20
 RUNS = {
-    "MalConv, plain": Settings(arch="malconv", method="plain", epochs=8),
-    "MalConv, GreedyBlock": Settings(arch="malconv", method="greedyblock"),
-    "certified": Settings(arch="certified", method="plain", epochs=8),
-    "AvastNet": Settings(arch="avastnet", method="plain", epochs=1),
+    "MalConv, plain": NetworkSettings(arch="malconv", method="plain", epochs=8),
+    "MalConv, GreedyBlock": NetworkSettings(arch="malconv", method="greedyblock"),
+    "certified": NetworkSettings(arch="certified", method="plain", epochs=8),
+    "AvastNet": NetworkSettings(arch="avastnet", method="plain", epochs=1),
 }
 
 
@@ -168,7 +168,7 @@ def editing(models, device):
             "Ratio": f"{theirs / ours:.0f}",
         }
 
-    noise = Noise(Patterns(net, Settings()), torch.zeros(DRAWS, 1, dtype=torch.long, device=device))
+    noise = Noise(Patterns(net, NetworkSettings()), torch.zeros(DRAWS, 1, dtype=torch.long, device=device))
 
     def rewrite(content):
         count, size, sign, threshold = (

@@ -17,7 +17,9 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import Splits, split
 from bytewall.detectors.model_file import load
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.results import Rate, to_plain
+from bytewall.rules.learning.settings import RuleSettings
 from bytewall.standin.families import family_labels
 from bytewall.standin.trait import package_of, stand_in_samples
 from bytewall.storage import write_atomically
@@ -25,14 +27,14 @@ from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 
 SEEDS, DRAWS = (3, 4, 5), ("a", "b", "c")
-PLAIN = Settings(arch="malconv", method="plain")
-GREEDYBLOCK = Settings(arch="malconv", method="greedyblock", augmented_files=None)
-RULES, CERTIFIED = Settings(arch="rules", method="plain"), Settings(arch="certified", method="plain")
+PLAIN = NetworkSettings(arch="malconv", method="plain")
+GREEDYBLOCK = NetworkSettings(arch="malconv", method="greedyblock", augmented_files=None)
+RULES, CERTIFIED = RuleSettings(), NetworkSettings(arch="certified", method="plain")
 HELD_OUT_PACKAGES = ("scikit-learn", "h5py", "pywin32", "pycryptodome")
 
 
 def adversarial(*attacks):
-    return Settings(arch="malconv", method="adversarial", attacks=attacks)
+    return NetworkSettings(arch="malconv", method="adversarial", attacks=attacks)
 
 
 TABLE_2 = {
@@ -41,7 +43,7 @@ TABLE_2 = {
     "Disp-training": adversarial("disp"),
     "Kreuk-training": adversarial("kreuk"),
     "IPR-Disp-Kreuk-training": adversarial("kreuk", "disp", "ipr"),
-    "Greedy-training": Settings(arch="malconv", method="greedy"),
+    "Greedy-training": NetworkSettings(arch="malconv", method="greedy"),
     "GreedyBlock, one file a batch": replace(GREEDYBLOCK, augmented_files=1),
     "GreedyBlock-training": GREEDYBLOCK,
 }
@@ -160,7 +162,7 @@ def reliance_on_code(folder, row):
         detector, splits = trained(folder, row, seed)
         for sample in [each for each in splits.test if each.malicious][:20]:
             target = Target(detector, np.frombuffer(content := sample.read(), np.uint8))
-            towards = detector.scorer.attribute(content, 16, detector.benign_summary).shares.clip(min=0)
+            towards = detector.scorer.attribute(content, 16).shares.clip(min=0)
             if target.gap > 0:
                 shares.append(towards[target.code_mask].sum() / towards.sum())
     return np.mean(shares)

@@ -17,8 +17,8 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.rules.learning import learner, sampling
 from bytewall.rules.learning.passes import Passes
+from bytewall.rules.learning.settings import RuleSettings
 from bytewall.rules.ruleset import RuleSet
-from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.clusters import dask_cluster  # noqa: F401
 from tests.evaluation.tiny import samples_of
@@ -201,14 +201,14 @@ def test_files_that_vanish_are_listed_and_not_counted(tmp_path):
     ]
     for path in gone:
         os.remove(path)
-    result = train_on_splits(new_detector("rules", 0), splits, Settings())
+    result = train_on_splits(new_detector("rules", 0), splits, RuleSettings())
     assert sorted(each.path for each in result.skipped) == sorted(gone)
     assert (result.files["train"], result.files["validation"], result.calibrated_fpr) == (47, 11, 1 / 29)
     for sample in splits.train:
         if sample.malicious:
             os.remove(sample.path)
     with pytest.raises(bytewall.BytewallError, match="0 malicious"):
-        train_on_splits(new_detector("rules", 0), splits, Settings())
+        train_on_splits(new_detector("rules", 0), splits, RuleSettings())
 
 
 def test_going_on_from_a_model_adds_families_and_drops_false_positives(trained, tmp_path):

@@ -12,8 +12,8 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import Splits
 from bytewall.detectors.readings import Reading
 from bytewall.rules.learning import fitting
+from bytewall.rules.learning.settings import RuleSettings
 from bytewall.rules.ruleset import VOTED
-from bytewall.training.settings import RuleSettings
 from bytewall.training.train import new_detector
 from tests.rules.families import variant, words, write_families
 

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bytewall.errors import BytewallError
+from bytewall.networks.training.settings import NetworkSettings
+from bytewall.rules.learning.settings import RuleSettings
 from bytewall.search.grid import read_grid, recipes
 from bytewall.search.pools.architectures import Architectures
 from bytewall.search.ranking.success_rates import read_success_rates
 from bytewall.search.results import Candidate
-from bytewall.training.settings import RuleSettings
 from tests.training.test_training import Own
 
 MODELS = [Candidate(name) for name in ("a", "b", "c", "modèle 1.5")]
@@ -56,9 +57,12 @@ def test_the_tables_of_a_grid_share_the_lists_above_them(tmp_path):
     assert {each.fpr for each in models.values()} == {0.01}
 
 
-@pytest.mark.parametrize("name", [each.name for each in fields(RuleSettings) if each.name != "arch"])
+TYPES = {each.name: str(each.type) for kind in (NetworkSettings, RuleSettings) for each in fields(kind)}
+
+
+@pytest.mark.parametrize("name", sorted(TYPES.keys() - {"arch"}))
 def test_every_setting_can_be_varied(name):
-    kind = str(next(each.type for each in fields(RuleSettings) if each.name == name))
+    kind = TYPES[name]
     values = [0.01, 0.02] if "float" in kind else [False, True] if "bool" in kind else [1, 2]
     values = {"method": ["greedy", "plain"], "attacks": [("disp",), ("ipr",)]}.get(name, values)
     method = "greedyblock" if name == "augmented_files" else "adversarial"

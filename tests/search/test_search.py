@@ -10,9 +10,9 @@ from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import split
 from bytewall.errors import BytewallError
 from bytewall.networks.training.loop import Trainer
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.search.pools import work
 from bytewall.search.stored.predictor_file import load_predictors
-from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector
 from tests.clusters import finished_jobs
 from tests.imitations import write_corpus
@@ -45,7 +45,9 @@ def test_it_ends_with_the_best_attacked_model_and_the_savings(small):
 
 def test_epochs_that_share_a_checkpoint_equal_one_straight_run(small):
     model = next(each.candidate for each in small.result.standings if each.candidate.epochs == 2)
-    settings = Settings(budget=model.budget, dense_dropout=model.dense_dropout, epochs=2, min_epoch_steps=4)
+    settings = NetworkSettings(
+        budget=model.budget, dense_dropout=model.dense_dropout, epochs=2, min_epoch_steps=4
+    )
     detector = new_detector("malconv", 0, "cpu")
     list(Trainer(detector, split(load_corpus(small.data).samples, 0), settings).epochs())
     found = bytewall.load(small.out / "models" / f"{model.name}.safetensors")

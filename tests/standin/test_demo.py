@@ -12,7 +12,7 @@ from bytewall.standin import cache, demo
 @pytest.fixture
 def short_demo(index, monkeypatch):
     shutil.copytree(index, cache.cache_folder() / "wheels")
-    monkeypatch.setattr(demo, "Settings", partial(demo.Settings, epochs=1))
+    monkeypatch.setattr(demo, "settings_for", partial(demo.settings_for, epochs=1))
     monkeypatch.setattr(demo, "evaluate_samples", partial(demo.evaluate_samples, iterations=2))
     monkeypatch.setattr(demo, "TARGETS", 2)
     monkeypatch.setattr(demo, "FLIP_MODELS", ("svm", "gnb"))

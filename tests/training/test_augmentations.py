@@ -13,8 +13,8 @@ from bytewall.attacks._attacks.goal import Goal
 from bytewall.detectors.detector import Detector
 from bytewall.networks.training import _augmentations as augmentations
 from bytewall.networks.training.batches import Part
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.networks.training.step import Step
-from bytewall.training.settings import Settings
 from tests.evaluation.tiny import byte_sum, summing
 from tests.imitations import make_pe
 from tests.plain_models import random_net
@@ -24,7 +24,7 @@ FAR = 1e6
 
 def as_trained_on(net, contents, malicious, threshold, number=0, **options):
     """The files that one step's loss is taken on."""
-    settings, pool, seen = Settings(batch_size=len(contents), bound_budget=0, **options), net.pool, []
+    settings, pool, seen = NetworkSettings(batch_size=len(contents), bound_budget=0, **options), net.pool, []
 
     def watched(packed):
         tokens = packed.tokens.numpy()
@@ -81,7 +81,7 @@ def test_an_augmentation_reaches_the_loss_and_does_more_than_random_bytes(name, 
 
 @pytest.mark.parametrize("name", ["malconv", "certified"])
 def test_the_loss_is_that_of_the_rewritten_files_encoded_afresh(name):
-    net, settings = random_net(name), Settings(batch_size=2, bound_budget=0)
+    net, settings = random_net(name), NetworkSettings(batch_size=2, bound_budget=0)
     contents = [np.random.default_rng(seed).bytes(60_000) for seed in (0, 1)]  # long enough to be screened
     part = Part(np.arange(2), np.zeros(2, bool), np.ones(2, bool), net.raw_batch(contents))
     rewritten = replace(part, raw=net.raw_batch(as_trained_on(net, contents, False, FAR)))
@@ -107,7 +107,7 @@ def test_input_dropout_drops_its_share_of_other_bytes_at_each_step():
 @pytest.mark.parametrize(("files", "expected"), [(333, 4), (19_000, 1), (20_000, 3), (222_653, 1)])
 def test_a_short_run_rewrites_more_of_each_batch(files, expected):
     for epochs in 1, None, 100:  # a shorter run stays the start of a longer one
-        settings = Settings(epochs=epochs, augmented_files=None).completed(files, 0.1, 0)
+        settings = NetworkSettings(epochs=epochs, augmented_files=None).completed(files, 0.1, 0)
         assert augmentations.augmented_count(settings) == expected
 
 

@@ -8,7 +8,7 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.networks.engine import kernels
-from bytewall.training.settings import Settings
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.imitations import write_corpus
 
@@ -22,7 +22,7 @@ def test_every_tensor_follows_the_model(tmp_path, arch, attacks):
         new_detector(arch, 0, "cpu"),
     )
     with kernels.portable(), torch.device("meta"):
-        train_on_splits(detector, splits, Settings(method="greedyblock", epochs=1, input_dropout=0.1))
+        train_on_splits(detector, splits, NetworkSettings(method="greedyblock", epochs=1, input_dropout=0.1))
         detector.threshold = -1e3
         result = evaluate_samples(detector, splits.test, attacks=attacks, budgets=[0.05], iterations=2)
     assert result.worst_case_robustness.count == 2

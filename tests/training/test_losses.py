@@ -10,7 +10,7 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.errors import BytewallError
 from bytewall.networks.training import batches, loop
-from bytewall.training.settings import Settings
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.imitations import make_pe, write_corpus
 from tests.rules.families import write_families
@@ -55,7 +55,7 @@ def test_losses_are_listed_and_recounted(tmp_path, splits, monkeypatch, lose):
 
 
 def test_a_kept_corpus_trains_without_a_lost_file_as_a_streamed_one_does(splits, monkeypatch):
-    settings, results = Settings(arch="malconv", method="plain", epochs=2), []
+    settings, results = NetworkSettings(arch="malconv", method="plain", epochs=2), []
     os.remove(splits.train[3].path)
     for room in 1 << 20, 0:
         monkeypatch.setattr(batches, "room_on", lambda device, room=room: room)

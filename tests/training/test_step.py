@@ -16,11 +16,11 @@ from bytewall.networks.training import _augmentations as augmentations
 from bytewall.networks.training import step as step_module
 from bytewall.networks.training.batches import Part
 from bytewall.networks.training.graphs import Graphs
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.networks.training.step import Step
-from bytewall.training.settings import Settings
 from tests.plain_models import random_net
 
-SETTINGS = Settings(
+SETTINGS = NetworkSettings(
     method="greedyblock", budget=0.1, dense_dropout=0.2, bound_budget=0, batch_size=3, augmented_files=2
 )
 

@@ -21,7 +21,7 @@ from bytewall.detectors.rates import auc
 from bytewall.errors import BytewallError
 from bytewall.networks.engine import kernels
 from bytewall.networks.training import loop
-from bytewall.training.settings import METHODS, Settings
+from bytewall.networks.training.settings import METHODS, NetworkSettings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.imitations import write_corpus
 
@@ -157,13 +157,15 @@ def test_a_file_that_vanishes_does_not_end_the_run(tmp_path, caplog):
     splits = split(load_corpus(write_corpus(tmp_path, per_class=15)).samples, 0)
     for part in (splits.train, splits.validation):
         os.remove(part[0].path)
-    result = train_on_splits(new_detector("malconv", 0), splits, Settings(method="greedyblock", epochs=4))
+    result = train_on_splits(
+        new_detector("malconv", 0), splits, NetworkSettings(method="greedyblock", epochs=4)
+    )
     assert result.tpr == 1
     assert splits.train[0].path in caplog.text
 
 
 def test_defaults_scale_with_the_corpus():
-    small, large = (Settings(arch="malconv").completed(files, 1e-3, 0) for files in (300, 200_000))
+    small, large = (NetworkSettings(arch="malconv").completed(files, 1e-3, 0) for files in (300, 200_000))
     assert small.epochs * small.epoch_steps(300) >= 1000
     assert (large.epochs, large.batch_size) == (3, 32)
 
@@ -206,7 +208,7 @@ def test_malicious_files_labelled_benign_do_not_set_a_networks_threshold(tmp_pat
         train_on_splits(
             new_detector("certified", 0),
             replace(splits, validation=rest + more),
-            Settings(method="plain", epochs=3),
+            NetworkSettings(method="plain", epochs=3),
         )
         for more in ([], [replace(each, label="benign") for each in flipped])
     )

@@ -1,5 +1,6 @@
 """An update learns the new files and the false positives, without the old files."""
 
+import copy
 import csv
 import json
 import random
@@ -14,8 +15,8 @@ from hypothesis import strategies as st
 import bytewall
 from bytewall import BytewallError
 from bytewall.detectors import model_file
-from bytewall.detectors.detector import Background
 from bytewall.rules.learning import background
+from bytewall.rules.ruleset import Background
 from bytewall.training import updating
 from tests.corpus.packing import write
 from tests.imitations import MARKERS, make_pe, write_corpus
@@ -80,7 +81,7 @@ def test_new_malware_alone_makes_no_rule_of_what_old_benign_files_hold(parent, t
     labels, old_program = write_month(tmp_path, variants([21], extra=LIBRARY)), variant(0, 99, extra=LIBRARY)
     result = bytewall.train(labels, start_from=parent.model)
     assert flags(result, variant(21, 99), variant(3, 99), old_program) == [True, True, False]
-    forgetful = replace(parent.detector, background=Background())
+    forgetful = with_background(parent.detector, Background())
     with pytest.raises(BytewallError, match="no record of benign grams"):
         bytewall.train(labels, start_from=forgetful)
 
@@ -183,10 +184,12 @@ def test_the_background_keeps_the_heaviest_sums(files, count):
     assert [divmod(entry, 256) for entry in kept.tolist()] == expected
 
 
+def with_background(detector, record):
+    return replace(detector, scorer=copy.copy(detector.scorer).with_background(record))
+
+
 def test_a_damaged_background_is_refused(parent, tmp_path):
-    whole = parent.detector.background
-    model_file.save(
-        replace(parent.detector, background=replace(whole, keys=whole.keys[1:])), tmp_path / "model"
-    )
+    whole = parent.detector.scorer.background
+    model_file.save(with_background(parent.detector, replace(whole, keys=whole.keys[1:])), tmp_path / "model")
     with pytest.raises(BytewallError, match="damaged"):
         bytewall.load(tmp_path / "model")

@@ -12,8 +12,9 @@ from bytewall.cli.output import print_json, print_line, print_names
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
+from bytewall.networks.training.settings import METHODS
+from bytewall.networks.training.settings import NetworkSettings as Defaults
 from bytewall.progress import log
-from bytewall.training.settings import METHODS, Settings
 
 if TYPE_CHECKING:
     from bytewall.training.train import Training
@@ -45,11 +46,11 @@ def train_command(
         int | None, Option(metavar="N", help=f"A network's passes over the data.{_AUTOMATIC}")
     ] = None,
     budget: Annotated[
-        float | None, Option(help=f"Share of a file that augmentation changes.  [default: {Settings.budget}]")
+        float | None, Option(help=f"Share of a file that augmentation changes.  [default: {Defaults.budget}]")
     ] = None,
     dense_dropout: Annotated[float | None, Option(help=f"Dropout in the dense layers.{_AUTOMATIC}")] = None,
     input_dropout: Annotated[
-        float | None, Option(help=f"Share of the bytes dropped.  [default: {Settings.input_dropout}]")
+        float | None, Option(help=f"Share of the bytes dropped.  [default: {Defaults.input_dropout}]")
     ] = None,
     augmented_files: Annotated[
         int | None, Option(metavar="N", help=f"Files of a batch that GreedyBlock rewrites.{_AUTOMATIC}")
@@ -57,12 +58,12 @@ def train_command(
     bound_budget: Annotated[
         float | None,
         Option(
-            help=f"Rewritten share that a certified model trains for.  [default: {Settings.bound_budget}]"
+            help=f"Rewritten share that a certified model trains for.  [default: {Defaults.bound_budget}]"
         ),
     ] = None,
     attacks: Annotated[
         str | None,
-        Option(metavar="A,B", help=f"For --method adversarial.  [default: {','.join(Settings.attacks)}]"),
+        Option(metavar="A,B", help=f"For --method adversarial.  [default: {','.join(Defaults.attacks)}]"),
     ] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help=f"Files in a step.{_AUTOMATIC}")] = None,
     learning_rate: Annotated[float | None, Option(help=f"Adam's step size.{_AUTOMATIC}")] = None,
@@ -145,7 +146,7 @@ def _print_training(result: "Training") -> None:
 
     settings, files = result.settings, result.files
     method = f", {settings.method}" if result.history else ""
-    epochs = f", epochs: {settings.epochs} (kept: {result.epoch_kept})" if result.history else ""
+    epochs = f", epochs: {len(result.history)} (kept: {result.epoch_kept})" if result.history else ""
     print_line(f"{'Unusable:' if result.unusable else 'Wrote'} {result.model} ({settings.arch}{method})")
     print_line(
         f"  trained    on {files['train']:,} files{epochs}, "

@@ -73,6 +73,12 @@ def require_both_classes(samples: Iterable[Sample], what: str) -> None:
         )
 
 
+def require_both_classes_to_fit(splits: Splits) -> None:
+    require_both_classes(splits.everything(), "the data")
+    require_both_classes(splits.train, "the training split")
+    require_both_classes(splits.validation, "the validation split")
+
+
 def held_out_size(total: int) -> int:
     """A fifth of a small class, a tenth of a large one; at least one of three."""
     return max(total // 10, min(total // 5, 2000), int(total >= 3))

@@ -30,14 +30,6 @@ class Footprints:
     held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
 
-@dataclass(frozen=True)
-class Background:
-    """For updating rules: sorted hashes of the grams that are common in benign files, and how common."""
-
-    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32))
-    weights: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
-
-
 @dataclass
 class Scored:
     """The samples that could be read, with their scores."""
@@ -68,10 +60,8 @@ class Detector:
     threshold: float = 0.0
     training: dict[str, Any] = field(default_factory=dict)
     seen: np.ndarray = field(default_factory=lambda: identities([]))  # trained or calibrated on
-    benign_summary: np.ndarray | None = None  # what a network's explanations stand against
     footprints: Footprints = field(default_factory=Footprints)  # a seen file without one counts as trained on
     cleared: np.ndarray = field(default_factory=lambda: identities([]))  # its reported false positives
-    background: Background = field(default_factory=Background)
 
     @property
     def architecture(self) -> str:

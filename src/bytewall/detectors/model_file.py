@@ -5,13 +5,14 @@ import json
 import math
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bytewall.detectors.detector import Background, Detector, Footprints
+from bytewall.detectors.detector import Detector, Footprints
+from bytewall.detectors.migrations import FORMAT_VERSION, StoredModel, migrated, version_of
 from bytewall.detectors.protocol import Arrays, scorer_class
 from bytewall.errors import BytewallError
 from bytewall.storage import StrPath, write_atomically
@@ -19,8 +20,9 @@ from bytewall.storage import StrPath, write_atomically
 if TYPE_CHECKING:
     from torch import nn
 
-FORMAT_VERSION = 2  # version 1 has no footprints
-_LEARNT, _EXTRA, _FOOTPRINTS, _BACKGROUND = "net.", "extra.", "footprints.", "background."
+Record = TypeVar("Record")
+
+_LEARNT, _EXTRA, _FOOTPRINTS = "net.", "extra.", "footprints."
 _DAMAGE = safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError
 
 
@@ -29,10 +31,8 @@ def save(detector: Detector, path: StrPath, extra: Arrays | None = None) -> None
     arrays = {_LEARNT + name: array for name, array in detector.scorer.arrays().items()}
     arrays |= {_EXTRA + name: array for name, array in (extra or {}).items()}
     arrays |= {"seen": detector.seen, "cleared": detector.cleared}
-    arrays |= {_BACKGROUND + name: array for name, array in vars(detector.background).items()}
     arrays |= {_FOOTPRINTS + name: array for name, array in vars(detector.footprints).items()}
-    if detector.benign_summary is not None:
-        arrays["benign_summary"] = detector.benign_summary
+    arrays |= detector.scorer.records()
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "architecture": detector.architecture,
@@ -63,16 +63,17 @@ def load_with_extra(
     try:
         with safetensors.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
-            _check_version(metadata)
+            version = version_of(metadata)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        detector = _rebuild(metadata, arrays, module)
+        stored = migrated(_parse(metadata, arrays), version)
+        detector = _rebuild(stored, module)
     except BytewallError as error:
         raise BytewallError(f"{path}: {error}") from error
     except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:300]
         raise BytewallError(f"{path}: damaged, or not a Bytewall model ({cause})") from error
     detector.scorer.place(device)
-    return detector, under(_EXTRA, arrays)
+    return detector, under(_EXTRA, stored.arrays)
 
 
 def model_hash(model: StrPath | Detector) -> str | None:
@@ -99,44 +100,34 @@ def stored_extra(path: StrPath, prefix: str) -> Arrays | None:
     return None
 
 
-def _check_version(metadata: dict[str, str]) -> None:
-    if "format_version" not in metadata:
-        raise BytewallError("not a Bytewall model; `bytewall import` converts other checkpoints")
-    if metadata["format_version"] not in map(str, range(1, FORMAT_VERSION + 1)):
-        version = metadata["format_version"]
-        raise BytewallError(
-            f"has format version {version}, and this Bytewall reads up to {FORMAT_VERSION}; upgrade it"
-        )
-
-
-def _rebuild(metadata: dict[str, str], arrays: Arrays, module: "nn.Module | None") -> Detector:
+def _parse(metadata: dict[str, str], arrays: Arrays) -> StoredModel:
     settings, training = json.loads(metadata["settings"]), json.loads(metadata["training"])
-    threshold, seen = float(metadata["threshold"]), arrays["seen"]
     if not (isinstance(settings, dict) and isinstance(training, dict)):
         raise ValueError("its metadata is malformed")
-    cleared = arrays.get("cleared", np.zeros(0, np.int64))
+    if not math.isfinite(threshold := float(metadata["threshold"])):
+        raise ValueError("its threshold is not finite")
+    return StoredModel(metadata["architecture"], settings, threshold, training, arrays)
+
+
+def _rebuild(stored: StoredModel, module: "nn.Module | None") -> Detector:
+    arrays = stored.arrays
+    seen, cleared = arrays["seen"], arrays.get("cleared", np.zeros(0, np.int64))
     if any(each.dtype != np.int64 or each.ndim != 1 for each in (seen, cleared)):
         raise ValueError("its list of training files is malformed")
-    if not math.isfinite(threshold):
-        raise ValueError("its threshold is not finite")
-    kind = scorer_class(metadata["architecture"], stored=True)
-    scorer = kind.restore(settings, under(_LEARNT, arrays), module)
-    footprints, background = (
-        Footprints(**under(_FOOTPRINTS, arrays)),
-        Background(**under(_BACKGROUND, arrays)),
-    )
-    _check_record(footprints, "training files")
-    _check_record(background, "benign grams")
-    summary = arrays.get("benign_summary")
-    return Detector(scorer, threshold, training, seen, summary, footprints, cleared, background)
+    kind = scorer_class(stored.architecture, stored=True)
+    scorer = kind.restore(stored.settings, under(_LEARNT, arrays), module)
+    scorer.restore_records(arrays)
+    footprints = checked_record(Footprints(**under(_FOOTPRINTS, arrays)), "training files")
+    return Detector(scorer, stored.threshold, stored.training, seen, footprints, cleared)
 
 
-def _check_record(record: Footprints | Background, what: str) -> None:
-    """Its arrays must be equally long, and otherwise like those of an empty one."""
+def checked_record(record: Record, what: str) -> Record:
+    """For a dataclass of arrays, which must be equally long, and otherwise like those of an empty one."""
     arrays, empties = list(vars(record).values()), vars(type(record)()).values()
     for array, empty in zip(arrays, empties, strict=True):
         if (array.dtype, array.shape) != (empty.dtype, (arrays[0].size, *empty.shape[1:])):
             raise ValueError(f"its record of {what} is malformed")
+    return record
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

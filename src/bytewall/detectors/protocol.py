@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -16,15 +16,27 @@ if TYPE_CHECKING:
 
 Arrays = dict[str, np.ndarray]
 
-RULES = "rules"
-# By name, so that a model loads only the libraries that it uses.
+
+class Architecture(NamedTuple):
+    """Where its `Scorer` and its `Trainer` are. They go by name, so that only the libraries in use load."""
+
+    scorer: str
+    trainer: str = "networks.training.trainer.NetworkTrainer"
+
+    @property
+    def is_network(self) -> bool:
+        return self.scorer.startswith("networks.")
+
+
+DEFAULT_ARCHITECTURE = RULES = "rules"
 ARCHITECTURES = {
-    RULES: "rules.ruleset.RuleSet",
-    "malconv": "networks.malconv.MalConv",
-    "avastnet": "networks.avastnet.AvastNet",
-    "certified": "networks.certified.CertifiedNet",
+    RULES: Architecture("rules.ruleset.RuleSet", "rules.learning.trainer.RuleTrainer"),
+    "malconv": Architecture("networks.malconv.MalConv"),
+    "avastnet": Architecture("networks.avastnet.AvastNet"),
+    "certified": Architecture("networks.certified.CertifiedNet"),
 }
 CUSTOM = "custom"  # a user's own module, which has no name to choose it by
+_STORED_ARCHITECTURES = ARCHITECTURES | {CUSTOM: Architecture("networks.custom.CustomNet")}
 
 
 @dataclass(frozen=True)
@@ -73,9 +85,7 @@ class Scorer(Protocol):
         A small `one_off` job skips the compiled kernels, which take longer to load than it runs.
         """
 
-    def attribute(
-        self, content: bytes, steps: int | None, benign_summary: np.ndarray | None
-    ) -> Attribution: ...
+    def attribute(self, content: bytes, steps: int | None) -> Attribution: ...
 
     def evidence_in(self, content: np.ndarray, threshold: float) -> "Evidence":
         """If it `certifies`: every gram that the verdict "malicious" rests on."""
@@ -97,10 +107,25 @@ class Scorer(Protocol):
     def restore(cls, settings: dict[str, Any], arrays: Arrays, module: Any) -> Self:
         """From what `settings` and `arrays` gave. They come from a file, so nothing is trusted."""
 
+    def records(self) -> Arrays:
+        """What it keeps of its training files for explanations and updates. No score depends on these."""
+
+    def restore_records(self, records: Arrays) -> None:
+        """From what `records` gave, which is not trusted either."""
+
+
+def architecture_named(name: str, *, stored: bool = True) -> Architecture:
+    """A name that is not `stored` in a model is the user's choice, and so cannot be `CUSTOM`."""
+    known = _STORED_ARCHITECTURES if stored else ARCHITECTURES
+    if name not in known:
+        raise BytewallError(f"unknown architecture {name!r}; choose from {', '.join(ARCHITECTURES)}")
+    return known[name]
+
 
 def scorer_class(architecture: str, *, stored: bool = False) -> type[Scorer]:
-    homes = ARCHITECTURES | ({CUSTOM: "networks.custom.CustomNet"} if stored else {})
-    if architecture not in homes:
-        raise BytewallError(f"unknown architecture {architecture!r}; choose from {', '.join(ARCHITECTURES)}")
-    module, _, name = homes[architecture].rpartition(".")
+    return class_at(architecture_named(architecture, stored=stored).scorer)
+
+
+def class_at(home: str) -> Any:
+    module, _, name = home.rpartition(".")
     return getattr(import_module(f"bytewall.{module}"), name)

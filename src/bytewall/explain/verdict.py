@@ -92,7 +92,7 @@ def explain(
     if len(content) > limit:
         raise BytewallError(f"{path}: over {limit // MEBIBYTE} MB, the limit for explanations of this model")
 
-    attribution = detector.scorer.attribute(content, steps, detector.benign_summary)
+    attribution = detector.scorer.attribute(content, steps)
     score, baseline, shares = attribution.score, attribution.baseline_score, attribution.shares
     if not np.isfinite(score):
         raise BytewallError(f"{path}: the model's score is not a finite number")

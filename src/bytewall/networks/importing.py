@@ -86,5 +86,6 @@ def _calibrate(detector: Detector, corpus: Corpus) -> float:
     calibration = calibrate(scored.scores, [sample.path for sample in scored.samples])
     detector.threshold = calibration.threshold
     detector.remember([], scored.samples)
-    detector.benign_summary = benign_summary(detector.scorer.editable(), scored.samples)
+    net = detector.scorer.editable()
+    net.benign_summary = benign_summary(net, scored.samples)
     return calibration.fpr

@@ -1,6 +1,6 @@
 """The page of an evaluation."""
 
-from bytewall.detectors.protocol import RULES
+from bytewall.detectors.protocol import architecture_named
 from bytewall.evaluation.results import Evaluation, SizeBand
 from bytewall.report import detection, robustness
 from bytewall.report.detection_charts import detection_charts
@@ -12,7 +12,8 @@ def evaluation_page(result: Evaluation) -> Page:
     too_large = [(path, "detected, but too large to attack") for path in result.too_large]
     is_attacked = bool(result.tpr.total)  # without a malicious file there is no robustness to speak of
     subjects = [("Model", detection.model_line(result)), ("Data", ", ".join(result.data))]
-    kind = RULES if result.architecture == RULES else f"{result.architecture}, {result.method}"
+    has_methods = architecture_named(result.architecture).is_network
+    kind = f"{result.architecture}, {result.method}" if has_methods else result.architecture
     return Page(
         title=f"Evaluation of {result.model or 'a detector'} ({kind})",
         subjects=subjects if result.model else [],

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from bytewall.detectors.model_file import checked_record, under
 from bytewall.detectors.protocol import RULES, Arrays, Attribution
 from bytewall.detectors.readings import Reading
 from bytewall.errors import BytewallError
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 # Where a threshold stays if the benign files are too few to set it: half to three quarters of a core rule.
 NATURAL_THRESHOLDS = 1.0, 1.5
 VOTED = "voted"
+_BACKGROUND = "background."
 KINDS = ("core", "text", "shared", "build", VOTED)
 _PAIR_TYPES = {"grams": np.uint64, "owners": np.int32}
 _RULE_TYPES = {
@@ -43,6 +45,14 @@ class Rule:
     flips: int = 0  # of training labels, which it is proved to survive
 
 
+@dataclass(frozen=True)
+class Background:
+    """For updating rules: sorted hashes of the grams that are common in benign files, and how common."""
+
+    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32))
+    weights: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
+
+
 class RuleSet:
     """Each (gram, rule) pair is one entry of `grams` and `owners`, in the order of the grams' keys.
 
@@ -62,6 +72,7 @@ class RuleSet:
         self._arrays, self._family_names = arrays, list(family_names)
         self.grams, self.owners, self.scales = arrays["grams"], arrays["owners"], arrays["scales"]
         self.kinds, self.flips, self.table = arrays["kinds"], arrays["flips"], GramTable(self.grams)
+        self.background = Background()
 
     @classmethod
     def untrained(cls, seed: int) -> Self:
@@ -89,6 +100,10 @@ class RuleSet:
         """An inherited rule keeps the support that it had, if that is more."""
         supports = np.maximum(self._arrays["supports"], supports)
         return type(self)(self._arrays | {"supports": supports.astype(np.int32)}, self._family_names)
+
+    def with_background(self, background: Background) -> Self:
+        self.background = background
+        return self
 
     def __len__(self) -> int:
         return len(self.scales)
@@ -149,7 +164,7 @@ class RuleSet:
     ) -> Iterator[Reading]:
         return match_readings(self, readings, certify_at, one_off)
 
-    def attribute(self, content: bytes, steps: int | None, benign_summary: np.ndarray | None) -> Attribution:
+    def attribute(self, content: bytes, steps: int | None) -> Attribution:
         from bytewall.rules.evidence import attribution_of
 
         return attribution_of(Matcher(self, one_off=True).find([content]))
@@ -204,6 +219,12 @@ class RuleSet:
         if not rules._is_sound():
             raise ValueError("its rules are out of order or out of range")
         return rules
+
+    def records(self) -> Arrays:
+        return {_BACKGROUND + name: array for name, array in vars(self.background).items()}
+
+    def restore_records(self, records: Arrays) -> None:
+        self.background = checked_record(Background(**under(_BACKGROUND, records)), "benign grams")
 
     def _is_sound(self) -> bool:
         keys, owners, arrays = self.table.keys, self.owners, self._arrays

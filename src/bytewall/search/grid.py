@@ -13,13 +13,15 @@ from typing import Any, get_args, get_type_hints
 import numpy as np
 
 from bytewall.attacks._attacks.catalogue import attacks_named
-from bytewall.detectors.protocol import RULES
+from bytewall.detectors.protocol import ARCHITECTURES, architecture_named
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.search.pools.architectures import Architecture, Architectures
 from bytewall.search.results import Candidate
 from bytewall.storage import StrPath
-from bytewall.training.settings import RuleSettings, Settings
+from bytewall.training.settings import Settings
+from bytewall.training.starting import given_settings
+from bytewall.training.trainer import trainer_of
 
 Lists = dict[str, tuple[Any, ...]]  # by setting; every combination of their values is a model
 GridSource = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -31,9 +33,11 @@ PAPER_GRID: Lists = {
     "epochs": (1, 2, 3),
 }
 MOST_MODELS = 100_000
-_TYPES = get_type_hints(RuleSettings)
-_NETWORK_SETTINGS = {each.name for each in fields(Settings)} - {"arch"}
-_RULE_SETTINGS = _TYPES.keys() - {"arch"} - _NETWORK_SETTINGS | {"fpr"}
+_KINDS = list(dict.fromkeys(trainer_of(name).settings_class for name in ARCHITECTURES))
+_HINTS = {name: hint for kind in _KINDS for name, hint in get_type_hints(kind).items()}
+# A model's name has its settings in this order, and a stored search knows its models by name.
+_LAST = ("seed", "fpr", "augmented_files", "tolerate_flips")
+_TYPES = {name: _HINTS[name] for name in (*(each for each in _HINTS if each not in _LAST), *_LAST)}
 _ACCEPTED = {float: (Real, "numbers"), int: (Integral, "whole numbers"), bool: (bool, "true or false")}
 
 
@@ -98,7 +102,7 @@ def _checked_value(name: str, value: Any) -> Any:
     if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
         raise BytewallError(f"{name} must list {described}, not {value!r}")
     value = value.lower() if isinstance(value, str) else kind(value)
-    (Settings if name in _NETWORK_SETTINGS else RuleSettings)(**{name: value})  # refuses what training would
+    given_settings({name: value})  # refuses what training would
     return value
 
 
@@ -140,9 +144,9 @@ def _named(models: Mapping[tuple[str, Settings], tuple[dict[str, Any], Recipe]])
 
 def recipe_for(architecture: Architecture, values: Mapping[str, Any]) -> Recipe:
     scorer = architecture.scorer
-    kind = RuleSettings if architecture.name == RULES else Settings
+    kind = trainer_of(scorer.architecture).settings_class
     settings = kind(**{"method": scorer.default_method, **values}, arch=scorer.architecture)
-    if settings.method == "adversarial" and not settings.attacks:
+    if settings.method == "adversarial" and not values.get("attacks", True):
         raise BytewallError("adversarial training needs at least one attack")
     return Recipe(architecture, settings)
 
@@ -160,6 +164,13 @@ def _combinations(
             yield combination.pop("arch"), combination
 
 
+def setting_names(architecture: Architecture) -> set[str]:
+    """Those that a grid may vary for it. Only networks have a choice of method, or draw random numbers."""
+    name = architecture.scorer.architecture
+    fixed = {"arch"} if architecture_named(name).is_network else {"arch", "method", "seed"}
+    return {each.name for each in fields(trainer_of(name).settings_class)} - fixed
+
+
 def _with_effect(architecture: Architecture, values: Mapping[str, Any]) -> dict[str, Any]:
     """Without the settings that change nothing for this model, and so would only train it again."""
     method = values.get("method", architecture.scorer.default_method)
@@ -170,7 +181,7 @@ def _with_effect(architecture: Architecture, values: Mapping[str, Any]) -> dict[
         "bound_budget": not architecture.scorer.certifies,
         "dense_dropout": architecture.module is not None,
     }
-    known = _RULE_SETTINGS if architecture.name == RULES else _NETWORK_SETTINGS
+    known = setting_names(architecture)
     return {name: value for name, value in values.items() if name in known and not idle.get(name)}
 
 

@@ -22,6 +22,7 @@ from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.jobs.runner import JobRunner
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.outputs.claims import claim_folder
 from bytewall.outputs.reports import report_files
 from bytewall.progress import log
@@ -40,7 +41,6 @@ from bytewall.search.stored import folder as files
 from bytewall.search.stored.earlier import StoredSearch
 from bytewall.search.stored.predictor_file import save_predictors
 from bytewall.storage import StrPath
-from bytewall.training.settings import Settings
 
 EPOCH_STEPS = 200
 
@@ -84,7 +84,7 @@ def search(
     check_combination(selection.scenario, grid, models, success_rates, predictor)
     check_folders(out, models)
     defaults: dict[str, Any] = {"min_epoch_steps": epoch_steps, "seed": seed, "fpr": fpr}
-    Settings(**defaults)  # refuses bad values before anything is loaded
+    NetworkSettings(**defaults)  # refuses bad values before anything is loaded
     architectures = Architectures()
     named, parts = architectures.given(arch), read_grid(grid, architectures)
     suite = _attacks(attacks, budgets, stored, selection.objective)

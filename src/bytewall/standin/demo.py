@@ -17,8 +17,7 @@ from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
 from bytewall.standin.families import family_labels
 from bytewall.storage import StrPath
-from bytewall.training.settings import Settings
-from bytewall.training.train import new_detector, train_on_splits
+from bytewall.training.train import new_detector, settings_for, train_on_splits
 
 # For each detector: its architecture and its training method.
 DETECTORS = {
@@ -65,7 +64,7 @@ def demo(
     for number, (name, detector) in enumerate(detectors.items(), start=1):
         log.info("[%d/%d] the %s detector", number, len(detectors) + 1, name)
         detector.training["stand_in"] = True
-        settings = Settings(method=DETECTORS[name][1], seed=seed, augmented_files=None)
+        settings = settings_for(detector, method=DETECTORS[name][1], seed=seed)
         with claim_file(models[name], overwrite=overwrite):
             train_on_splits(detector, splits, settings, models[name])
         evaluations[name] = evaluate_samples(detector, splits.test, targets=TARGETS, seed=seed)

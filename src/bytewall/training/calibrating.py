@@ -9,17 +9,14 @@ from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.detectors import calibration, model_file
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.protocol import RULES
 from bytewall.detectors.rates import Detection, detection_rates
 from bytewall.errors import BytewallError
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
-from bytewall.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
 from bytewall.storage import StrPath
 from bytewall.training.clean_files import load_clean
 from bytewall.training.settings import Settings
-
-_NOTABLE_SHARE = 0.1  # of the rules
+from bytewall.training.trainer import trainer_of
 
 
 @dataclass(frozen=True)
@@ -73,8 +70,8 @@ def calibrate(
         benign = scored.only(each for each in scored.samples if not each.malicious)
         distinct = highest_of_each(clusters(benign.samples), benign.scores)
         paths = [benign.samples[index].path for index in distinct]
-        natural = NATURAL_THRESHOLDS if earlier.architecture == RULES else None
-        found = calibration.calibrate(benign.scores[distinct], paths, fpr, natural=natural)
+        trainer = trainer_of(earlier.architecture)
+        found = calibration.calibrate(benign.scores[distinct], paths, fpr, natural=trainer.natural_thresholds)
         history = earlier.training | {"fpr": fpr, "calibrated_fpr": found.fpr}
         detector = replace(earlier, threshold=found.threshold, training=history)
         detector.remember([], benign.samples)
@@ -82,8 +79,7 @@ def calibrate(
             model_file.save(detector, path)
     if fpr and found.fpr > fpr:
         log.warning("an FPR of %g needs %d benign files, and there are %d", fpr, 1 / fpr, found.files)
-    if isinstance(earlier.scorer, RuleSet):
-        _warn_of_lost_rules(earlier.scorer, earlier.threshold, found.threshold)
+    trainer.check_threshold(earlier, found.threshold)
     return Calibrated(
         model=path,
         threshold=found.threshold,
@@ -97,14 +93,3 @@ def calibrate(
         skipped=[*corpus.skipped, *scored.skipped],
         detector=detector,
     )
-
-
-def _warn_of_lost_rules(rules: RuleSet, earlier: float, threshold: float) -> None:
-    """Clean files alone do not show what a threshold costs, but a rule that cannot reach it is lost."""
-    before, after = (int(rules.can_reach(each).sum()) for each in (earlier, threshold))
-    if before - after > _NOTABLE_SHARE * before:
-        log.warning(
-            "%d of %d rules cannot reach the new threshold, so it will detect much less. To stop the "
-            "false positives alone, update the model: `bytewall train benign=FOLDER --start-from MODEL`",
-            *(before - after, before),
-        )

@@ -19,6 +19,15 @@ class EpochRecord:
 
 
 @dataclass(frozen=True)
+class Retired:
+    """A rule that cannot reach the threshold without the grams of the false positives."""
+
+    rule: str
+    family: str | None
+    support: int
+
+
+@dataclass(frozen=True)
 class Fit:
     settings: Settings  # with their blanks filled
     calibration: Calibration
@@ -27,3 +36,4 @@ class Fit:
     lost: list[Problem]  # files that went missing or changed on the way
     history: list[EpochRecord] = field(default_factory=list)
     epoch_kept: int | None = None
+    retired: list[Retired] = field(default_factory=list)

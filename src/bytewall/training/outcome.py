@@ -11,14 +11,14 @@ from bytewall.corpus.near_copies import clusters_by_class
 from bytewall.corpus.sample import Problem, Sample
 from bytewall.corpus.splits import Splits, has_own_split
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.protocol import RULES
 from bytewall.detectors.rates import Detection, auc, detection_rates
 from bytewall.evaluation.detection import file_scores, splits_of
 from bytewall.evaluation.results import FileScore
 from bytewall.results import Rate
 from bytewall.training.fit import EpochRecord, Fit
 from bytewall.training.settings import Settings
-from bytewall.training.updating import Retired, Update, summarise
+from bytewall.training.trainer import trainer_of
+from bytewall.training.updating import Update, summarise
 
 _FEWEST_HELD_OUT = 4
 
@@ -71,7 +71,6 @@ def outcome_of(
     out: Path | None,
     skipped: list[Problem],
     parent: Detector | None,
-    retired: list[Retired],
 ) -> Training:
     """`skipped` are those of the training files that were not used."""
     # A fine-tuned model may have met some of these very files before.
@@ -89,8 +88,8 @@ def outcome_of(
     }
     held_out = fit.validation | dict(zip(new.samples, new.scores.tolist(), strict=True))
     unusable = _why_unusable(_distinct_rates(held_out, detector.threshold), fit.calibration.fpr)
-    if parent and detector.architecture == RULES:  # the parent's rules stand, whatever a few new files show
-        unusable = None
+    if parent and not trainer_of(detector.architecture).forgets:
+        unusable = None  # what the parent knew stands, whatever a few new files show
     return Training(
         model=out,
         settings=fit.settings,
@@ -113,7 +112,7 @@ def outcome_of(
         skipped=[*skipped, *fit.lost, *scored.skipped],
         detector=detector,
         splits=splits,
-        update=summarise(parent, detector, splits, scored.samples, retired) if parent else None,
+        update=summarise(parent, detector, splits, scored.samples, fit.retired) if parent else None,
     )
 
 

@@ -2,19 +2,16 @@
 
 import copy
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.protocol import RULES, scorer_class
+from bytewall.detectors.protocol import ARCHITECTURES, DEFAULT_ARCHITECTURE, scorer_class
 from bytewall.errors import BytewallError
-from bytewall.progress import log
 from bytewall.storage import StrPath
-from bytewall.training.settings import RuleSettings, Settings
-
-# A fine-tuned model keeps its parent's settings, but for these, which belong to one run.
-_NOT_INHERITED = ("arch", "epochs", "batch_size", "min_epoch_steps", "seed", "augmented_files")
-_FOR_RULES = ("fpr", "method", "tolerate_flips")
+from bytewall.training.settings import Settings
+from bytewall.training.trainer import trainer_of
 
 
 def new_detector(arch: str, seed: int, device: str | None = None) -> Detector:
@@ -39,23 +36,28 @@ def starting_point(
     return earlier, replace(earlier, scorer=copy.deepcopy(earlier.scorer), training=history)
 
 
-def settings_for(detector: Detector, given: dict[str, Any], seed: int) -> Settings:
-    parent = detector.training.get("started_from", {})
-    names = [each.name for each in fields(Settings) if each.name not in _NOT_INHERITED]
-    inherited = {name: parent[name] for name in names if name in parent} if "arch" in parent else {}
-    inherited["fpr"] = parent.get("fpr")  # an imported model has one too, once it is calibrated
-    if "attacks" in inherited:
-        inherited["attacks"] = tuple(inherited["attacks"])
-    if given.get("method", inherited.get("method")) != inherited.get("method"):
-        inherited.pop("dense_dropout", None)  # it was chosen for the other method
-    chosen: dict[str, Any] = {"method": detector.scorer.default_method} | inherited | given
-    if detector.architecture == RULES:
-        if chosen["method"] != "plain":
-            raise BytewallError(f"the method {chosen['method']} is for networks; rules need no augmentation")
-        if ignored := [name.replace("_", "-") for name in given if name not in _FOR_RULES]:
-            log.warning("rules have no use for --%s; --arch chooses a network", ", --".join(ignored))
-        flips = given.get("tolerate_flips", parent.get("tolerate_flips", 0))
-        return RuleSettings(fpr=chosen.get("fpr"), tolerate_flips=flips, seed=seed)
-    if "tolerate_flips" in given:
-        raise BytewallError("--tolerate-flips is for rules")
-    return Settings(augmented_files=chosen.pop("augmented_files", None), **chosen, seed=seed)
+def given_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that are not None. Unknown names and bad values are refused here, before anything is loaded."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if "method" in given:
+        given["method"] = given["method"].lower()
+    unknown = set(settings)
+    for kind in dict.fromkeys(trainer_of(name).settings_class for name in ARCHITECTURES):
+        names = {each.name for each in fields(kind)}
+        kind(**{name: value for name, value in given.items() if name in names})
+        unknown -= names
+    if unknown:
+        raise TypeError(f"train() got an unexpected keyword argument {min(unknown)!r}")
+    return given
+
+
+def default_architecture(method: str | None, checkpoint: Path | None) -> str:
+    """An unfinished run goes on as it began."""
+    if checkpoint and (begun := model_file.stored_architecture(checkpoint)):
+        return begun
+    return DEFAULT_ARCHITECTURE if method in (None, "plain") else "malconv"
+
+
+def settings_for(detector: Detector, **given: Any) -> Settings:
+    """The settings that `train` would use, given these keywords."""
+    return trainer_of(detector.architecture).settings(detector, given | {"arch": detector.architecture})

@@ -17,23 +17,13 @@ from bytewall.corpus.splits import (
     split_file_by_file,
 )
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.protocol import RULES
 from bytewall.detectors.rates import Detection, detection_rates
 from bytewall.errors import BytewallError
-from bytewall.progress import log
+from bytewall.training.fit import Retired
 from bytewall.training.held_out import held_out_by_user, with_fresh_validation
+from bytewall.training.trainer import trainer_of
 
 _HOLD_OUT = 0.1
-_FEW = 0.1  # benign files, for each malicious or earlier file
-
-
-@dataclass(frozen=True)
-class Retired:
-    """A rule that cannot reach the threshold without the grams of the false positives."""
-
-    rule: str
-    family: str | None
-    support: int
 
 
 @dataclass(frozen=True)
@@ -94,8 +84,8 @@ def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_
     is_cleared, fixed = detector.was_reported(samples), held_out_by_user(samples)
     cleared, others = list(compress(samples, is_cleared)), list(compress(samples, ~is_cleared))
     parts = {each: fixed.get(each, TRAIN) for each in others}
-    is_network = detector.architecture != RULES
-    if is_network:  # its threshold needs validation files, and those of the parent can serve again
+    needs_validation = trainer_of(detector.architecture).needs_validation
+    if needs_validation:  # those of the parent can serve again
         untrained = detector.untrained(
             list(compress(others, detector.only_calibrated_on(others))), among=others
         )
@@ -106,33 +96,13 @@ def split_update(detector: Detector, samples: Sequence[Sample], seed: int, hold_
         groups = _spare_groups(detector, [each for each in own if parts[each] == TRAIN], seed)
         tested = int(test_share * len(groups))
         lacking = held_out_size(len(own)) - sum(parts[each] == VALIDATION for each in own)
-        validated = max(0, min(lacking, (len(groups) + 1) // 2)) if is_network else 0
+        validated = max(0, min(lacking, (len(groups) + 1) // 2)) if needs_validation else 0
         parts |= dict.fromkeys(chain(*groups[:tested]), TEST)
         parts |= dict.fromkeys(chain(*groups[tested : tested + validated]), VALIDATION)
     splits = Splits(*([each for each in others if parts[each] == part] for part in SPLITS))
-    if is_network:
+    if needs_validation:
         splits = with_fresh_validation(detector, splits)
     return replace(splits, train=sorted([*splits.train, *cleared], key=attrgetter("digest")))
-
-
-def require_enough(detector: Detector, splits: Splits) -> None:
-    malicious = sum(each.malicious for each in splits.train)
-    ordinary = len(splits.train) - malicious - int(detector.was_reported(splits.train).sum())  # benign files
-    if detector.architecture != RULES:
-        if not (malicious and ordinary):
-            raise BytewallError(
-                "a network forgets a class that it no longer sees: give the earlier data beside the new files"
-            )
-    elif malicious and not len(detector.background.keys) and ordinary <= _FEW * len(detector.seen):
-        raise BytewallError(
-            "the model to start from keeps no record of benign grams, so new rules would match any program: "
-            "give its benign training files beside the new files, this once"
-        )
-    elif ordinary < _FEW * malicious:
-        log.warning(
-            "there are hardly any benign files, so new rules may match new compilers and libraries; "
-            "check the FPR on recent clean files"
-        )
 
 
 def _spare_groups(detector: Detector, samples: list[Sample], seed: int) -> list[list[Sample]]:

@@ -12,8 +12,8 @@ from bytewall.corpus.splits import Splits, split
 from bytewall.errors import BytewallError
 from bytewall.labels.flipping.models import Predictions
 from bytewall.progress import logging_from
-from bytewall.training.settings import Settings
 from bytewall.training.train import new_detector, train_on_splits
+from bytewall.training.trainer import trainer_of
 
 _FEWEST_OF_A_CLASS = 3  # to train on, and to set a threshold
 
@@ -38,8 +38,9 @@ def detect(
         return Predictions(np.full(len(test), sizes.argmax()), np.zeros(len(test)))
     splits = _splits(relabelled(samples, labels, seed), seed)
     detector = new_detector(arch, seed, device)
+    settings = trainer_of(arch).settings_class(method=detector.scorer.default_method, seed=seed)
     with logging_from(logging.ERROR):  # every flip would be named
-        train_on_splits(detector, splits, Settings(method=detector.scorer.default_method, seed=seed))
+        train_on_splits(detector, splits, settings)
     scored = detector.score_samples(test)
     if scored.skipped:
         raise BytewallError(str(scored.skipped[0]))

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 from scipy import sparse
 
-from bytewall.detectors.protocol import ARCHITECTURES, RULES
+from bytewall.detectors.protocol import ARCHITECTURES
 from bytewall.errors import BytewallError
 from bytewall.labels.data.features import Matrix
 
@@ -28,7 +28,7 @@ class Model:
 
     @property
     def needs_torch(self) -> bool:
-        return self.takes != "table" and self.name != RULES
+        return ARCHITECTURES[self.name].is_network if self.takes == "files" else self.takes == "images"
 
     @property
     def identity(self) -> str:
@@ -62,7 +62,8 @@ PAPER_MODELS = {
     ]
 }
 _NAMED = PAPER_MODELS | {
-    name: Model(name, "bytewall", 4 if name == RULES else 60, takes="files") for name in ARCHITECTURES
+    name: Model(name, "bytewall", 60 if each.is_network else 4, takes="files")
+    for name, each in ARCHITECTURES.items()
 }
 
 

@@ -70,6 +70,7 @@ class Net(nn.Module, ABC):
     def __init__(self) -> None:
         super().__init__()
         self._derived: dict[Hashable, Any] = {}
+        self.benign_summary: np.ndarray | None = None  # what explanations stand against
 
     @classmethod
     def untrained(cls, seed: int) -> Self:
@@ -122,10 +123,10 @@ class Net(nn.Module, ABC):
 
         return score_readings(self, readings, certify_at=certify_at, one_off=one_off)
 
-    def attribute(self, content: bytes, steps: int | None, benign_summary: np.ndarray | None) -> Attribution:
+    def attribute(self, content: bytes, steps: int | None) -> Attribution:
         from bytewall.networks.attribution import attribute
 
-        return attribute(self, content, steps or self.explanation_steps, benign_summary)
+        return attribute(self, content, steps or self.explanation_steps, self.benign_summary)
 
     def evidence_in(self, content: np.ndarray, threshold: float) -> Evidence:
         raise BytewallError(f"a {self.architecture} has no proofs, and does not say what it rests on")
@@ -149,6 +150,12 @@ class Net(nn.Module, ABC):
         check_sizes(settings, sum(array.size for array in arrays.values()))
         with torch.random.fork_rng([]):
             return cls(**settings).with_weights(arrays)
+
+    def records(self) -> Arrays:
+        return {} if self.benign_summary is None else {"benign_summary": self.benign_summary}
+
+    def restore_records(self, records: Arrays) -> None:
+        self.benign_summary = records.get("benign_summary")
 
     def with_weights(self, arrays: Arrays) -> Self:
         self.load_state_dict({name: torch.from_numpy(array.copy()) for name, array in arrays.items()})

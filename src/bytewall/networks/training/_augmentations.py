@@ -15,7 +15,7 @@ from bytewall.networks.engine.net import Net
 from bytewall.networks.engine.packing import RawBatch
 from bytewall.networks.training.batches import Part
 from bytewall.networks.training.noise import Noise
-from bytewall.training.settings import Settings
+from bytewall.networks.training.settings import NetworkSettings
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ SEARCH = Search()
 _SEARCHED_TOGETHER = {"cpu": 4 << 20, "cuda": 32 << 20}  # bytes of short files
 
 
-def augmented_count(settings: Settings) -> int:
+def augmented_count(settings: NetworkSettings) -> int:
     """How many files of each batch are augmented: half, for the methods that came before GreedyBlock."""
     if settings.method == "plain" or not settings.budget:
         return 0
@@ -86,7 +86,7 @@ def greedy(files: OpenFiles, budget: float, goal: Goal, rngs: Generators) -> lis
 class HostAugmentation:
     """`greedy` and adversarial training. The host steers these, before the step."""
 
-    def __init__(self, net: Net, settings: Settings) -> None:
+    def __init__(self, net: Net, settings: NetworkSettings) -> None:
         self._net, self._settings = net, settings
         is_adversarial = settings.method == "adversarial"
         self._adversary = Adversary(net, settings.attacks, settings.budget) if is_adversarial else None

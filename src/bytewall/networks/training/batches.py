@@ -15,9 +15,9 @@ from bytewall.indices import Indices
 from bytewall.networks.engine.net import Net
 from bytewall.networks.engine.packing import RawBatch
 from bytewall.networks.training.processes import Processes
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.progress import log
 from bytewall.threads import map_ahead
-from bytewall.training.settings import Settings
 
 # A batch of more bytes than this goes through the net in parts, whose gradients add up.
 PART_BYTES = 128 << 20
@@ -60,7 +60,9 @@ def room_on(device: torch.device) -> int:
 class Batches:
     """A corpus that fits the device stays there: each file is read once."""
 
-    def __init__(self, net: Net, samples: Sequence[Sample], settings: Settings, processes: Processes) -> None:
+    def __init__(
+        self, net: Net, samples: Sequence[Sample], settings: NetworkSettings, processes: Processes
+    ) -> None:
         self.net, self.samples, self.settings, self.processes = net, samples, settings, processes
         self.lost: dict[str, Problem] = {}  # the files that could not be read
         self.malicious = np.array([sample.malicious for sample in samples])

@@ -15,13 +15,18 @@ from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import Arrays
 from bytewall.errors import BytewallError
 from bytewall.networks.training.processes import Processes
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.progress import log
 from bytewall.training.fit import EpochRecord
 from bytewall.training.resuming import split_record
-from bytewall.training.settings import Settings
 
 SAVE_SECONDS = 120.0
 _BEST = "best."
+# In the order that stored fingerprints have. A run may go on with more or fewer `augmented_files`.
+_DECIDING = (
+    *("arch", "method", "budget", "dense_dropout", "input_dropout", "bound_budget", "attacks", "epochs"),
+    *("batch_size", "learning_rate", "min_epoch_steps", "seed"),
+)
 
 
 @dataclass
@@ -41,12 +46,11 @@ class Progress:
         return {"train_bytes": self.bytes, "train_seconds": self.seconds}
 
 
-def _fingerprint(detector: Detector, splits: Splits, settings: Settings) -> str:
+def _fingerprint(detector: Detector, splits: Splits, settings: NetworkSettings) -> str:
     """Of all that decides a run, except its length: a run may be resumed for more epochs."""
-    deciding = asdict(replace(settings, epochs=None))
-    if settings.fpr is None:
-        del deciding["fpr"]  # stored checkpoints do not all name it
-    del deciding["augmented_files"]  # a run may go on with more or fewer
+    deciding = {name: getattr(settings, name) for name in _DECIDING} | {"epochs": None}
+    if settings.fpr is not None:
+        deciding["fpr"] = settings.fpr
     digest = hashlib.sha256(json.dumps([deciding, detector.scorer.settings()]).encode())
     for part in (splits.train, splits.validation):
         digest.update(" ".join(sample.digest + sample.label for sample in part).encode() + b"|")
@@ -62,7 +66,7 @@ class Checkpoints:
         detector: Detector,
         optimiser: torch.optim.Optimizer,
         splits: Splits,
-        settings: Settings,
+        settings: NetworkSettings,
         processes: Processes,
     ) -> None:
         self.path, self.detector, self.optimiser, self.processes = path, detector, optimiser, processes

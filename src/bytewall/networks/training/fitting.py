@@ -10,16 +10,16 @@ from bytewall.networks.attribution import benign_summary
 from bytewall.networks.custom import CustomNet
 from bytewall.networks.training.loop import Trainer
 from bytewall.networks.training.processes import Processes
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.rules.judging.doubts import distrusted_among
 from bytewall.training.fit import Fit
 from bytewall.training.held_out import calibration_files
-from bytewall.training.settings import Settings
 
 
 def start_training(
     detector: Detector,
     splits: Splits,
-    settings: Settings,
+    settings: NetworkSettings,
     checkpoint: Path | None,
     processes: Processes | None = None,
 ) -> Trainer:
@@ -53,12 +53,8 @@ def _trusted(samples: list[Sample], distrusted: frozenset[Sample]) -> list[Sampl
     return [sample for sample in samples if sample not in distrusted or sample.malicious not in classes]
 
 
-def fit(
-    detector: Detector, splits: Splits, settings: Settings, checkpoint: Path | None, scheduler: str | None
-) -> Fit:
+def fit(detector: Detector, splits: Splits, settings: NetworkSettings, checkpoint: Path | None) -> Fit:
     net = detector.scorer.editable()
-    if scheduler:
-        raise BytewallError("--scheduler is for rules; a network trains on several machines under torchrun")
     if isinstance(net, CustomNet) and settings.dense_dropout:
         raise BytewallError("dense_dropout cannot reach inside your module; give it `nn.Dropout` layers")
     if settings.method == "adversarial" and not settings.attacks:
@@ -79,7 +75,7 @@ def fit(
     detector.training["epoch_kept"] = kept
     doubted = set(validation.set_aside)
     benign = [sample for sample in splits.validation if not (sample.malicious or sample in doubted)]
-    detector.benign_summary = benign_summary(net, benign)
+    net.benign_summary = benign_summary(net, benign)
     return Fit(
         settings=trainer.settings,
         calibration=validation.calibration,

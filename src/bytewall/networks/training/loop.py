@@ -23,10 +23,10 @@ from bytewall.networks.training.batches import Batch, Batches
 from bytewall.networks.training.checkpoints import Checkpoints
 from bytewall.networks.training.processes import Processes
 from bytewall.networks.training.seeding import seed_filters
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.networks.training.step import Step
 from bytewall.networks.training.validation import Validation
 from bytewall.progress import log, track
-from bytewall.training.settings import Settings
 
 # Within a long epoch, the augmentations' threshold is refreshed on some of the validation files.
 _RECALIBRATE_STEPS, _RECALIBRATE_FILES = 1000, 1000
@@ -46,7 +46,7 @@ class Trainer:
         self,
         detector: Detector,
         splits: Splits,
-        settings: Settings,
+        settings: NetworkSettings,
         checkpoint: Path | None = None,
         processes: Processes | None = None,
         used: Splits | None = None,

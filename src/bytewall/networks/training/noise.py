@@ -11,14 +11,14 @@ from torch import Tensor
 
 from bytewall.networks.engine.net import Dropout, Net, no_dropout
 from bytewall.networks.engine.packing import BYTE_VALUES, DROPPED, PADDING, Packed, send
-from bytewall.training.settings import Settings
+from bytewall.networks.training.settings import NetworkSettings
 
 DRAWS = 3  # for each file: its places among the bytes, the dense layers' masks and the inputs' masks
 _LENGTH, _INPUT_LENGTH = 1 << 20, 1 << 22
 
 
 class Patterns:
-    def __init__(self, net: Net, settings: Settings) -> None:
+    def __init__(self, net: Net, settings: NetworkSettings) -> None:
         rng, device = np.random.default_rng(settings.seed), net.device
         self.dense_rate, self.input_rate = settings.dense_dropout or 0, settings.input_dropout
         self.bytes = send(rng.integers(BYTE_VALUES, size=_LENGTH, dtype=np.uint8), device)

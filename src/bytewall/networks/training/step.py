@@ -23,7 +23,7 @@ from bytewall.networks.training.batches import Part
 from bytewall.networks.training.bound import bound_losses, losses
 from bytewall.networks.training.graphs import Graphs
 from bytewall.networks.training.noise import DRAWS, Noise, Patterns
-from bytewall.training.settings import Settings
+from bytewall.networks.training.settings import NetworkSettings
 
 # Sizes are rounded up to so many for each doubling: the batch's rows, and those that GreedyBlock searches.
 _SIZES, _SEARCHED_SIZES = 4, 1
@@ -31,7 +31,7 @@ _FEWEST_TOKENS = 1 << 18
 
 
 class Step:
-    def __init__(self, net: Net, settings: Settings) -> None:
+    def __init__(self, net: Net, settings: NetworkSettings) -> None:
         self.net, self.settings, self.patterns = net, settings, Patterns(net, settings)
         self.weights = [weight for weight in net.parameters() if weight.requires_grad]
         self.augment_on_host = augmentations.HostAugmentation(net, settings)

@@ -8,11 +8,12 @@ import numpy as np
 
 from bytewall.compiling import jit
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.detector import Background, Detector
+from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import Arrays
 from bytewall.rules.learning.passes import Job, Passes
 from bytewall.rules.learning.sampling import RANK_FACTOR, Sampled, sample_grams
 from bytewall.rules.learning.sketches import Sketches, short_keys
+from bytewall.rules.ruleset import Background, RuleSet
 
 _MOST_KEYS = 1 << 20
 _MOST_BYTES = 512 << 20  # of benign files in one training, which show what is common well enough
@@ -21,9 +22,14 @@ _OTHER_SHARE = 1 / 16
 _TEXT_WEIGHT, _HEAVIEST, _PINNED = 3, 254, 255
 
 
+def background_of(detector: Detector) -> Background:
+    assert isinstance(detector.scorer, RuleSet)
+    return detector.scorer.background
+
+
 def with_files(detector: Detector, benign: Sequence[Sample], scheduler: str | None) -> Background:
     """Add these files' grams. The rarest make room, and those of false positives are the last to go."""
-    background, is_cleared = detector.background, detector.was_reported(benign)
+    background, is_cleared = background_of(detector), detector.was_reported(benign)
     cleared = list(compress(benign, is_cleared))
     others = list(compress(benign, ~is_cleared))
     samples = [*cleared, *compress(others, np.cumsum([each.size for each in others]) <= _MOST_BYTES)]

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bytewall.detectors.detector import Background
 from bytewall.detectors.protocol import Arrays
 from bytewall.rules.grams import GramTable, grams_of, keys_of
 from bytewall.rules.learning.background import unknown_grams
 from bytewall.rules.learning.passes import Job, Passes
 from bytewall.rules.learning.sampling import Sampled, first_ranked, sample_grams
 from bytewall.rules.learning.sketches import short_keys
+from bytewall.rules.ruleset import Background
 
 MOST_SEEDS = 1 << 15
 _PER_SEED = range(1024, 8193)

@@ -13,21 +13,22 @@ from bytewall.corpus.splits import Splits, require_both_classes
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.progress import log
+from bytewall.rules.learning.background import background_of
 from bytewall.rules.learning.learner import Roles, learn
 from bytewall.rules.learning.passes import Passes
 from bytewall.rules.learning.scoring import best_scores, count_matches
+from bytewall.rules.learning.settings import RuleSettings
 from bytewall.rules.learning.threshold import counting_voted, set_threshold
 from bytewall.rules.learning.voting import voted_rules
 from bytewall.rules.ruleset import RuleSet
 from bytewall.training.fit import Fit
 from bytewall.training.held_out import calibration_files
-from bytewall.training.settings import RuleSettings, Settings
 
 _PLAN = 3  # changes whenever the passes do, so that no older checkpoint is replayed
 
 
 def fit(
-    detector: Detector, splits: Splits, settings: Settings, checkpoint: Path | None, scheduler: str | None
+    detector: Detector, splits: Splits, settings: RuleSettings, checkpoint: Path | None, scheduler: str | None
 ) -> Fit:
     """Add to the detector's rules, if it has any, and set its threshold."""
     started, tolerance = time.perf_counter(), _tolerance(detector, settings)
@@ -60,7 +61,8 @@ def fit(
             passes, "counting support", np.flatnonzero(supporting), rules, calibration.threshold
         )
 
-    detector.scorer, detector.threshold = rules.with_supports(supports), calibration.threshold
+    detector.scorer = rules.with_supports(supports).with_background(background_of(detector))
+    detector.threshold = calibration.threshold
     detector.remember(splits.train, splits.validation)
     seconds, validating = time.perf_counter() - started, trusted & ~roles.training
     detector.training |= asdict(settings) | {"train_bytes": passes.bytes_read, "train_seconds": seconds}
@@ -74,8 +76,8 @@ def fit(
     )
 
 
-def _tolerance(detector: Detector, settings: Settings) -> int:
-    tolerance = settings.tolerate_flips if isinstance(settings, RuleSettings) else 0
+def _tolerance(detector: Detector, settings: RuleSettings) -> int:
+    tolerance = settings.tolerate_flips
     if tolerance and len(detector.seen):
         log.warning("one benign label can strip an inherited rule, so an update proves nothing about flips")
         return 0
@@ -83,7 +85,7 @@ def _tolerance(detector: Detector, settings: Settings) -> int:
 
 
 def _require_enough_readable(detector: Detector, samples: list[Sample], roles: Roles) -> None:
-    if not len(detector.background.keys):  # which stands for the benign files in an update
+    if not len(background_of(detector).keys):  # which stands for the benign files in an update
         training = compress(samples, roles.readable & roles.training)
         require_both_classes(training, "what could be read of the training split")
     checking = roles.malicious & ~roles.training
@@ -91,10 +93,10 @@ def _require_enough_readable(detector: Detector, samples: list[Sample], roles: R
         raise BytewallError("no malicious validation file could be read, so the model cannot be checked")
 
 
-def _fingerprint(detector: Detector, splits: Splits, settings: Settings) -> str:
+def _fingerprint(detector: Detector, splits: Splits, settings: RuleSettings) -> str:
     digest = hashlib.sha256(f"{_PLAN} {settings}".encode())
     for part in splits.train, splits.validation:
         digest.update(ascii([(sample.digest, sample.malicious, sample.family) for sample in part]).encode())
-    for array in *detector.scorer.arrays().values(), detector.background.keys, detector.cleared:
+    for array in *detector.scorer.arrays().values(), background_of(detector).keys, detector.cleared:
         digest.update(array.data)
     return digest.hexdigest()

@@ -62,7 +62,7 @@ def learn(passes: Passes, training_files: int, detector: Detector) -> tuple[Role
         clusters_by_class(samples),
         np.ones(len(samples), bool),
     )
-    sketches = without_known(detector.background, sketches)
+    sketches = without_known(parent.background, sketches)
     members = _groups(samples, sketches, roles.training & malicious, roles.vetoing)
     cautions = _cautions(doubts.chances)
     members = [group[np.argsort(cautions[group].round(1), kind="stable")] for group in members]
@@ -70,7 +70,7 @@ def learn(passes: Passes, training_files: int, detector: Detector) -> tuple[Role
     common = sketches.keys[sketches.holders(roles.vetoing & (roles.first_copies == numbers)) > 1]
     del sketches
 
-    candidates = Candidates.take(passes, chosen, common, parent.grams, detector.background)
+    candidates = Candidates.take(passes, chosen, common, parent.grams, parent.background)
     tally = Tally(passes, candidates, roles.first_copies)
     tally.add_benign(np.flatnonzero(roles.vetoing))
     tally.add_malicious(members, chosen)

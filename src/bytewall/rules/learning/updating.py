@@ -14,37 +14,38 @@ from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import Arrays
 from bytewall.errors import BytewallError
 from bytewall.rules.learning import fitting
-from bytewall.rules.learning.background import with_files
+from bytewall.rules.learning.background import background_of, with_files
 from bytewall.rules.learning.passes import Job, Passes
 from bytewall.rules.learning.scoring import matches_in
+from bytewall.rules.learning.settings import RuleSettings
 from bytewall.rules.learning.threshold import inherited_threshold
 from bytewall.rules.ruleset import RuleSet
-from bytewall.training.fit import Fit
-from bytewall.training.settings import Settings
-from bytewall.training.updating import Retired
+from bytewall.training.fit import Fit, Retired
 
 
 def fit_updatable(
     detector: Detector,
     splits: Splits,
     reported: list[Sample],
-    settings: Settings,
+    settings: RuleSettings,
     checkpoint: Path | None,
     scheduler: str | None,
-) -> tuple[Fit, list[Retired]]:
+) -> Fit:
     """Clear the `reported` false positives, learn rules, and record the benign files' grams for next time."""
     benign = [each for each in splits.train if not each.malicious]
-    unrecorded = detector.untrained(benign) if len(detector.background.keys) else benign
+    unrecorded = detector.untrained(benign) if len(background_of(detector).keys) else benign
     retired = _clear(detector, reported, scheduler) if reported else []
     if len(benign) == len(splits.train):
         fit = _fit_benign_alone(detector, splits, settings)
     else:
         fit = fitting.fit(detector, splits, settings, checkpoint, scheduler)
     # A few false positives are no record of what benign programs hold.
-    if len(benign) < len(splits.train) or len(detector.background.keys):
+    if len(benign) < len(splits.train) or len(background_of(detector).keys):
         trusted = {*unrecorded, *reported}.difference(fit.set_aside)
-        detector.background = with_files(detector, [each for each in benign if each in trusted], scheduler)
-    return fit, retired
+        rules = detector.scorer
+        assert isinstance(rules, RuleSet)
+        rules.background = with_files(detector, [each for each in benign if each in trusted], scheduler)
+    return replace(fit, retired=retired)
 
 
 def _clear(detector: Detector, samples: Sequence[Sample], scheduler: str | None) -> list[Retired]:
@@ -65,7 +66,7 @@ def _clear(detector: Detector, samples: Sequence[Sample], scheduler: str | None)
             retired.append(Retired(rules.name(number), rule.family, rule.support))
         elif len(left):
             kept.append(replace(rule, grams=left, flips=0))
-    detector.scorer = RuleSet.of(kept)
+    detector.scorer = RuleSet.of(kept).with_background(rules.background)
     return retired
 
 
@@ -79,7 +80,7 @@ def _at_fault(shared: tuple[RuleSet, float], job: Job) -> Arrays:
     return {"places": np.concatenate(found)}
 
 
-def _fit_benign_alone(detector: Detector, splits: Splits, settings: Settings) -> Fit:
+def _fit_benign_alone(detector: Detector, splits: Splits, settings: RuleSettings) -> Fit:
     """With no malicious file there is no rule to learn. Files that are still flagged are set aside."""
     started, scored = time.perf_counter(), detector.score_samples(splits.train)
     if not (calibration := inherited_threshold(detector, [], np.zeros(0), settings.fpr)):

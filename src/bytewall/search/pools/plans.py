@@ -13,13 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from bytewall.corpus.sample import Problem, Sample
-from bytewall.corpus.splits import Splits, require_both_classes, split, split_file_by_file
+from bytewall.corpus.splits import (
+    Splits,
+    require_both_classes,
+    require_both_classes_to_fit,
+    split,
+    split_file_by_file,
+)
 from bytewall.detectors.calibration import TARGET_FPR
-from bytewall.detectors.protocol import RULES
+from bytewall.detectors.protocol import DEFAULT_ARCHITECTURE
 from bytewall.errors import BytewallError
 from bytewall.jobs.runner import JobRunner
 from bytewall.progress import log
-from bytewall.search.grid import PAPER_GRID, Lists, recipes
+from bytewall.search.grid import PAPER_GRID, Lists, recipes, setting_names
 from bytewall.search.pools.architectures import Architecture, Architectures
 from bytewall.search.pools.choosing import choosing_and_testing, in_halves
 from bytewall.search.pools.job_pools import FilePool, GridPool
@@ -56,7 +62,7 @@ class GridPlan:
         self.candidates = list(self._recipes)
         self.trained_names = [each.name for each in self.candidates]
 
-        untrained = new_detector(RULES, 0)  # any would do: it has seen no file
+        untrained = new_detector(DEFAULT_ARCHITECTURE, 0)  # any would do: it has seen no file
         splits = with_fresh_validation(untrained, split(samples, defaults["seed"]))
         splits = replace(splits, validation=calibration_files(untrained, splits))
         if stored.version == 1 and architectures[0].scorer.default_method != "greedyblock":
@@ -70,6 +76,7 @@ class GridPlan:
                 f"flatter its standings. {KEEPS_SETTINGS}"
             )
         self.splits, self.skipped = trainable(splits)
+        require_both_classes_to_fit(self.splits)
         require_both_classes(self.splits.test, "the test split")
 
     def open(self, runner: JobRunner, shared: SharedInputs) -> FilePool:
@@ -137,9 +144,10 @@ class FolderPlan:
 
     def _add(self, model: SavedModel, training: Mapping[str, Any], stored: StoredSearch) -> None:
         numbers = {name: value for name, value in training.items() if type(value) in (int, float)}
-        settings = {name: numbers[name] for name in PAPER_GRID if name in numbers}
+        known = setting_names(model.architecture)
+        settings = {name: numbers[name] for name in PAPER_GRID if name in numbers and name in known}
         arch = model.architecture.name if stored.is_current else None  # earlier versions ranked all as one
-        candidate = Candidate.of(model.path.stem, arch, {} if arch == RULES else settings)
+        candidate = Candidate.of(model.path.stem, arch, settings)
         self._models[candidate] = model
         if "train_seconds" in numbers:
             self._train_seconds[candidate] = numbers["train_seconds"]

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.calibration import TARGET_FPR, Calibration, calibrate
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.protocol import RULES
 from bytewall.detectors.rates import detection_rates
 from bytewall.networks.training.validation import Validation
-from bytewall.rules.ruleset import NATURAL_THRESHOLDS
+from bytewall.training.trainer import trainer_of
 
 # On a small corpus, `train` cannot resolve its target, and lets a few benign files pass.
 _FEW_FILES, _MOST_BY_DEFAULT = 5, 0.01
@@ -26,10 +25,11 @@ def common_calibration(
     limit = fpr or min(_MOST_BY_DEFAULT, max(TARGET_FPR, _FEW_FILES / (flagged.total + 1)))
     if not may_lower and flagged.interval[0] <= limit:
         return None
-    if detector.architecture == RULES:  # as in training, a few benign files cannot lower it to almost nothing
+    if natural := trainer_of(detector.architecture).natural_thresholds:
+        # As in training, a few benign files cannot lower it to almost nothing.
         benign = scored.only(each for each in scored.samples if not each.malicious)
         paths = [each.path for each in benign.samples]
-        calibration = calibrate(benign.scores, paths, fpr, natural=NATURAL_THRESHOLDS)
+        calibration = calibrate(benign.scores, paths, fpr, natural=natural)
     else:
         calibration = Validation.of([scored], fpr).calibration
     return calibration if may_lower or calibration.threshold > detector.threshold else None

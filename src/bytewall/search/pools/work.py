@@ -15,6 +15,7 @@ from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.networks.training.settings import NetworkSettings
 from bytewall.progress import logging_from
 from bytewall.results import Rate
 from bytewall.search.grid import Recipe
@@ -74,7 +75,7 @@ def train(shared: SharedInputs, recipe: Recipe, out: Path, checkpoint: Path) -> 
     """With a number of epochs, bring the run in `checkpoint` up to it. Without, do as `train` does."""
     settings, splits = recipe.settings, shared.splits
     detector = recipe.architecture.untrained(settings.seed, shared.device)
-    if settings.epochs is None:
+    if not isinstance(settings, NetworkSettings) or settings.epochs is None:
         training = train_on_splits(detector, splits, settings, out, updatable=True)
         return {"train_seconds": training.train_seconds}
     from bytewall.networks.attribution import benign_summary  # rules need no torch
@@ -83,7 +84,8 @@ def train(shared: SharedInputs, recipe: Recipe, out: Path, checkpoint: Path) -> 
     for _ in start_training(detector, splits, settings, checkpoint).epochs():
         pass
     benign = [sample for sample in splits.validation if not sample.malicious]
-    detector.benign_summary = benign_summary(detector.scorer.editable(), benign)
+    net = detector.scorer.editable()
+    net.benign_summary = benign_summary(net, benign)
     model_file.save(detector, out)
     return {"train_seconds": detector.training["train_seconds"]}
 

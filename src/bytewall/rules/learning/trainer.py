@@ -1,0 +1,73 @@
+"""How `train` fits and updates rules."""
+
+from dataclasses import fields
+from typing import Any, ClassVar
+
+from bytewall.corpus.splits import require_both_classes_to_fit
+from bytewall.detectors.detector import Detector
+from bytewall.errors import BytewallError
+from bytewall.progress import log
+from bytewall.rules.learning import fitting
+from bytewall.rules.learning.background import background_of
+from bytewall.rules.learning.settings import RuleSettings
+from bytewall.rules.learning.updating import fit_updatable
+from bytewall.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
+from bytewall.training.fit import Fit
+from bytewall.training.settings import Settings
+from bytewall.training.trainer import Run, is_leading_process
+
+_FEW = 0.1  # benign files, for each malicious or earlier file
+_NOTABLE_SHARE = 0.1  # of the rules
+_INHERITED = ("fpr", "tolerate_flips")
+
+
+class RuleTrainer:
+    settings_class: ClassVar[type[Settings]] = RuleSettings
+    needs_validation: ClassVar[bool] = False
+    forgets: ClassVar[bool] = False
+    natural_thresholds: ClassVar[tuple[float, float] | None] = NATURAL_THRESHOLDS
+
+    def settings(self, detector: Detector, given: dict[str, Any]) -> RuleSettings:
+        if given.get("method", "plain") != "plain":
+            raise BytewallError(f"the method {given['method']} is for networks; rules need no augmentation")
+        own = {each.name: given[each.name] for each in fields(RuleSettings) if each.name in given}
+        if ignored := [name.replace("_", "-") for name in given if name not in own]:
+            log.warning("rules have no use for --%s; --arch chooses a network", ", --".join(ignored))
+        parent = detector.training.get("started_from", {})
+        return RuleSettings(**{name: parent[name] for name in _INHERITED if name in parent} | own)
+
+    def require_enough(self, run: Run) -> None:
+        if not run.parent:
+            require_both_classes_to_fit(run.splits)
+            return
+        detector, train = run.detector, run.splits.train
+        malicious = sum(each.malicious for each in train)
+        ordinary = len(train) - malicious - int(detector.was_reported(train).sum())  # benign files
+        if malicious and not len(background_of(detector).keys) and ordinary <= _FEW * len(detector.seen):
+            raise BytewallError(
+                "the model to start from keeps no record of benign grams, so new rules would match any "
+                "program: give its benign training files beside the new files, this once"
+            )
+        if ordinary < _FEW * malicious:
+            log.warning(
+                "there are hardly any benign files, so new rules may match new compilers and libraries; "
+                "check the FPR on recent clean files"
+            )
+
+    def fit(self, run: Run, settings: RuleSettings) -> Fit:
+        checkpoint = run.checkpoint if is_leading_process() else None
+        if run.updatable:
+            return fit_updatable(run.detector, run.splits, run.reported, settings, checkpoint, run.scheduler)
+        return fitting.fit(run.detector, run.splits, settings, checkpoint, run.scheduler)
+
+    def check_threshold(self, detector: Detector, threshold: float) -> None:
+        """A rule that cannot reach the threshold is lost."""
+        rules = detector.scorer
+        assert isinstance(rules, RuleSet)
+        before, after = (int(rules.can_reach(each).sum()) for each in (detector.threshold, threshold))
+        if before - after > _NOTABLE_SHARE * before:
+            log.warning(
+                "%d of %d rules cannot reach the new threshold, so it will detect much less. To stop the "
+                "false positives alone, update the model: `bytewall train benign=FOLDER --start-from MODEL`",
+                *(before - after, before),
+            )
