@@ -24,7 +24,9 @@ def explain_command(
     model: ModelPath,
     file: Annotated[str, Argument(metavar="FILE", help="One PE file, or - for stdin.", show_default=False)],
     *,
-    top: Annotated[int | None, Option(metavar="N", min=1, help="Blocks to list.  [default: 10]")] = None,
+    top: Annotated[
+        int | None, Option(metavar="N", min=1, help="Blocks and words to list.  [default: 10]")
+    ] = None,
     steps: Annotated[
         int | None,
         Option(
@@ -39,7 +41,7 @@ def explain_command(
     json: Json = False,
     read_options: ReadOptions,
 ) -> None:
-    """Show which strings, sections and offsets drove a file's verdict."""
+    """Show which strings, words, sections and offsets drove a file's verdict."""
     from bytewall.explain.verdict import explain
     from bytewall.report.explanation import explanation_page
 

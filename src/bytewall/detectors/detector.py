@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Scored:
     certificates: list[Certificate | None]
     skipped: list[Problem]
     rules: dict[str, str] = field(default_factory=dict)  # by path: the one that gave the score
+    trait_scores: dict[str, float] = field(default_factory=dict)  # by path
+    suspicious: set[str] = field(default_factory=set)  # the paths whose trait score reaches its threshold
 
     @property
     def malicious(self) -> np.ndarray:
@@ -49,7 +51,7 @@ class Scored:
         kept = [index for index, sample in enumerate(self.samples) if sample in wanted]
         certificates = [self.certificates[index] for index in kept]
         chosen = [self.samples[index] for index in kept]
-        return Scored(chosen, self.scores[kept], certificates, self.skipped, self.rules)
+        return replace(self, samples=chosen, scores=self.scores[kept], certificates=certificates)
 
 
 @dataclass(eq=False)
@@ -90,6 +92,7 @@ class Detector:
         readings = (Reading(sample.chunks(CHUNK_BYTES)) for sample in samples)
         results = self.scorer.read(readings, certify_at=self.threshold if certify else None)
         read, scores, certificates, skipped, rules = [], [], [], [], {}
+        trait_scores, suspicious = {}, set()
         for sample, reading in zip(samples, results, strict=True):
             if reading.error:
                 log.warning("skipped %s", reading.error)
@@ -100,7 +103,11 @@ class Detector:
                 certificates.append(reading.certificate)
                 if reading.rule:
                     rules[sample.path] = reading.rule
-        return Scored(read, np.array(scores), certificates, skipped, rules)
+                if reading.trait_score is not None:
+                    trait_scores[sample.path] = reading.trait_score
+                if reading.suspicious:
+                    suspicious.add(sample.path)
+        return Scored(read, np.array(scores), certificates, skipped, rules, trait_scores, suspicious)
 
     def remember(self, trained: Sequence[Sample], held_out: Sequence[Sample]) -> None:
         """Record files as seen. The `held_out` ones only set its threshold, or chose it among others."""

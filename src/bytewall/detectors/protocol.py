@@ -52,6 +52,24 @@ class Match:
 
 
 @dataclass(frozen=True)
+class Word:
+    """A word in a file, where it first stands, and what it adds to the trait score."""
+
+    text: str
+    offset: int
+    attribution: float
+
+
+@dataclass(frozen=True)
+class Resemblance:
+    """A file's trait score, and the words behind it. Those that point most to malware come first."""
+
+    score: float
+    threshold: float
+    words: list[Word]
+
+
+@dataclass(frozen=True)
 class Attribution:
     """Each byte's share of `score - baseline_score`, positive towards malicious."""
 
@@ -61,6 +79,7 @@ class Attribution:
     steps: int  # of integrated gradients; 0 where the shares are exact
     baseline: Literal["nothing", "padding", "benign files"]
     match: Match | None = None
+    resemblance: Resemblance | None = None
 
 
 class Scorer(Protocol):

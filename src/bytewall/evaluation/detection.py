@@ -7,11 +7,19 @@ from itertools import compress, pairwise
 
 import numpy as np
 
-from bytewall.corpus.labels.vocabulary import TEST, TRAIN, VALIDATION
+from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, TEST, TRAIN, VALIDATION
 from bytewall.corpus.sample import Sample
 from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.rates import Detection, auc, detection_rates, share
-from bytewall.evaluation.results import NEAR_COPY, Detecting, FileScore, SizeBand
+from bytewall.evaluation.results import (
+    KNOWN_FAMILY,
+    NEAR_COPY,
+    NEW_FAMILY,
+    Detecting,
+    FileScore,
+    SizeBand,
+    Verdicts,
+)
 from bytewall.results import Rate
 
 FPRS = (0.0001, 0.001, 0.01, 0.05)
@@ -34,6 +42,7 @@ def measure_detection(detector: Detector, scored: Scored) -> Detecting:
 
     rates = detection_rates(scores, malicious, threshold)
     families = rates_by(each.family if each.malicious else None for each in scored.samples)
+    kinds = _kinds(scored.samples, detector.training.get("families"))
     return Detecting(
         architecture=detector.architecture,
         threshold=threshold,
@@ -44,11 +53,44 @@ def measure_detection(detector: Detector, scored: Scored) -> Detecting:
         by_family={family: each.tpr for family, each in families.items()},
         by_month=rates_by(month_of(each.date) for each in scored.samples),
         by_size=_by_size(scored, threshold),
+        verdicts=_verdicts(scored, kinds, threshold),
+        trait_auc=_trait_auc(scored, kinds != KNOWN_FAMILY),
         calibrated_fpr=detector.training.get("calibrated_fpr"),
         trained_until=detector.training.get("trained_until"),
         benign_scores=scores[~malicious].tolist(),
         malicious_scores=scores[malicious].tolist(),
     )
+
+
+def _kinds(samples: list[Sample], trained_on: list[str] | None) -> np.ndarray:
+    """A model that was trained without family names, or by an earlier Bytewall, has no list of them."""
+    known = set(trained_on or ())
+
+    def kind(sample: Sample) -> str:
+        if not sample.malicious:
+            return BENIGN
+        if not (known and sample.family):
+            return MALICIOUS
+        return KNOWN_FAMILY if sample.family in known else NEW_FAMILY
+
+    return np.array([kind(sample) for sample in samples], str)
+
+
+def _verdicts(scored: Scored, kinds: np.ndarray, threshold: float) -> dict[str, Verdicts]:
+    flagged = scored.scores >= threshold
+    suspicious = np.array([each.path in scored.suspicious for each in scored.samples], bool) & ~flagged
+    return {
+        kind: Verdicts(share(flagged[kinds == kind]), share(suspicious[kinds == kind]))
+        for kind in (KNOWN_FAMILY, NEW_FAMILY, MALICIOUS, BENIGN)
+        if kind in kinds
+    }
+
+
+def _trait_auc(scored: Scored, chosen: np.ndarray) -> float | None:
+    if not scored.trait_scores:
+        return None
+    scores = np.array([scored.trait_scores[each.path] for each in scored.samples])
+    return auc(scores[chosen], scored.malicious[chosen])
 
 
 def tpr_at(scores: np.ndarray, malicious: np.ndarray, fpr: float) -> Rate | None:
@@ -87,9 +129,9 @@ def file_scores(scored: Scored, splits: dict[Sample, str], threshold: float) -> 
     for each, score in zip(scored.samples, scored.scores.tolist(), strict=True):
         flagged = score >= threshold
         rule = scored.rules.get(each.path) if flagged else None
-        yield FileScore(
-            each.path, each.malicious, each.family, month_of(each.date), splits[each], score, flagged, rule
-        )
+        about = each.path, each.malicious, each.family, month_of(each.date), splits[each]
+        suspicious = not flagged and each.path in scored.suspicious
+        yield FileScore(*about, score, flagged, rule, scored.trait_scores.get(each.path), suspicious)
 
 
 def mistakes(files: Iterable[FileScore]) -> tuple[list[FileScore], list[FileScore]]:

@@ -9,6 +9,8 @@ from bytewall.detectors.rates import Detection
 from bytewall.results import Rate
 
 NEAR_COPY = "near-copy"
+# The kinds of test file. A malicious one is just "malicious" where nothing tells whether its family is new.
+KNOWN_FAMILY, NEW_FAMILY = "known_family", "new_family"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,14 @@ class SizeBand:
     largest: int | None
     tpr: Rate
     fpr: Rate
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The shares of some files that get each verdict. No file is in both."""
+
+    malicious: Rate
+    suspicious: Rate
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +43,8 @@ class FileScore:
     score: float
     flagged: bool
     rule: str | None
+    trait_score: float | None = None
+    suspicious: bool = False  # and not flagged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +65,8 @@ class Detecting:
     by_family: dict[str, Rate] = field(default_factory=dict)
     by_month: dict[str, Detection] = field(default_factory=dict)
     by_size: list[SizeBand]
+    verdicts: dict[str, Verdicts] = field(default_factory=dict)  # by the kind of file
+    trait_auc: float | None = None  # of the trait score, without the known families
     calibrated_fpr: float | None = None  # the rate that its threshold was set for
     trained_until: str | None = None  # the month of its newest malicious training file
     # For figures: the test scores.

@@ -13,6 +13,7 @@ from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
+from bytewall.detectors.protocol import Resemblance, Word
 from bytewall.errors import BytewallError
 from bytewall.explain.blocks import top_blocks
 from bytewall.storage import StrPath
@@ -71,6 +72,10 @@ class Explanation:
     grams_needed: int | None = None
     grams: int | None = None
     matches: list[Block] = field(default_factory=list)
+    # For models with traits. The threshold is infinite where nothing is suspicious.
+    trait_score: float | None = None
+    trait_threshold: float | None = None
+    words: list[Word] = field(default_factory=list)  # those that push hardest, each way
 
 
 def explain(
@@ -118,6 +123,8 @@ def explain(
         stand_in=bool(detector.training.get("stand_in")),
         baseline=attribution.baseline,
     )
+    if attribution.resemblance:
+        result = _with_traits(result, attribution.resemblance, top)
     if not (match := attribution.match):
         return result
     matches = [
@@ -132,6 +139,19 @@ def explain(
         grams_needed=match.needed(detector.threshold),
         grams=match.grams,
         matches=matches,
+    )
+
+
+def _with_traits(result: Explanation, found: Resemblance, top: int) -> Explanation:
+    raising = [word for word in found.words[:top] if word.attribution > 0]
+    lowering = [word for word in found.words[-top:] if word.attribution < 0]
+    is_suspicious = result.verdict == "benign" and found.score >= found.threshold
+    return replace(
+        result,
+        verdict="suspicious" if is_suspicious else result.verdict,
+        trait_score=found.score,
+        trait_threshold=found.threshold,
+        words=raising + lowering,
     )
 
 

@@ -7,13 +7,19 @@ import numpy as np
 
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS
 from bytewall.evaluation.detection import mistakes
-from bytewall.evaluation.results import Detecting, FileScore
+from bytewall.evaluation.results import KNOWN_FAMILY, NEW_FAMILY, Detecting, FileScore
 from bytewall.report.page import Cell, Table, in_words, listed, percent
 from bytewall.results import Rate
 
 LOW_TPR = 0.8
 PREVIEW = 10  # rows of a long table in the terminal
 _NAMED = 3
+_KINDS = {
+    KNOWN_FAMILY: "of families that it was trained on",
+    NEW_FAMILY: "of new families",
+    MALICIOUS: "labelled malicious",
+    BENIGN: "labelled benign",
+}
 
 NOTES = [
     "AUC is the chance that a malicious file outscores a benign one. TPR at an FPR is read off the test "
@@ -49,6 +55,7 @@ def detection_answer(result: Detecting) -> Iterator[str]:
             if weak
             else f"It detects every file of all {len(families):,} families."
         )
+    yield from _new_family_answer(result)
     if periods := two_periods(result):
         (early, before), (_, after) = periods
         end = early[-1] if early[-1] != result.trained_until else f"{early[-1]}, its last month of training"
@@ -57,6 +64,27 @@ def detection_answer(result: Detecting) -> Iterator[str]:
             f"{before.total:,}), and of the later ones {percent(after)} ({after.count:,} of "
             f"{after.total:,})."
         )
+
+
+def _new_family_answer(result: Detecting) -> Iterator[str]:
+    if NEW_FAMILY in result.verdicts:
+        parts = [
+            f"{_counted(result.verdicts[kind].malicious)} of the files {_KINDS[kind]}"
+            for kind in (KNOWN_FAMILY, NEW_FAMILY)
+            if kind in result.verdicts
+        ]
+        yield f"It detects {listed(parts)}."
+    if any(each.suspicious for each in result.verdicts.values()):
+        parts = [
+            f"{_counted(each.suspicious)} of the files {_KINDS[kind]}"
+            for kind, each in result.verdicts.items()
+            if each.suspicious or kind != KNOWN_FAMILY
+        ]
+        yield f"Beyond its detections, it finds suspicious {listed(parts)}."
+
+
+def _counted(rate: Rate) -> str:
+    return f"{percent(rate)} ({rate.count:,} of {rate.total:,})"
 
 
 def detection_cautions(result: Detecting, subject: str = "It") -> Iterator[str]:
@@ -109,6 +137,17 @@ def _as_fpr(key: str) -> str:
     return f"{100 * float(key):g}%"
 
 
+def verdict_table(result: Detecting) -> Table:
+    """Empty where it would only repeat the TPR and the FPR."""
+    has_traits = result.trait_auc is not None
+    rows: list[list[Cell]] = [
+        [_KINDS[kind], each.malicious, each.suspicious if has_traits else None]
+        for kind, each in result.verdicts.items()
+        if has_traits or NEW_FAMILY in result.verdicts
+    ]
+    return Table("verdicts", "Verdicts on known and new families", ["files", "malicious", "suspicious"], rows)
+
+
 def family_table(result: Detecting) -> Table:
     families = result.by_family
     rows: list[list[Cell]] = [
@@ -147,12 +186,13 @@ def scores_table(files: Iterable[FileScore]) -> Table:
             each.month,
             each.split,
             each.score,
-            class_of(each.flagged),
+            "suspicious" if each.suspicious else class_of(each.flagged),
             each.rule,
+            each.trait_score,
         ]
         for each in sorted(files, key=attrgetter("path"))
     ]
-    header = ["path", "label", "family", "month", "split", "score", "verdict", "rule"]
+    header = ["path", "label", "family", "month", "split", "score", "verdict", "rule", "trait_score"]
     return Table("scores", "Every file's score, and what the file is to the model", header, rows)
 
 

@@ -25,6 +25,7 @@ def evaluation_page(result: Evaluation) -> Page:
         tables=[
             summary_table(result),
             *([robustness.certified_table(result)] if is_attacked else []),
+            detection.verdict_table(result),
             detection.family_table(result),
             *detection.mistake_tables(result.file_scores),
             detection.month_table(result),
@@ -61,6 +62,8 @@ def summary_table(result: Evaluation) -> Table:
     rows: list[list[Cell]] = [["TPR", result.tpr], ["FPR", result.fpr]]
     if result.tpr.total and result.fpr.total:
         rows += [["AUC", result.auc], *detection.curve_rows(result)]
+        if result.trait_auc is not None:
+            rows.append(["AUC of the trait score, without known families", result.trait_auc])
     if result.attacks:
         rows += [
             ["robustness, the paper's", result.robustness],

@@ -1,5 +1,6 @@
 """The page of an explanation."""
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,10 @@ _NAMED_SHARE = 0.025  # of the map's width; a narrower section has no room for i
 _MATCH_HEADER = ["offset", "section", "text", "hex"]
 _SHOWN_BYTES = 24
 _BASELINES = {"padding": "Padding alone", "benign files": "A typical benign file"}
+_WORDS_NOTE = (
+    "Each word counts once towards the trait score, by its first eight letters and in either case. "
+    "The score is a resemblance, and has no certificate."
+)
 
 
 def explanation_page(result: Explanation) -> Page:
@@ -29,21 +34,48 @@ def explanation_page(result: Explanation) -> Page:
     return Page(
         title=f"Why this file is scored {result.verdict}",
         answer=[
-            f"{result.path} is scored {result.verdict}: {result.score:.3f} against a threshold of "
-            f"{result.threshold:.3f}.",
+            _verdict_sentence(result),
             _rule_sentence(result) if result.baseline == "nothing" else _network_sentence(result),
+            *_trait_sentences(result),
         ],
         cautions=_cautions(result),
         tables=[
             Table("sections", "By section", ["section", "offset", "bytes", "attribution"], sections),
             _block_table(result),
+            _word_table(result),
         ],
         charts=[Chart("map", caption, partial(_draw_map, result))],
         csv_only=[Table("map", "The map's values", ["offset", "attribution"], bins)],
         details=[Table("matches", "Every matched string", _MATCH_HEADER, _match_rows(result.matches))],
-        notes=[_method(result)],
+        notes=[_method(result), *([_WORDS_NOTE] if result.words else [])],
         stand_in=result.stand_in,
     )
+
+
+def _verdict_sentence(result: Explanation) -> str:
+    by_rules = f"{result.score:.3f} against a threshold of {result.threshold:.3f}"
+    if result.verdict == "suspicious":
+        return f"{result.path} is scored suspicious. No rule detects it: it scores {by_rules}."
+    return f"{result.path} is scored {result.verdict}: {by_rules}."
+
+
+def _trait_sentences(result: Explanation) -> list[str]:
+    if result.trait_score is None or result.trait_threshold is None:
+        return []
+    score = (
+        f"Its trait score, for the words that it shares with several families, is {result.trait_score:.3f}."
+    )
+    if math.isfinite(result.trait_threshold):
+        return [f"{score} From {result.trait_threshold:.3f}, a file that no rule detects is suspicious."]
+    return [f"{score} That score did not find new families in training, so it makes no file suspicious."]
+
+
+def _word_table(result: Explanation) -> Table:
+    rows: list[list[Cell]] = [
+        [Verbatim(word.text), f"{word.offset:#x}", word.attribution] for word in result.words
+    ]
+    title = "The words that raise and lower the trait score most"
+    return Table("words", title, ["word", "offset", "attribution"], rows)
 
 
 def _rule_sentence(result: Explanation) -> str:
