@@ -15,3 +15,8 @@ def first_few(names: Sequence[str], most: int) -> str:
     """As in "a, b and 3 more"."""
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 file" and "1,200 files"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

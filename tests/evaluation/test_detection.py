@@ -193,7 +193,7 @@ def test_compare_leaves_out_what_any_model_has_seen(cli, tmp_path):
 
 @pytest.mark.parametrize("architecture", ["rules", "malconv"])
 def test_calibrate_takes_an_unlabelled_folder_and_leaves_out_training_files(cli, tmp_path, architecture):
-    data = write_corpus(tmp_path / "data", 15)
+    data = write_corpus(tmp_path / "data", 20)
     trained = bytewall.train(data, tmp_path / "model", arch=architecture, method="plain", epochs=1)
     clean = (write_corpus(tmp_path / "more", 39, seed=1) / "benign").rename(tmp_path / "Program Files")
     for each in trained.splits.train:
@@ -201,7 +201,7 @@ def test_calibrate_takes_an_unlabelled_folder_and_leaves_out_training_files(cli,
             (clean / each.digest).write_bytes(each.read())
     done = cli("calibrate", trained.model, clean, "--fpr", 0.1, "--out", tmp_path / "new", "--json")
     result, detector = json.loads(done.stdout), bytewall.load(tmp_path / "new")
-    assert (result["calibration_files"], result["left_out_as_trained"]) == (39, 9)
+    assert (result["calibration_files"], result["left_out_as_trained"]) == (39, 12)
     assert detector.threshold == result["threshold"] and result["calibrated_fpr"] <= 0.1
     with pytest.raises(bytewall.BytewallError, match="no file here that the model was not"):
         bytewall.evaluate(detector, f"benign={clean}", attacks="")

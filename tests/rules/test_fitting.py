@@ -22,7 +22,7 @@ from bytewall.rules.ruleset import RuleSet
 from bytewall.training.train import new_detector, train_on_splits
 from tests.clusters import dask_cluster  # noqa: F401
 from tests.evaluation.tiny import samples_of
-from tests.imitations import make_pe, write_corpus
+from tests.imitations import make_pe
 from tests.rules.families import variant, words, write_families
 
 
@@ -246,14 +246,3 @@ def test_few_byte_finds_the_bytes_that_a_rule_rests_on(tmp_path):
     (tmp_path / "malicious" / "a").write_bytes(make_pe(0) + b"NEEDLE!?")
     result = bytewall.evaluate(detector_of(([b"NEEDLE!?"], 1)), tmp_path, attacks="few-byte")
     assert result.attacks["few-byte"].success_rate == 1
-
-
-@pytest.mark.parametrize(("files", "cause"), [(3, "too few files"), (40, "no more than chance")])
-def test_a_model_that_learns_nothing_is_called_unusable(cli, tmp_path, files, cause):
-    write_corpus(tmp_path / "samples", files)
-    if files > 3:
-        for number, path in enumerate(sorted((tmp_path / "samples").glob("*/*"))):
-            path.write_bytes(make_pe(number))
-    result = cli("train", tmp_path / "samples", "--out", tmp_path / "model")
-    assert (result.exit_code, "Wrote" in result.stdout, "evaluate" in result.stdout) == (2, False, False)
-    assert "is unusable" in result.stderr and cause in result.stderr

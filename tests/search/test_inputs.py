@@ -60,7 +60,7 @@ def test_the_tables_of_a_grid_share_the_lists_above_them(tmp_path):
 TYPES = {each.name: str(each.type) for kind in (NetworkSettings, RuleSettings) for each in fields(kind)}
 
 
-@pytest.mark.parametrize("name", sorted(TYPES.keys() - {"arch"}))
+@pytest.mark.parametrize("name", sorted(TYPES.keys() - {"arch", "goodware"}))
 def test_every_setting_can_be_varied(name):
     kind = TYPES[name]
     values = [0.01, 0.02] if "float" in kind else [False, True] if "bool" in kind else [1, 2]

@@ -112,7 +112,7 @@ def test_near_copies_do_not_vouch_for_a_wrong_label(tmp_path):
 
 @pytest.mark.parametrize("with_footprints", [True, False])
 def test_evaluate_sets_near_copies_of_seen_files_apart(tmp_path, with_footprints):
-    data = write_corpus(tmp_path / "data", 15)
+    data = write_corpus(tmp_path / "data", 20)
     detector = bytewall.load(bytewall.train(data, tmp_path / "model").model)
     for sample in split(load_corpus(data).samples, 0).train:
         Path(sample.path + "x").write_bytes(sample.read() + b"!")
@@ -121,8 +121,8 @@ def test_evaluate_sets_near_copies_of_seen_files_apart(tmp_path, with_footprints
     if not with_footprints:
         detector.footprints = Footprints()
     result = bytewall.evaluate(detector, data, attacks="")
-    assert (result.tpr.total, result.fpr.total) == (3, 3)
-    assert (result.near_copies.tpr.total, result.near_copies.fpr.total) == (9, 9)
+    assert (result.tpr.total, result.fpr.total) == (4, 4)
+    assert (result.near_copies.tpr.total, result.near_copies.fpr.total) == (12, 12)
 
 
 @pytest.mark.parametrize("with_footprints", [True, False])

@@ -15,8 +15,10 @@ from bytewall.errors import BytewallError
 from bytewall.networks.training.settings import METHODS
 from bytewall.networks.training.settings import NetworkSettings as Defaults
 from bytewall.progress import log
+from bytewall.text import counted
 
 if TYPE_CHECKING:
+    from bytewall.training.fit import FamilyRecord
     from bytewall.training.train import Training
     from bytewall.training.updating import Update
 
@@ -32,6 +34,18 @@ def train_command(
     arch: Annotated[
         str | None,
         Option(metavar="NAME", help="rules, certified, malconv or avastnet.  [default: rules]"),
+    ] = None,
+    family: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The family of every malicious file. DATA without labels is all of it."),
+    ] = None,
+    goodware: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE|none",
+            help="A set from `bytewall goodware`, which rules avoid beside the bundled one; may be repeated. "
+            "none leaves the bundled set out.",
+        ),
     ] = None,
     fpr: Fpr = None,
     method: Annotated[
@@ -111,6 +125,8 @@ def train_command(
         log.setLevel(logging.ERROR)
     options = given(
         arch=arch,
+        family=family,
+        goodware=goodware,
         fpr=fpr,
         scheduler=scheduler,
         method=method,
@@ -128,7 +144,7 @@ def train_command(
         false_positives=false_positives,
         hold_out=hold_out,
     )
-    inputs = [data, start_from, false_positives, read_options]
+    inputs = [data, start_from, false_positives, goodware, read_options]
     with claim_scores(scores if speaks else None, overwrite=overwrite, inputs=inputs) as claim:
         result = train(
             data, out, seed=seed, device=device, overwrite=overwrite, read_options=read_options, **options
@@ -149,19 +165,22 @@ def _print_training(result: "Training") -> None:
     epochs = f", epochs: {len(result.history)} (kept: {result.epoch_kept})" if result.history else ""
     print_line(f"{'Unusable:' if result.unusable else 'Wrote'} {result.model} ({settings.arch}{method})")
     print_line(
-        f"  trained    on {files['train']:,} files{epochs}, "
+        f"  trained    on {counted(files['train'], 'file')}{epochs}, "
         f"{decimal(result.train_bytes)} read in {result.train_seconds:,.0f} s"
     )
     basis = f"by {result.calibration_files:,} benign files" if result.threshold_set_by else "as before"
-    print_line(f"  threshold  {result.threshold:.3f}, for an FPR of {result.calibrated_fpr:.2%} {basis}")
+    promise = "" if result.calibrated_fpr is None else f", for an FPR of {result.calibrated_fpr:.2%} {basis}"
+    print_line(f"  threshold  {result.threshold:.3f}{promise}")
     update = result.update
     for name, rate, before in (
         ("TPR", result.tpr, update and update.before.tpr),
         ("FPR", result.fpr, update and update.before.fpr),
     ):
-        earlier = f"; {before:.3f} before the update" if update and rate.total else ""
-        print_line(f"  test {name}   {rate.describe()}{earlier}")
-    print_line(f"  test AUC   {result.auc:.3f}".replace("nan", "n/a"))
+        if rate.total:
+            earlier = f"; {before:.3f} before the update" if update else ""
+            print_line(f"  test {name}   {rate.describe()}{earlier}")
+    if result.tpr.total and result.fpr.total:
+        print_line(f"  test AUC   {result.auc:.3f}")
     if result.near_copies:
         print_line(f"  {result.near_copies:,} test files are near-copies of files that it has seen")
     if result.new_files.tpr.total + result.new_files.fpr.total < files["test"]:
@@ -170,10 +189,22 @@ def _print_training(result: "Training") -> None:
     for name, listed in ("set aside", result.set_aside), ("skipped", result.skipped):
         if listed:
             print_line(f"  {name:10} {len(listed):,} of the files (--json lists them)")
+    families = list(map(_describe_family, result.families))
+    print_names("families", "those that known software explains least come first", families)
+    for note in result.not_measured:
+        print_line(f"Not measured: {note}.")
     if update:
         _print_update(update)
-    elif not result.unusable:
+    elif not (result.unusable or result.not_measured):
         print_line("`bytewall evaluate` shows what it misses, and how well it resists evasion.")
+
+
+def _describe_family(record: "FamilyRecord") -> str:
+    toolchain = "; its toolchain is unknown (see --goodware)" if record.unknown_toolchain else ""
+    return (
+        f"{record.family or 'unnamed'}: {counted(record.files, 'file')}, {counted(record.rules, 'rule')}, "
+        f"{record.explained:.0%} known software{toolchain}"
+    )
 
 
 def _print_update(update: "Update") -> None:

@@ -10,7 +10,7 @@ from bytewall.corpus.loading import Sources, load_corpus
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, ProblemKind, Sample
 from bytewall.corpus.shortcuts import Shortcut, find_shortcuts
-from bytewall.corpus.splits import Splits, group_near_copies, has_own_split, split
+from bytewall.corpus.splits import FEWEST_TO_SPLIT, Splits, group_near_copies, has_own_split, split
 
 _TARGET_FPR = 0.001
 
@@ -109,9 +109,14 @@ def _class_warnings(classes: dict[str, ClassSummary]) -> list[str]:
     warnings = []
     for label in BENIGN, MALICIOUS:
         if label not in classes:
-            warnings.append(f"There are no {label} samples. Training needs both classes: add another source.")
+            who = "A network" if label == BENIGN else "Training"
+            warnings.append(f"There are no {label} samples. {who} needs some: add another source.")
         elif lacking := [part for part in SPLITS if not getattr(classes[label], part)]:
             warnings.append(f"No {label} sample falls in: {', '.join(lacking)}.")
+        if label in classes and classes[label].samples < FEWEST_TO_SPLIT:
+            warnings.append(
+                f"With under {FEWEST_TO_SPLIT} {label} samples, rules hold out only those that you assign."
+            )
     if (benign := classes.get(BENIGN)) and 0 < benign.validation < 1 / _TARGET_FPR:
         warnings.append(
             f"A threshold for a false-positive rate of {_TARGET_FPR:.1%} takes {1 / _TARGET_FPR:,.0f} benign "

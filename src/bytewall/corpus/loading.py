@@ -172,6 +172,8 @@ def _why_empty(corpus: Corpus) -> str:
         commonest = Counter(problem.reason for problem in problems).most_common(1)[0][0]
         example = next(problem for problem in problems if problem.reason == commonest)
         causes.append(f"{len(corpus.skipped)} skipped, such as {example}")
+        if example.kind == "unlabelled":
+            causes.append("malicious=PATH or benign=PATH labels a whole folder")
     return "; ".join(causes) or "none were given"
 
 

@@ -12,6 +12,9 @@ from bytewall.corpus.sample import Sample
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 
+FEWEST_TO_MEASURE = 4  # held-out files; a rate on fewer shows nothing
+FEWEST_TO_SPLIT = 5 * FEWEST_TO_MEASURE  # since a fifth is for the test
+
 _Assignment = dict[str, str]  # digest -> split
 _HELD_OUT = (TEST, VALIDATION)  # newest first
 
@@ -26,13 +29,19 @@ class Splits:
         return [*self.train, *self.validation, *self.test]
 
 
-def split(samples: Iterable[Sample], seed: int) -> Splits:
-    """By the user's own split, else by time, else by seeded hash. Copies and near-copies stay together."""
+def split(samples: Iterable[Sample], seed: int, *, keep_few: bool = False) -> Splits:
+    """By the user's own split, else by time, else by seeded hash. Copies and near-copies stay together.
+
+    With `keep_few`, a class of under `FEWEST_TO_SPLIT` distinct files is all for training, but for the files
+    that the user holds out.
+    """
+    fewest = FEWEST_TO_SPLIT if keep_few else 0
     samples = sorted(samples, key=attrgetter("digest", "label"))
     distinct = list({sample.digest: sample for sample in samples}.values())
-    assignment = (
-        _by_own_split(distinct, seed) if has_own_split(distinct) else _hold_out(distinct, _HELD_OUT, seed)
-    )
+    if has_own_split(distinct):
+        assignment = _by_own_split(distinct, seed, fewest)
+    else:
+        assignment = _hold_out(distinct, _HELD_OUT, seed, fewest)
     return Splits(*([sample for sample in samples if assignment[sample.digest] == part] for part in SPLITS))
 
 
@@ -84,7 +93,7 @@ def held_out_size(total: int) -> int:
     return max(total // 10, min(total // 5, 2000), int(total >= 3))
 
 
-def _by_own_split(samples: list[Sample], seed: int) -> _Assignment:
+def _by_own_split(samples: list[Sample], seed: int, fewest: int) -> _Assignment:
     """A part that the user lacks is carved from train. Unassigned samples fill what their class lacks."""
     given = {(sample.label, sample.split) for sample in samples}
     lacking = tuple(part for part in _HELD_OUT if part not in {split for _, split in given})
@@ -96,13 +105,22 @@ def _by_own_split(samples: list[Sample], seed: int) -> _Assignment:
             pools[tuple(part for part in _HELD_OUT if (sample.label, part) not in given)].append(sample)
     assignment = {sample.digest: sample.split for sample in samples if sample.split}
     for parts, pool in pools.items():
-        assignment |= _hold_out(pool, parts, seed)
+        assignment |= _hold_out(pool, parts, seed, fewest)
     return assignment
 
 
-def _hold_out(samples: Sequence[Sample], parts: Sequence[str], seed: int) -> _Assignment:
+def _hold_out(samples: Sequence[Sample], parts: Sequence[str], seed: int, fewest: int) -> _Assignment:
+    """A class with under `fewest` groups of near-copies holds none out."""
+    groups = group_near_copies(samples)
+    counts = Counter(label for group in groups for label in {each.label for each in group})
+    ample = [group for group in groups if all(counts[each.label] >= fewest for each in group)]
+    return dict.fromkeys((each.digest for each in samples), TRAIN) | _fill_parts(ample, parts, seed)
+
+
+def _fill_parts(groups: list[list[Sample]], parts: Sequence[str], seed: int) -> _Assignment:
     """Deal whole groups of near-copies. One is broken up only if a class is too few groups for the parts."""
-    groups, sizes = group_near_copies(samples), Counter(sample.label for sample in samples)
+    samples = [each for group in groups for each in group]
+    sizes = Counter(sample.label for sample in samples)
     while True:
         dealt = _deal_groups(groups, sizes, parts, seed)
         assignment = {each.digest: dealt[group[0].digest] for group in groups for each in group}

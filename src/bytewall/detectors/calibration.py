@@ -20,10 +20,13 @@ _WRONGLY_SET_ASIDE_SHARE, _MOST_WRONGLY_SET_ASIDE = 0.005, 3
 
 @dataclass(frozen=True)
 class Calibration:
-    """`fpr` is the rate to expect on new benign files like the `files` that the threshold was set on."""
+    """`fpr` is the rate to expect on new benign files like the `files` that the threshold was set on.
+
+    It is None if there were none to measure it on.
+    """
 
     threshold: float
-    fpr: float
+    fpr: float | None
     files: int
     set_by: list[str]  # the highest benign files, down to the first that stays below the threshold
 

@@ -78,7 +78,7 @@ def import_checkpoint(
     )
 
 
-def _calibrate(detector: Detector, corpus: Corpus) -> float:
+def _calibrate(detector: Detector, corpus: Corpus) -> float | None:
     benign = [sample for sample in corpus.samples if not sample.malicious]
     scored = detector.score_samples(benign)
     if not scored.samples:

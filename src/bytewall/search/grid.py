@@ -35,6 +35,7 @@ PAPER_GRID: Lists = {
 MOST_MODELS = 100_000
 _KINDS = list(dict.fromkeys(trainer_of(name).settings_class for name in ARCHITECTURES))
 _HINTS = {name: hint for kind in _KINDS for name, hint in get_type_hints(kind).items()}
+del _HINTS["goodware"]  # it is data, and not a choice to rank
 # A model's name has its settings in this order, and a stored search knows its models by name.
 _LAST = ("seed", "fpr", "augmented_files", "tolerate_flips")
 _TYPES = {name: _HINTS[name] for name in (*(each for each in _HINTS if each not in _LAST), *_LAST)}

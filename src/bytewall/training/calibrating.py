@@ -14,8 +14,8 @@ from bytewall.errors import BytewallError
 from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
 from bytewall.storage import StrPath
-from bytewall.training.clean_files import load_clean
 from bytewall.training.settings import Settings
+from bytewall.training.sources import load_clean
 from bytewall.training.trainer import trainer_of
 
 
@@ -30,7 +30,7 @@ class Calibrated:
     model: Path | None
     threshold: float
     earlier_threshold: float
-    calibrated_fpr: float
+    calibrated_fpr: float | None
     calibration_files: int
     threshold_set_by: list[str]
     before: Detection
@@ -77,7 +77,7 @@ def calibrate(
         detector.remember([], benign.samples)
         if path:
             model_file.save(detector, path)
-    if fpr and found.fpr > fpr:
+    if fpr and (found.fpr or 0) > fpr:
         log.warning("an FPR of %g needs %d benign files, and there are %d", fpr, 1 / fpr, found.files)
     trainer.check_threshold(earlier, found.threshold)
     return Calibrated(

@@ -28,6 +28,17 @@ class Retired:
 
 
 @dataclass(frozen=True)
+class FamilyRecord:
+    """What was learnt of one family, or of one group of unnamed variants."""
+
+    family: str | None
+    files: int
+    rules: int
+    explained: float  # the share of its content that known software has too
+    unknown_toolchain: bool  # its runtime is not known software, and so cannot be told from its own code
+
+
+@dataclass(frozen=True)
 class Fit:
     settings: Settings  # with their blanks filled
     calibration: Calibration
@@ -37,3 +48,4 @@ class Fit:
     history: list[EpochRecord] = field(default_factory=list)
     epoch_kept: int | None = None
     retired: list[Retired] = field(default_factory=list)
+    families: list[FamilyRecord] = field(default_factory=list)

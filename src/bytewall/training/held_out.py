@@ -21,10 +21,12 @@ from bytewall.corpus.splits import (
 )
 from bytewall.detectors.detector import Detector, identities
 from bytewall.progress import log
+from bytewall.training.trainer import trainer_of
 
 
 def usual_splits(detector: Detector, samples: list[Sample], seed: int) -> Splits:
-    return with_fresh_validation(detector, split(samples, seed))
+    keep_few = not trainer_of(detector.architecture).needs_validation
+    return with_fresh_validation(detector, split(samples, seed, keep_few=keep_few))
 
 
 def recall_held_out(detector: Detector, training: dict[str, Any], samples: Sequence[Sample]) -> None:

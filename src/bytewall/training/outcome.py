@@ -2,25 +2,22 @@
 
 from dataclasses import dataclass, field
 from itertools import compress
+from operator import attrgetter
 from pathlib import Path
 
-import numpy as np
-
 from bytewall.corpus.labels.vocabulary import TEST
-from bytewall.corpus.near_copies import clusters_by_class
-from bytewall.corpus.sample import Problem, Sample
+from bytewall.corpus.sample import Problem
 from bytewall.corpus.splits import Splits, has_own_split
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.rates import Detection, auc, detection_rates
 from bytewall.evaluation.detection import file_scores, splits_of
 from bytewall.evaluation.results import FileScore
 from bytewall.results import Rate
-from bytewall.training.fit import EpochRecord, Fit
+from bytewall.training.fit import EpochRecord, FamilyRecord, Fit
 from bytewall.training.settings import Settings
 from bytewall.training.trainer import trainer_of
 from bytewall.training.updating import Update, summarise
-
-_FEWEST_HELD_OUT = 4
+from bytewall.training.usefulness import not_measured, why_unusable
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,9 @@ class Training:
     A test split of the user's own counts whole; `new_files` has the rates without its `near_copies` of
     files that the model has seen. Any other test split counts only its new files.
     `set_aside` are the files whose labels were distrusted. `threshold_set_by` are the highest benign files,
-    down to the first that stays below the threshold. `unusable` says why, if the model is.
+    down to the first that stays below the threshold. `unusable` says why, if the model is; `model` is then
+    not the path that was asked for. `not_measured` says what there were too few files to show.
+    `families` starts with those that known software explains least.
     """
 
     model: Path | None
@@ -41,11 +40,13 @@ class Training:
     auc: float
     new_files: Detection
     near_copies: int
-    calibrated_fpr: float
+    calibrated_fpr: float | None
     calibration_files: int
     threshold_set_by: list[str]
     set_aside: list[str]
     unusable: str | None
+    not_measured: list[str]
+    families: list[FamilyRecord]
     train_bytes: int
     train_seconds: float
     files: dict[str, int]
@@ -68,7 +69,6 @@ def outcome_of(
     detector: Detector,
     splits: Splits,
     fit: Fit,
-    out: Path | None,
     skipped: list[Problem],
     parent: Detector | None,
 ) -> Training:
@@ -87,11 +87,11 @@ def outcome_of(
         "test": len(scored.samples),
     }
     held_out = fit.validation | dict(zip(new.samples, new.scores.tolist(), strict=True))
-    unusable = _why_unusable(_distinct_rates(held_out, detector.threshold), fit.calibration.fpr)
-    if parent and not trainer_of(detector.architecture).forgets:
-        unusable = None  # what the parent knew stands, whatever a few new files show
+    unusable = None  # if an update forgets nothing, the parent's worth stands, whatever a few new files show
+    if not parent or trainer_of(detector.architecture).forgets:
+        unusable = why_unusable(detector, held_out, splits.train, fit.calibration.fpr or 0)
     return Training(
-        model=out,
+        model=None,
         settings=fit.settings,
         threshold=detector.threshold,
         tpr=rates.tpr,
@@ -104,6 +104,8 @@ def outcome_of(
         threshold_set_by=fit.calibration.set_by,
         set_aside=[sample.path for sample in fit.set_aside],
         unusable=unusable,
+        not_measured=not_measured(rates, fit.calibration),
+        families=sorted(fit.families, key=attrgetter("explained")),
         train_bytes=detector.training["train_bytes"],
         train_seconds=detector.training["train_seconds"],
         files=files,
@@ -113,28 +115,4 @@ def outcome_of(
         detector=detector,
         splits=splits,
         update=summarise(parent, detector, splits, scored.samples, fit.retired) if parent else None,
-    )
-
-
-def _distinct_rates(scores: dict[Sample, float], threshold: float) -> Detection:
-    """With one file for each group of near-copies."""
-    samples = list(scores)
-    firsts = [samples[first] for first in np.unique(clusters_by_class(samples))]
-    malicious = np.array([sample.malicious for sample in firsts], bool)
-    return detection_rates(np.array([scores[sample] for sample in firsts]), malicious, threshold)
-
-
-def _why_unusable(held_out: Detection, promised_fpr: float) -> str | None:
-    """A model is of use once it flags held-out malicious files clearly more often than benign ones."""
-    found = held_out.tpr
-    if found.total < _FEWEST_HELD_OUT or Rate(found.total, found.total).interval[0] <= promised_fpr:
-        return f"there are too few files to set a threshold and test it; its FPR would be {promised_fpr:.0%}"
-    chance = max(promised_fpr, held_out.fpr)
-    # Setting labels aside flatters the validation files a little, which may be all that a weak model shows.
-    is_weak = found < 0.5 and held_out.fpr.total
-    if found.interval[0] > (max(chance, held_out.fpr.interval[1]) if is_weak else chance):
-        return None
-    return (
-        f"it detects {found.count} of {found.total} held-out malicious files, no more than chance would at "
-        f"its FPR of {chance:.2%}; check the labels, or try another --arch"
     )

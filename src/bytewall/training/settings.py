@@ -20,3 +20,8 @@ class Settings:
             raise BytewallError(f"fpr is a fraction between 0 and 1 (0.001 is 0.1%), not {self.fpr}")
         if self.seed < 0:
             raise BytewallError(f"seed must not be negative, not {self.seed}")
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The files that these settings name, which no output may replace."""
+        return ()

@@ -19,12 +19,12 @@ from bytewall.outputs.claims import claim_file
 from bytewall.progress import log
 from bytewall.storage import StrPath
 from bytewall.training import updating
-from bytewall.training.clean_files import load_reported
 from bytewall.training.fit import Fit
 from bytewall.training.held_out import recall_held_out, usual_splits
 from bytewall.training.outcome import Training, outcome_of
 from bytewall.training.resuming import CHECKPOINT_SUFFIX, checkpoint_of, splits_to_resume
 from bytewall.training.settings import Settings
+from bytewall.training.sources import load_family, load_reported
 from bytewall.training.starting import (
     default_architecture,
     given_settings,
@@ -49,6 +49,7 @@ __all__ = [
 
 LARGEST_TRAINING_FILE = 128 << 20
 _NAMES_SHOWN = 5
+_UNUSABLE_SUFFIX = ".unusable"
 
 
 def train(
@@ -56,6 +57,7 @@ def train(
     out: StrPath | None = None,
     *,
     arch: "str | nn.Module | None" = None,
+    family: str | None = None,
     start_from: StrPath | Detector | None = None,
     false_positives: StrPath | Sequence[StrPath] | None = None,
     hold_out: float | None = None,
@@ -68,11 +70,13 @@ def train(
 ) -> Training:
     """Train a detector, or go on from `start_from`. `arch` is an architecture's name or your own module.
 
-    `settings` are the architecture's own, such as `fpr`, `epochs` or `tolerate_flips`.
+    `settings` are the architecture's own, such as `fpr`, `epochs` or `goodware`.
+    `family` names every malicious file, and makes a source without labels malicious.
     The default is rules, or MalConv if a `method` of augmentation is named.
     With new files, `start_from` makes an update: it learns all but the share `hold_out` of them. Benign files
     that the model flags count as reported false positives, unless `false_positives` names those.
     Progress is saved to `<out>.checkpoint`: after a kill, the same call goes on from there.
+    A model that turns out `unusable` is written to `<out>.unusable`, and leaves `out` as it was.
     """
     given = given_settings(settings | {"seed": seed})
     updating.check_options(start_from, false_positives, hold_out)
@@ -81,15 +85,19 @@ def train(
     with claim_file(
         path if is_leading_process() else None,
         overwrite=overwrite,
-        inputs=[data, start_from, false_positives, read_options],
-        working_suffixes=[CHECKPOINT_SUFFIX],
+        inputs=[data, start_from, false_positives, read_options, given.get("goodware")],
+        working_suffixes=[CHECKPOINT_SUFFIX, _UNUSABLE_SUFFIX],
     ) as claim:
         if arch is None and start_from is None:
             arch = default_architecture(given.get("method"), checkpoint)
         earlier, detector = starting_point(arch, start_from, seed, device)
         chosen = settings_for(detector, **given)
+        claim.protect(chosen.inputs)
 
-        corpus = load_corpus(data, options=read_options)
+        if family is None:
+            corpus = load_corpus(data, options=read_options)
+        else:
+            corpus = load_family(data, family, read_options)
         claim.protect_corpus(corpus)
         reports = load_reported(false_positives, read_options)
         claim.protect_corpus(reports)
@@ -98,7 +106,12 @@ def train(
         parent, splits = _split(detector, earlier, corpus.samples, reported, hold_out, seed)
         if checkpoint:
             splits = splits_to_resume(checkpoint, detector, splits, seed)
-        result = train_on_splits(detector, splits, chosen, path, scheduler, parent=parent, updatable=True)
+        result = _fit_and_judge(detector, splits, chosen, checkpoint, scheduler, parent, updatable=True)
+        if path and result.unusable:
+            result = _save(result, path, path.with_name(path.name + _UNUSABLE_SUFFIX))
+            log.warning("%s was not written: the model is unusable, and is in %s", path, result.model)
+        elif path:
+            result = _save(result, path, path)
     return replace(result, skipped=[*corpus.skipped, *reports.skipped, *result.skipped])
 
 
@@ -109,11 +122,25 @@ def train_on_splits(
     out: Path | None = None,
     scheduler: str | None = None,
     *,
-    parent: Detector | None = None,
     updatable: bool = False,
 ) -> Training:
-    """Fit and calibrate `detector` in place, judge it, and save it to `out`. `Run` explains the keywords."""
-    trainer, checkpoint = trainer_of(detector.architecture), out and checkpoint_of(out)
+    """Train `detector` in place, and write it to `out`. This is for studies, which keep weak models too."""
+    result = _fit_and_judge(
+        detector, splits, settings, out and checkpoint_of(out), scheduler, None, updatable
+    )
+    return _save(result, out, out) if out else result
+
+
+def _fit_and_judge(
+    detector: Detector,
+    splits: Splits,
+    settings: Settings,
+    checkpoint: Path | None,
+    scheduler: str | None,
+    parent: Detector | None,
+    updatable: bool,
+) -> Training:
+    trainer = trainer_of(detector.architecture)
     usable, skipped = trainable(splits)
     reported = list(compress(splits.train, detector.was_reported(splits.train)))
     run = Run(detector, usable, checkpoint, scheduler, parent, reported, updatable)
@@ -124,11 +151,15 @@ def train_on_splits(
         "trained_until": _last_month(detector, usable),
     }
     _name_set_aside(fit)
-    result = outcome_of(detector, splits, fit, out, skipped, parent)
-    if out and is_leading_process():
-        model_file.save(detector, out)
+    return outcome_of(detector, splits, fit, skipped, parent)
+
+
+def _save(result: Training, out: Path, destination: Path) -> Training:
+    """Write the model of the run for `out`, and remove what that run no longer needs."""
+    if is_leading_process():
+        model_file.save(result.detector, destination)
         checkpoint_of(out).unlink(missing_ok=True)
-    return result
+    return replace(result, model=destination)
 
 
 def _split(

@@ -59,7 +59,7 @@ def has_other_data(parent: Detector, samples: Sequence[Sample]) -> bool:
         return False
     if parent.training.get("corpus_files", len(samples)) != len(samples):
         return True
-    as_made = split(samples, seed), split_file_by_file(samples, seed)
+    as_made = split(samples, seed), split(samples, seed, keep_few=True), split_file_by_file(samples, seed)
     return not any(parent.has_seen([*each.train, *each.validation]).all() for each in as_made)
 
 

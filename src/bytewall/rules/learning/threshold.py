@@ -36,7 +36,7 @@ def counting_voted(calibration: Calibration, benign_scores: np.ndarray) -> Calib
     if calibration.threshold > VOTED_SCORE:
         log.warning("no voted rule reaches the threshold, so none proves anything; a higher --fpr lowers it")
     passing = np.count_nonzero(benign_scores >= calibration.threshold)
-    return replace(calibration, fpr=max(calibration.fpr, (passing + 1) / (len(benign_scores) + 1)))
+    return replace(calibration, fpr=max(calibration.fpr or 0, (passing + 1) / (len(benign_scores) + 1)))
 
 
 def inherited_threshold(

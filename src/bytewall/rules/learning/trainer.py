@@ -1,15 +1,17 @@
 """How `train` fits and updates rules."""
 
+import os
 from dataclasses import fields
 from typing import Any, ClassVar
 
-from bytewall.corpus.splits import require_both_classes_to_fit
+from bytewall.corpus.loading import Sources, source_names
+from bytewall.corpus.splits import require_both_classes
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.progress import log
 from bytewall.rules.learning import fitting
 from bytewall.rules.learning.background import background_of
-from bytewall.rules.learning.settings import RuleSettings
+from bytewall.rules.learning.settings import NO_BUNDLED_SET, RuleSettings
 from bytewall.rules.learning.updating import fit_updatable
 from bytewall.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
 from bytewall.training.fit import Fit
@@ -18,7 +20,7 @@ from bytewall.training.trainer import Run, is_leading_process
 
 _FEW = 0.1  # benign files, for each malicious or earlier file
 _NOTABLE_SHARE = 0.1  # of the rules
-_INHERITED = ("fpr", "tolerate_flips")
+_INHERITED = ("fpr", "tolerate_flips", "goodware")
 
 
 class RuleTrainer:
@@ -34,11 +36,14 @@ class RuleTrainer:
         if ignored := [name.replace("_", "-") for name in given if name not in own]:
             log.warning("rules have no use for --%s; --arch chooses a network", ", --".join(ignored))
         parent = detector.training.get("started_from", {})
-        return RuleSettings(**{name: parent[name] for name in _INHERITED if name in parent} | own)
+        chosen = {name: parent[name] for name in _INHERITED if name in parent} | own
+        chosen["goodware"] = _goodware_named(chosen.get("goodware") or [])
+        return RuleSettings(**chosen)
 
     def require_enough(self, run: Run) -> None:
         if not run.parent:
-            require_both_classes_to_fit(run.splits)
+            require_both_classes(run.splits.everything(), "the data")
+            require_both_classes(run.splits.train, "the training split")
             return
         detector, train = run.detector, run.splits.train
         malicious = sum(each.malicious for each in train)
@@ -71,3 +76,17 @@ class RuleTrainer:
                 "false positives alone, update the model: `bytewall train benign=FOLDER --start-from MODEL`",
                 *(before - after, before),
             )
+
+
+def _goodware_named(sources: Sources) -> tuple[str, ...] | None:
+    """Paths are made absolute, so that an update finds the same sets from any folder."""
+    names = [
+        NO_BUNDLED_SET if name.lower() == NO_BUNDLED_SET else os.path.abspath(name)
+        for name in source_names(sources)
+    ]
+    for name in names:
+        if name != NO_BUNDLED_SET and not os.path.isfile(name):
+            raise BytewallError(
+                f"{name}: no such goodware set; --goodware takes a file from `bytewall goodware`, or none"
+            )
+    return tuple(dict.fromkeys(names)) or None
