@@ -15,6 +15,7 @@ from bytewall.threads import core_count, map_batches_ahead
 
 if TYPE_CHECKING:
     from bytewall.rules.ruleset import RuleSet
+    from bytewall.rules.traits.model import Tally
 
 # Up to here, matching without the compiled kernels is over before they would have loaded.
 _PLAIN_BYTES = 8 << 20
@@ -76,12 +77,15 @@ class Matcher:
         return Matches(self.rules, places, offsets, length, self.rules.rule_scores(places, plain=self.plain))
 
     def fill_in(self, reading: Reading) -> Reading:
+        tally = self.rules.traits.tally() if self.rules.traits else None
         try:
-            matches = self.find(reading.chunks)
+            matches = self.find(self._feeding(tally, reading.chunks) if tally else reading.chunks)
         except BytewallError as error:
             reading.error = error
             return reading
         reading.length, reading.score = matches.length, 0.0
+        if tally:
+            reading.trait_score, reading.suspicious = tally.finish(plain=self.plain), tally.suspicious
         if len(matches.places):
             best = int(matches.scores.argmax())
             reading.score = float(matches.scores[best])
@@ -93,6 +97,11 @@ class Matcher:
             if self.rules.flips.any():
                 reading.certified_flips = int(self.rules.flips[matches.flagging(self.certify_at)].max())
         return reading
+
+    def _feeding(self, tally: "Tally", chunks: Iterable[Content]) -> Iterator[Content]:
+        for chunk in chunks:
+            yield chunk
+            tally.feed(chunk, plain=self.plain)
 
 
 def match_readings(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,6 +15,7 @@ from bytewall.errors import BytewallError
 from bytewall.proofs.threat import GRAM_BYTES
 from bytewall.rules.grams import GramTable, compiled, keys_of
 from bytewall.rules.matching import Matcher, Matches, counts_needed, match_readings
+from bytewall.rules.traits.model import Traits
 
 if TYPE_CHECKING:
     from bytewall.networks.engine.net import Net
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 # Where a threshold stays if the benign files are too few to set it: half to three quarters of a core rule.
 NATURAL_THRESHOLDS = 1.0, 1.5
 VOTED = "voted"
-_BACKGROUND = "background."
+_BACKGROUND, _TRAITS = "background.", "traits."
 KINDS = ("core", "text", "shared", "build", VOTED)
 _PAIR_TYPES = {"grams": np.uint64, "owners": np.int32}
 _RULE_TYPES = {
@@ -73,6 +74,7 @@ class RuleSet:
         self.grams, self.owners, self.scales = arrays["grams"], arrays["owners"], arrays["scales"]
         self.kinds, self.flips, self.table = arrays["kinds"], arrays["flips"], GramTable(self.grams)
         self.background = Background()
+        self.traits: Traits | None = None
 
     @classmethod
     def untrained(cls, seed: int) -> Self:
@@ -167,7 +169,8 @@ class RuleSet:
     def attribute(self, content: bytes, steps: int | None) -> Attribution:
         from bytewall.rules.evidence import attribution_of
 
-        return attribution_of(Matcher(self, one_off=True).find([content]))
+        attribution = attribution_of(Matcher(self, one_off=True).find([content]))
+        return replace(attribution, resemblance=self.traits.weigh(content) if self.traits else None)
 
     def evidence_in(self, content: np.ndarray, threshold: float) -> "Evidence":
         from bytewall.rules.evidence import evidence_of
@@ -221,10 +224,13 @@ class RuleSet:
         return rules
 
     def records(self) -> Arrays:
-        return {_BACKGROUND + name: array for name, array in vars(self.background).items()}
+        records = {_BACKGROUND + name: array for name, array in vars(self.background).items()}
+        traits = self.traits.arrays() if self.traits else {}
+        return records | {_TRAITS + name: array for name, array in traits.items()}
 
     def restore_records(self, records: Arrays) -> None:
         self.background = checked_record(Background(**under(_BACKGROUND, records)), "benign grams")
+        self.traits = Traits.restore(traits) if (traits := under(_TRAITS, records)) else None
 
     def _is_sound(self) -> bool:
         keys, owners, arrays = self.table.keys, self.owners, self._arrays

@@ -149,6 +149,7 @@ def _fit_and_judge(
     detector.training |= {
         "calibrated_fpr": fit.calibration.fpr,
         "trained_until": _last_month(detector, usable),
+        "families": _families(detector, usable),
     }
     _name_set_aside(fit)
     return outcome_of(detector, splits, fit, skipped, parent)
@@ -198,6 +199,15 @@ def _last_month(detector: Detector, splits: Splits) -> str | None:
     months = [month_of(each.date) for each in splits.train if each.malicious]
     months.append(detector.training.get("started_from", {}).get("trained_until"))
     return max(filter(None, months), default=None)
+
+
+def _families(detector: Detector, splits: Splits) -> list[str]:
+    """The malicious families that it, or a model that it started from, was trained on."""
+    parent = detector.training.get("started_from")
+    if parent is not None and "families" not in parent:
+        return []  # a partial list would make known families look new
+    names = {each.family for each in splits.train if each.malicious and each.family}
+    return sorted(names.union(parent["families"] if parent else ()))
 
 
 def _name_set_aside(fit: Fit) -> None:

@@ -21,10 +21,11 @@ from bytewall.rules.learning.settings import RuleSettings
 from bytewall.rules.learning.threshold import counting_voted, set_threshold
 from bytewall.rules.learning.voting import voted_rules
 from bytewall.rules.ruleset import RuleSet
+from bytewall.rules.traits.learning import learn_traits
 from bytewall.training.fit import Fit
 from bytewall.training.held_out import calibration_files
 
-_PLAN = 3  # changes whenever the passes do, so that no older checkpoint is replayed
+_PLAN = 4  # changes whenever the passes do, so that no older checkpoint is replayed
 
 
 def fit(
@@ -60,9 +61,12 @@ def fit(
         supports = count_matches(
             passes, "counting support", np.flatnonzero(supporting), rules, calibration.threshold
         )
+        assert isinstance(detector.scorer, RuleSet)
+        groups = _groups(samples, roles)
+        traits = learn_traits(passes, np.flatnonzero(trusted), groups, None, detector.scorer.traits)
 
     detector.scorer = rules.with_supports(supports).with_background(background_of(detector))
-    detector.threshold = calibration.threshold
+    detector.threshold, detector.scorer.traits = calibration.threshold, traits
     detector.remember(splits.train, splits.validation)
     seconds, validating = time.perf_counter() - started, trusted & ~roles.training
     detector.training |= asdict(settings) | {"train_bytes": passes.bytes_read, "train_seconds": seconds}
@@ -74,6 +78,15 @@ def fit(
         set_aside=list(compress(samples, roles.distrusted)),
         lost=list(passes.lost.values()),
     )
+
+
+def _groups(samples: list[Sample], roles: Roles) -> np.ndarray:
+    """A number for each file, which it shares with its family, or else with its near-copies."""
+    numbers: dict[str | int, int] = {}
+    keys = (
+        sample.family or first for sample, first in zip(samples, roles.first_copies.tolist(), strict=True)
+    )
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 def _tolerance(detector: Detector, settings: RuleSettings) -> int:

@@ -67,6 +67,7 @@ def _clear(detector: Detector, samples: Sequence[Sample], scheduler: str | None)
         elif len(left):
             kept.append(replace(rule, grams=left, flips=0))
     detector.scorer = RuleSet.of(kept).with_background(rules.background)
+    detector.scorer.traits = rules.traits
     return retired
 
 

@@ -145,3 +145,7 @@ class Tally:
     @property
     def score(self) -> float:
         return self._traits.bias + float(self._sums[0]) / self.norm
+
+    @property
+    def suspicious(self) -> bool:
+        return self.score >= self._traits.threshold
