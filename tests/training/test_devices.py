@@ -7,6 +7,7 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.evaluation.evaluate import evaluate_samples
+from bytewall.networks.devices import choose_device
 from bytewall.networks.engine import kernels
 from bytewall.networks.training.settings import NetworkSettings
 from bytewall.training.train import new_detector, train_on_splits
@@ -31,3 +32,10 @@ def test_every_tensor_follows_the_model(tmp_path, arch, attacks):
 def test_a_device_that_is_not_there_is_named(tmp_path):
     with pytest.raises(bytewall.BytewallError, match="cuda:99"):
         bytewall.train(tmp_path, device="cuda:99")
+
+
+def test_a_gpu_computes_in_full_precision_whatever_the_environment_says(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    torch.backends.cuda.matmul.allow_tf32 = True  # as TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1 leaves it
+    choose_device("cuda")
+    assert not (torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32)

@@ -1,5 +1,6 @@
 """The step that a GPU captures, as far as a CPU can show: replayed, on meta tensors, and compiled."""
 
+import weakref
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -93,6 +94,23 @@ def test_a_bad_capture_is_given_up(fault, caplog):
     graphs = Graphs(capture)
     assert [graphs.run("key", lambda x: (2 * x,), [torch.tensor(x)])[0] for x in (1.0, 2.0)] == [2, 4]
     assert caplog.text.count("could not be captured") == 1
+
+
+def test_a_new_shape_that_finds_no_room_beside_the_graphs_runs_without_them(caplog):
+    alive = weakref.WeakSet()  # the replays, which hold their memory
+
+    def capture(work, inputs):
+        alive.add(replay := lambda: work(*inputs))
+        return replay
+
+    def work(x):
+        if len(x) > 1 and alive:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return (2 * x,)
+
+    graphs = Graphs(capture)
+    assert [graphs.run("key", work, [torch.ones(size)])[0].sum() for size in (1, 1, 3, 1)] == [2, 2, 6, 2]
+    assert caplog.text.count("memory is too full") == 1 and not alive
 
 
 class _NothingFromTheHost(TorchDispatchMode):

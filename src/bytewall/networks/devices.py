@@ -21,7 +21,8 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
             raise BytewallError(
                 f"device {str(name)!r}: this machine has {torch.cuda.device_count()} usable GPUs"
             )
-        torch.backends.cudnn.allow_tf32 = False  # its 10-bit products would make scores depend on the device
+        # TF32's 10-bit products would make scores depend on the device. NVIDIA's containers turn it on.
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         torch.backends.cudnn.deterministic = True  # so that training repeats exactly
         return torch.device("cuda", index)
     return device

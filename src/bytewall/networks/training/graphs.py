@@ -17,7 +17,9 @@ _TOLERANCE = 1e-3  # of a result's norm
 
 
 class Graphs:
-    """A graph's first replay must match a direct run. If not, or if capture fails, all runs are direct."""
+    """A graph's first replay must match a direct run. If not, or if capture fails or memory runs out, all
+    runs are direct.
+    """
 
     def __init__(self, capture: Capture) -> None:
         self._capture: Capture | None = capture
@@ -36,18 +38,42 @@ class Graphs:
         if key in self._replays:
             self._load(inputs)
             return self._replays[key]()
-        expected = work(*(each.clone() for each in inputs))  # which also compiles and checks the kernels
+        if (expected := self._run_beside_graphs(work, inputs)) is None:
+            self._give_up("the GPU's memory is too full")
+            return work(*inputs)
+        if failure := self._add(key, self._capture, work, inputs, expected):
+            self._give_up(failure)
+        return expected
+
+    def _add(
+        self, key: Hashable, capture: Capture, work: Work, inputs: Sequence[Tensor], expected: Results
+    ) -> str | None:
+        """Capture a graph and check it. Returns why that failed, if it did."""
         try:
-            replay = self._capture(work, self._load(inputs))
+            replay = capture(work, self._load(inputs))
             self._load(inputs)
             for found, own in zip(replay(), expected, strict=True):
                 if own.isfinite().all() and not (found - own).norm() <= _TOLERANCE * own.norm():
-                    raise RuntimeError("its replay gave another result")
-            self._replays[key] = replay
+                    return "its replay gave another result"
         except RuntimeError as error:
-            log.warning("the training step could not be captured, so it runs more slowly: %s", error)
-            self._capture = None
-        return expected
+            return str(error) or type(error).__name__
+        self._replays[key] = replay
+        return None
+
+    def _run_beside_graphs(self, work: Work, inputs: Sequence[Tensor]) -> Results | None:
+        """A direct run, which also compiles and checks the kernels. None if the graphs leave it no room."""
+        try:
+            return work(*(each.clone() for each in inputs))
+        except torch.OutOfMemoryError:
+            return None
+
+    def _give_up(self, reason: str) -> None:
+        """Free the graphs and their pool of memory, which direct runs cannot use."""
+        log.warning("the training step could not be captured, so it runs more slowly: %s", reason)
+        self._capture = None
+        self._replays.clear()
+        self._inputs.clear()
+        torch.cuda.empty_cache()
 
     def _load(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Into the places that the graphs read."""
