@@ -159,7 +159,7 @@ def test_a_damaged_model(cli, trained, tmp_path):
 def test_an_earlier_result_outlives_a_rerun_and_a_full_disk(
     cli, trained, checkpoint, tmp_path, monkeypatch, command
 ):
-    earlier = tmp_path / "out" / "report.html"
+    earlier = tmp_path / "out" / ("model.onnx" if command == "export" else "report.html")
     earlier.parent.mkdir()
     earlier.write_text("mine")
     arguments = {

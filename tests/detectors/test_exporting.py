@@ -10,6 +10,7 @@ from tests.corpus.packing import write
 from tests.foreign_models import MalConv2, RsDel, Secml, random_foreign
 from tests.imitations import HEADER_START, make_pe, write_corpus
 from tests.plain_models import NETS, plain_twin, random_net
+from tests.rules.families import detector_of
 from tests.scanning.programs import BROKEN, WITHOUT_PADDING, patched, with_header_at
 
 PIECE = 1 << 18
@@ -103,3 +104,10 @@ def test_an_export_says_nothing_of_the_training_files(tmp_path, arch, name):
         grams = [gram.to_bytes(8, "little") for rule in detector.scorer for gram in rule.grams.tolist()]
         malicious = [path.read_bytes() for path in (data / "malicious").iterdir()]
         assert grams and all(any(gram in content for content in malicious) for gram in grams)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a", "a.yar.bak"])
+def test_an_unknown_suffix_is_refused(tmp_path, name):
+    with pytest.raises(BytewallError, match=r"unknown format; end the name in \.yar or"):
+        export(detector_of(([b"12345678"], 1)), tmp_path / name)
+    assert not any(tmp_path.iterdir())

@@ -9,7 +9,7 @@ from bytewall.errors import BytewallError
 from bytewall.outputs.claims import claim_file
 from bytewall.storage import StrPath, write_atomically
 
-_YARA_SUFFIXES = (".yar", ".yara")
+_FORMS = {".yar": "yara", ".yara": "yara", ".onnx": "onnx"}
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,25 @@ class Exported:
 
 
 def export(model: StrPath | Detector, out: StrPath, *, overwrite: bool = False) -> Exported:
-    """Write YARA rules if `out` ends in `.yar` or `.yara`, and else an ONNX graph.
+    """Write YARA rules if `out` ends in `.yar` or `.yara`, and an ONNX graph if it ends in `.onnx`.
 
     The graph maps `content`, uint8 of any length, to `score`, `malicious` and `is_pe`.
     """
     detector = model if isinstance(model, Detector) else load(model, device="cpu")
-    form = "yara" if Path(out).suffix.lower() in _YARA_SUFFIXES else "onnx"
-    if form not in detector.scorer.exports:
-        raise BytewallError(f"{out}: a {detector.architecture} model has no YARA form; export it as .onnx")
     path = Path(out)
     with claim_file(path, overwrite=overwrite, inputs=[model]):
+        form = _form_of(path, detector)
         write_atomically(path, detector.scorer.export(form, detector.threshold))
     if form == "yara":
         return Exported(path, form, detector.architecture, detector.threshold)
     from bytewall.detectors.onnx_frame import INPUTS, OPSET, OUTPUTS
 
     return Exported(path, form, detector.architecture, detector.threshold, OPSET, [*INPUTS], [*OUTPUTS])
+
+
+def _form_of(out: Path, detector: Detector) -> str:
+    suffixes = [suffix for suffix, form in _FORMS.items() if form in detector.scorer.exports]
+    if (suffix := out.suffix.lower()) not in suffixes:
+        lack = f"a {detector.architecture} model has no YARA form" if suffix in _FORMS else "unknown format"
+        raise BytewallError(f"{out}: {lack}; end the name in {' or '.join(suffixes)}")
+    return _FORMS[suffix]
