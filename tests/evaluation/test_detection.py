@@ -178,7 +178,7 @@ def test_compare_exits_with_1_if_the_last_is_worse(cli, tmp_path, thresholds, op
     assert (result["files"], [each["threshold"] for each in result["models"]]) == (14, list(thresholds))
 
 
-def test_compare_leaves_out_what_any_model_has_seen(cli, tmp_path):
+def test_the_rates_of_compare_leave_out_what_any_model_has_seen(cli, tmp_path):
     data = write_corpus(tmp_path / "data", 30)
     first, second = (bytewall.train(data, tmp_path / f"{seed}" / "m", seed=seed) for seed in (0, 1))
     result = bytewall.compare([first.model, second.model], data)
@@ -186,8 +186,8 @@ def test_compare_leaves_out_what_any_model_has_seen(cli, tmp_path):
     assert {each.path for each in result.models[0].file_scores} == tested != set()
     assert [each.model for each in result.models] == ["m (1)", "m (2)"]
     first.detector.remember(first.splits.test, [])
-    with pytest.raises(bytewall.BytewallError, match="no file here is new to all"):
-        bytewall.compare({"a": first.detector, "b": second.detector}, data)
+    result = bytewall.compare({"a": first.detector, "b": second.detector}, data)
+    assert (result.files, result.left_out_as_seen, result.worse) == (0, 60, False)
     assert cli("compare", first.model, "--data", data).exit_code == 2
 
 

@@ -29,7 +29,8 @@ def compare_command(
         Option("--data", metavar="DATA", help="Class folders, an archive or a label file; may be repeated."),
     ],
     strict: Annotated[
-        bool, Option("--strict", help="Call it worse for one newly missed or newly flagged file.")
+        bool,
+        Option("--strict", help="Call it worse for one newly missed or newly flagged file, seen or not."),
     ] = False,
     allow_fpr: Annotated[
         float, Option(metavar="RATE", help="Hold no FPR of up to this against the last.")
@@ -40,7 +41,7 @@ def compare_command(
     json: Json = False,
     read_options: ReadOptions,
 ) -> None:
-    """Compare models on files that none has seen. Exits with 1 if the last is worse than the first."""
+    """Compare models' rates and verdicts. Exits with 1 if the last is worse than the first."""
     from bytewall.evaluation.comparison import compare
     from bytewall.report.comparison import comparison_page
 

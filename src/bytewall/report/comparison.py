@@ -70,15 +70,19 @@ def _answer(result: Comparison) -> Iterator[str]:
     if last.tpr.total:
         yield (
             f"Of {last.tpr.total:,} malicious files that no model has seen, it detects {percent(last.tpr)} "
-            f"against {percent(first.tpr)} ({_in_points(last.tpr_change)}). Newly detected: "
-            f"{len(result.newly_detected):,}. Newly missed: {len(result.newly_missed):,}."
+            f"against {percent(first.tpr)} ({_in_points(last.tpr_change)})."
         )
     if last.fpr.total:
         yield (
             f"Of {last.fpr.total:,} benign files that no model has seen, it flags {percent(last.fpr)} "
-            f"against {percent(first.fpr)} ({_in_points(last.fpr_change)}). Newly flagged: "
-            f"{len(result.newly_flagged):,}. No longer flagged: {len(result.newly_cleared):,}."
+            f"against {percent(first.fpr)} ({_in_points(last.fpr_change)})."
         )
+    seen = f" {len(result.changed_seen):,} of these are files that a model has seen."
+    yield (
+        f"Newly detected: {len(result.newly_detected):,}. Newly missed: {len(result.newly_missed):,}. "
+        f"Benign files newly flagged: {len(result.newly_flagged):,}; no longer flagged: "
+        f"{len(result.newly_cleared):,}.{seen if result.changed_seen else ''}"
+    )
 
 
 def _in_points(change: Change) -> str:
@@ -91,7 +95,7 @@ def _cautions(result: Comparison) -> Iterator[str]:
     last = result.models[-1]
     for rate, label, name in (last.tpr, "malicious", "detection"), (last.fpr, "benign", "false positives"):
         if not rate.total:
-            yield f"No {label} file is new to all the models, so {name} could not be compared."
+            yield f"No {label} file is new to all the models, so the rate of {name} could not be compared."
     yield from detection.detection_cautions(last, last.model)
     yield from skipped_cautions(result.skipped)
 
@@ -111,7 +115,9 @@ def _rates_table(result: Comparison) -> Table:
     title = f"On the {result.files:,} files that are new to every model (counts; 95% intervals)"
     if result.left_out_as_seen:
         title += f", without {result.left_out_as_seen:,} that one has seen or nearly seen"
-    return Table("models", title, ["measure", *(each.model for each in result.models)], rows)
+    return Table(
+        "models", title, ["measure", *(each.model for each in result.models)], rows if result.files else []
+    )
 
 
 def _changes_table(result: Comparison) -> Table:
@@ -126,7 +132,8 @@ def _changes_table(result: Comparison) -> Table:
 
 
 def _files_table(result: Comparison, name: str, title: str, paths: list[str]) -> Table:
-    wanted, by_file = set(paths), zip(*(each.file_scores for each in result.models), strict=True)
+    wanted = set(paths)
+    by_file = zip(*([*each.file_scores, *each.seen_scores] for each in result.models), strict=True)
     rows: list[list[Cell]] = [
         [files[0].path, class_of(files[0].malicious), files[0].family, *(each.score for each in files)]
         for files in by_file
