@@ -1,8 +1,10 @@
-"""The settings that every architecture has. Each adds its own in a subclass."""
+"""The settings that every architecture has. Each adds its own in a subclass.
+
+`--help` shows their defaults, so nothing here may load NumPy.
+"""
 
 from dataclasses import dataclass
 
-from bytewall.detectors.protocol import DEFAULT_ARCHITECTURE
 from bytewall.errors import BytewallError
 
 
@@ -10,7 +12,7 @@ from bytewall.errors import BytewallError
 class Settings:
     """`method` is how the training files are augmented. `fpr` is the rate that the threshold is set for."""
 
-    arch: str = DEFAULT_ARCHITECTURE
+    arch: str = "rules"
     method: str = "plain"
     seed: int = 0
     fpr: float | None = None
