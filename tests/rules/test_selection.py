@@ -114,8 +114,8 @@ def test_files_that_the_parent_trained_on_set_no_threshold(tmp_path):
     assert (found.files, found.fpr) == (1, 0.5)
 
 
-@pytest.mark.parametrize(("flagged", "promised"), [(2, 0.01), (10, 0.1)])
-def test_an_update_keeps_the_threshold_and_revises_a_rate_that_is_clearly_wrong(flagged, promised):
+@pytest.mark.parametrize(("flagged", "promised"), [(1, 0.01), (10, 0.055)])
+def test_an_update_keeps_the_threshold_and_pools_the_evidence_for_its_rate(flagged, promised):
     detector, files = detector_of(), [SimpleNamespace(malicious=False, digest="0")] * 100
     detector.training["started_from"] = {"calibrated_fpr": 0.01}
     found = inherited_threshold(detector, files, 2.0 * (np.arange(100) < flagged), None)

@@ -132,7 +132,8 @@ def test_it_keeps_a_calibrated_threshold_unless_a_rate_is_asked_for(parent, tmp_
     calibrated.threshold = 1.25
     labels = write_month(tmp_path / "new", variants([21]), variants([20, 22]))
     kept, changed = (bytewall.train(labels, start_from=calibrated, fpr=fpr) for fpr in (None, 0.2))
-    assert (kept.threshold, kept.settings.fpr, kept.calibrated_fpr) == (1.25, 0.01, 1 / 21)
+    files = len(calibrated.benign_scores) + sum(not each.malicious for each in kept.splits.train)
+    assert (kept.threshold, kept.settings.fpr, kept.calibrated_fpr) == (1.25, 0.01, 1 / (files + 1))
     assert changed.threshold < 1 and changed.calibrated_fpr <= 0.2
 
 

@@ -10,6 +10,7 @@ from bytewall.cli.options import Device, Fpr, Json, ModelOut, ModelPath, Overwri
 from bytewall.cli.output import print_json, print_line, print_names
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
+from bytewall.text import counted
 
 if TYPE_CHECKING:
     from bytewall.training.calibrating import Calibrated
@@ -42,9 +43,11 @@ def calibrate_command(
 
 def _print_calibrated(result: "Calibrated") -> None:
     print_line(f"Wrote {result.model}")
+    earlier = result.pooled_files - result.calibration_files
     print_line(
         f"  threshold  {result.threshold:.3f} (was {result.earlier_threshold:.3f}), for an FPR of "
-        f"{result.calibrated_fpr:.2%} by {result.calibration_files:,} benign files"
+        f"{result.calibrated_fpr:.2%} by {counted(result.calibration_files, 'benign file')}"
+        + (f" and {earlier:,} earlier ones" if earlier > 0 else "")
     )
     for name, before, after in (
         ("benign", result.before.fpr, result.after.fpr),
@@ -56,8 +59,6 @@ def _print_calibrated(result: "Calibrated") -> None:
         print_line(
             f"  left out   {result.left_out_as_trained:,} files that it has trained on, or near-copies"
         )
-    print_names(
-        "set by", "the highest benign files, which you should check are clean", result.threshold_set_by
-    )
+    print_names("highest", "benign files, which you should check are clean", result.threshold_set_by)
     if not result.after.tpr.total:
         print_line("`bytewall evaluate` shows what it detects at this threshold.")

@@ -168,7 +168,7 @@ def _print_training(result: "Training") -> None:
         f"  trained    on {counted(files['train'], 'file')}{epochs}, "
         f"{decimal(result.train_bytes)} read in {result.train_seconds:,.0f} s"
     )
-    basis = f"by {result.calibration_files:,} benign files" if result.threshold_set_by else "as before"
+    basis = f"by {result.calibration_files:,} benign files" + ("" if result.threshold_set_by else " so far")
     promise = "" if result.calibrated_fpr is None else f", for an FPR of {result.calibrated_fpr:.2%} {basis}"
     print_line(f"  threshold  {result.threshold:.3f}{promise}")
     update = result.update

@@ -1,7 +1,7 @@
 """The threshold that gives a wanted false-positive rate (FPR), from the scores of benign files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _CLEARANCE = 1e-3
 _HANDFUL, _HANDFUL_SHARE, _MOST_PASSING_SHARE = 4, 0.01, 0.02
 # A few of the files whose benign label is distrusted are benign after all, and so count as false positives.
 _WRONGLY_SET_ASIDE_SHARE, _MOST_WRONGLY_SET_ASIDE = 0.005, 3
+_BY_CHANCE = 0.025  # as at one end of a 95% interval
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Calibration:
     fpr: float | None
     files: int
     set_by: list[str]  # the highest benign files, down to the first that stays below the threshold
+    # Those of the `files`, which the model keeps so that later evidence adds to them.
+    scores: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False, compare=False)
 
 
 def calibrate(
@@ -61,7 +64,26 @@ def calibrate(
         threshold = np.float32(threshold)  # as exports hold it
     passed = int(np.count_nonzero(benign_scores >= threshold))
     expected = (passed + np.count_nonzero(doubtful >= threshold) + 1) / (files + 1)
-    return Calibration(float(threshold), float(expected), files, [paths[i] for i in order[: passed + 1]])
+    set_by = [paths[index] for index in order[: passed + 1]]
+    return Calibration(float(threshold), float(expected), files, set_by, benign_scores)
+
+
+def kept(threshold: float, earlier_scores: np.ndarray, new_scores: np.ndarray) -> Calibration:
+    """The rate of a threshold that stays, by the earlier benign files and the new ones together."""
+    scores = np.append(earlier_scores, new_scores)
+    return Calibration(threshold, expected_fpr(scores, threshold), len(scores), [], scores)
+
+
+def expected_fpr(benign_scores: np.ndarray, threshold: float) -> float:
+    return (int(np.count_nonzero(benign_scores >= threshold)) + 1) / (len(benign_scores) + 1)
+
+
+def clearly_exceed(benign_scores: np.ndarray, threshold: float, fpr: float) -> bool:
+    """Whether more of them reach the threshold than chance explains at that rate, by the binomial test."""
+    from scipy.special import bdtrc
+
+    flagged = np.count_nonzero(benign_scores >= threshold)
+    return bool(bdtrc(flagged - 1, len(benign_scores), fpr) < _BY_CHANCE)
 
 
 def _for_few_files(letting_pass: np.ndarray, lowest: float, highest: float) -> float:

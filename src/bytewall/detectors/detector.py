@@ -15,6 +15,8 @@ from bytewall.progress import log
 from bytewall.proofs.threat import Certificate
 from bytewall.storage import StrPath
 
+_LOWEST_PROMISE = 1e-7  # a model file may state any
+
 
 def identities(samples: Iterable[Sample]) -> np.ndarray:
     """The first 60 bits of each digest: enough to recognise a sample, and small enough to store."""
@@ -64,6 +66,7 @@ class Detector:
     seen: np.ndarray = field(default_factory=lambda: identities([]))  # trained or calibrated on
     footprints: Footprints = field(default_factory=Footprints)  # a seen file without one counts as trained on
     cleared: np.ndarray = field(default_factory=lambda: identities([]))  # its reported false positives
+    benign_scores: np.ndarray = field(default_factory=lambda: np.zeros(0))  # those that set its threshold
 
     @property
     def architecture(self) -> str:
@@ -121,6 +124,17 @@ class Detector:
             np.append(np.arange(len(samples)) >= len(trained), earlier.held_out)[firsts],
         )
         self.seen = np.union1d(self.seen, known)
+
+    def benign_evidence(self) -> np.ndarray:
+        """The scores behind its promised FPR.
+
+        If it has not kept them, the promise counts as the fewest files that could have given it. All that is
+        known of those is that they are below the threshold, so their scores are minus infinity.
+        """
+        promised = (self.training.get("started_from", {}) | self.training).get("calibrated_fpr")
+        if len(self.benign_scores) or not promised:
+            return self.benign_scores
+        return np.full(round(1 / np.clip(promised, _LOWEST_PROMISE, 1)) - 1, -np.inf)
 
     def has_seen(self, samples: Sequence[Sample]) -> np.ndarray:
         """Which of these very files it was trained or calibrated on."""

@@ -31,6 +31,7 @@ def save(detector: Detector, path: StrPath, extra: Arrays | None = None) -> None
     arrays = {_LEARNT + name: array for name, array in detector.scorer.arrays().items()}
     arrays |= {_EXTRA + name: array for name, array in (extra or {}).items()}
     arrays |= {"seen": detector.seen, "cleared": detector.cleared}
+    arrays["benign_scores"] = detector.benign_scores.astype(np.float32)
     arrays |= {_FOOTPRINTS + name: array for name, array in vars(detector.footprints).items()}
     arrays |= detector.scorer.records()
     metadata = {
@@ -114,11 +115,14 @@ def _rebuild(stored: StoredModel, module: "nn.Module | None") -> Detector:
     seen, cleared = arrays["seen"], arrays.get("cleared", np.zeros(0, np.int64))
     if any(each.dtype != np.int64 or each.ndim != 1 for each in (seen, cleared)):
         raise ValueError("its list of training files is malformed")
+    benign_scores = arrays.get("benign_scores", np.zeros(0, np.float32))
+    if benign_scores.dtype != np.float32 or benign_scores.ndim != 1 or np.isnan(benign_scores).any():
+        raise ValueError("its scores of benign files are malformed")
     kind = scorer_class(stored.architecture, stored=True)
     scorer = kind.restore(stored.settings, under(_LEARNT, arrays), module)
     scorer.restore_records(arrays)
     footprints = checked_record(Footprints(**under(_FOOTPRINTS, arrays)), "training files")
-    return Detector(scorer, stored.threshold, stored.training, seen, footprints, cleared)
+    return Detector(scorer, stored.threshold, stored.training, seen, footprints, cleared, benign_scores)
 
 
 def checked_record(record: Record, what: str) -> Record:

@@ -84,7 +84,7 @@ def _calibrate(detector: Detector, corpus: Corpus) -> float | None:
     if not scored.samples:
         raise BytewallError("there is no benign file to calibrate on")
     calibration = calibrate(scored.scores, [sample.path for sample in scored.samples])
-    detector.threshold = calibration.threshold
+    detector.threshold, detector.benign_scores = calibration.threshold, calibration.scores
     detector.remember([], scored.samples)
     net = detector.scorer.editable()
     net.benign_summary = benign_summary(net, scored.samples)

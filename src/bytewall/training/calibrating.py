@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from bytewall.corpus.loading import Sources
 from bytewall.corpus.near_copies import clusters, highest_of_each
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.detectors import calibration, model_file
-from bytewall.detectors.detector import Detector
+from bytewall.detectors.calibration import Calibration
+from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.rates import Detection, detection_rates
 from bytewall.errors import BytewallError
 from bytewall.outputs.claims import claim_file
@@ -23,7 +26,8 @@ from bytewall.training.trainer import trainer_of
 class Calibrated:
     """`calibrated_fpr` is the rate to expect on new files like the `calibration_files`.
 
-    `threshold_set_by` are the highest of those, down to the first that stays below the threshold.
+    `pooled_files` counts them together with the files that set the earlier threshold.
+    `threshold_set_by` are the highest of the given ones, down to the first that stays below the threshold.
     `before` and `after` are the rates on the given files that the model has not trained on.
     """
 
@@ -32,6 +36,7 @@ class Calibrated:
     earlier_threshold: float
     calibrated_fpr: float | None
     calibration_files: int
+    pooled_files: int
     threshold_set_by: list[str]
     before: Detection
     after: Detection
@@ -52,6 +57,7 @@ def calibrate(
 ) -> Calibrated:
     """A copy of the model, with the threshold that gives `fpr` on the benign files of `data`.
 
+    The benign files that set its earlier threshold count too. Too few files never lower the threshold.
     A folder or archive that does not name its classes is benign throughout.
     """
     Settings(fpr=fpr)  # refuses a bad rate before anything is loaded
@@ -68,17 +74,20 @@ def calibrate(
             )
         scored = earlier.score_samples(untrained)
         benign = scored.only(each for each in scored.samples if not each.malicious)
+        trainer, wanted = trainer_of(earlier.architecture), fpr or calibration.TARGET_FPR
         distinct = highest_of_each(clusters(benign.samples), benign.scores)
-        paths = [benign.samples[index].path for index in distinct]
-        trainer = trainer_of(earlier.architecture)
-        found = calibration.calibrate(benign.scores[distinct], paths, fpr, natural=trainer.natural_thresholds)
+        own = benign.only(benign.samples[index] for index in distinct)
+        found = _pooled_calibration(earlier, own, fpr, trainer.natural_thresholds)
         history = earlier.training | {"fpr": fpr, "calibrated_fpr": found.fpr}
-        detector = replace(earlier, threshold=found.threshold, training=history)
+        detector = replace(earlier, threshold=found.threshold, training=history, benign_scores=found.scores)
         detector.remember([], benign.samples)
         if path:
             model_file.save(detector, path)
-    if fpr and (found.fpr or 0) > fpr:
-        log.warning("an FPR of %g needs %d benign files, and there are %d", fpr, 1 / fpr, found.files)
+    if not _resolves(found.files, wanted) and (fpr or found.threshold == earlier.threshold):
+        log.warning(
+            "an FPR of %g needs %d benign files, and there are %d, so the threshold cannot fall",
+            *(wanted, round(1 / wanted), found.files),
+        )
     trainer.check_threshold(earlier, found.threshold)
     return Calibrated(
         model=path,
@@ -86,6 +95,7 @@ def calibrate(
         earlier_threshold=earlier.threshold,
         calibrated_fpr=found.fpr,
         calibration_files=found.files,
+        pooled_files=len(found.scores),
         threshold_set_by=found.set_by,
         before=detection_rates(scored.scores, scored.malicious, earlier.threshold),
         after=detection_rates(scored.scores, scored.malicious, found.threshold),
@@ -93,3 +103,33 @@ def calibrate(
         skipped=[*corpus.skipped, *scored.skipped],
         detector=detector,
     )
+
+
+def _pooled_calibration(
+    earlier: Detector, own: Scored, fpr: float | None, natural: tuple[float, float] | None
+) -> Calibration:
+    """From the user's `own` distinct files, together with those that set the earlier threshold.
+
+    The own files must meet the rate by themselves too, if they are enough to measure it or clearly differ
+    from the rest. Only if they are enough can the threshold fall.
+    """
+    alone = calibration.calibrate(own.scores, [each.path for each in own.samples], fpr, natural=natural)
+    evidence = earlier.benign_evidence()
+    new = own.only(earlier.unseen(own.samples)) if len(evidence) else own  # the rest are in the evidence
+    scores = np.append(evidence, new.scores)
+    pooled = calibration.calibrate(scores, [""] * len(scores), fpr, natural=natural)
+    are_enough = _resolves(alone.files, fpr or calibration.TARGET_FPR)
+    threshold = pooled.threshold if are_enough else max(pooled.threshold, earlier.threshold)
+    differ = calibration.clearly_exceed(own.scores, threshold, calibration.expected_fpr(scores, threshold))
+    if count_alone := are_enough or differ:
+        threshold = max(threshold, alone.threshold)
+    if threshold < earlier.threshold:
+        scores = scores[np.isfinite(scores)]  # the others are only known to be below the earlier threshold
+    rates = [calibration.expected_fpr(each, threshold) for each in ([own.scores] * count_alone + [scores])]
+    highest = np.argsort(-own.scores, kind="stable")[: np.count_nonzero(own.scores >= threshold) + 1]
+    set_by = [own.samples[index].path for index in highest]
+    return Calibration(threshold, max(rates), alone.files, set_by, scores)
+
+
+def _resolves(files: int, fpr: float) -> bool:
+    return fpr * (files + 1) >= 1

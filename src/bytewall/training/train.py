@@ -146,6 +146,7 @@ def _fit_and_judge(
     run = Run(detector, usable, checkpoint, scheduler, parent, reported, updatable)
     trainer.require_enough(run)
     fit = trainer.fit(run, replace(settings, arch=detector.architecture))
+    detector.benign_scores = fit.calibration.scores
     detector.training |= {
         "calibrated_fpr": fit.calibration.fpr,
         "trained_until": _last_month(detector, usable),

@@ -7,7 +7,7 @@ import numpy as np
 
 from bytewall.corpus.near_copies import highest_of_each
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.calibration import Calibration, calibrate
+from bytewall.detectors.calibration import Calibration, calibrate, clearly_exceed, kept
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.rates import share
 from bytewall.progress import log
@@ -44,7 +44,7 @@ def inherited_threshold(
 ) -> Calibration | None:
     """An update keeps its parent's threshold, which was set on far more files than an update brings.
 
-    The promised rate stays too, unless these scores clearly exceed it. None if there is no parent, or if
+    Its rate is that of the parent's benign files and these together. None if there is no parent, or if
     another `fpr` is asked for.
     """
     parent = detector.training.get("started_from", {})
@@ -52,11 +52,14 @@ def inherited_threshold(
         return None
     unreported = scores[~detector.was_reported(benign)]  # the reported were picked for their high scores
     promised, found = parent["calibrated_fpr"], share(unreported >= detector.threshold)
-    if found.interval[0] > promised:
+    if promised and clearly_exceed(unreported, detector.threshold, promised):
         log.warning(
             "%d of %d new benign files reach the threshold, more than its FPR of %.2f%% explains; "
             "`bytewall calibrate` sets a new one",
             *(found.count, found.total, 100 * promised),
         )
-        promised = float(found)
-    return Calibration(detector.threshold, promised, found.total, [])
+    new = scores[~detector.was_reported(benign) & ~detector.has_seen(benign)]
+    pooled = kept(detector.threshold, detector.benign_evidence(), new)
+    if len(unreported) < len(scores):  # without its highest files, the rest cannot show a lower rate
+        return replace(pooled, fpr=max(promised or 0, pooled.fpr or 0))
+    return pooled
