@@ -38,9 +38,9 @@ def test_the_machine_is_scikit_learns():
     norms, rows = np.sqrt(held @ scales**2), np.arange(60)
     matrix, dense = (held.indptr, held.indices, 1 / norms, scales), held.toarray() * scales / norms[:, None]
     theirs = LinearSVC(tol=1e-8).fit(dense[rows], signs[rows], costs[rows])
-    ours = fit_svm(rows, matrix, signs, costs, np.ones(50, bool))
+    ours = fit_svm(rows, matrix, signs, np.ones(80), costs, np.ones(50, bool))
     np.testing.assert_allclose(ours, [*theirs.coef_[0], *theirs.intercept_], atol=0.03)
-    limited = fit_svm(rows, matrix, signs, costs, np.arange(50) < 25)
+    limited = fit_svm(rows, matrix, signs, np.ones(80), costs, np.arange(50) < 25)
     assert limited[25:50].max() == 0 < min(ours[25:50].max(), limited[:25].max())
 
 

@@ -41,7 +41,7 @@ class Traits:
     bias: float
     threshold: float = math.inf
     fpr: float = 0.0  # the share of new benign software that is expected to be suspicious
-    tpr: float = 0.0  # the share of the left-out families' files that were
+    tpr: float = 0.0  # the share of the left-out families that had a suspicious file
 
     def tally(self) -> "Tally":
         return Tally(self)

@@ -1,6 +1,7 @@
 """A linear support vector machine with the squared hinge loss, fitted by dual coordinate descent.
 
-It is scikit-learn's `LinearSVC` (Hsieh et al., 2008), but for a limit on chosen weights, which that lacks.
+It is scikit-learn's `LinearSVC` (Hsieh et al., 2008), with two things that it lacks: a limit on chosen
+weights, and a margin for each row.
 """
 
 import numpy as np
@@ -11,14 +12,16 @@ Array = np.ndarray
 _TOLERANCE, _MOST_ROUNDS = 0.02, 100
 
 
-def fit_svm(rows: Array, matrix: tuple[Array, ...], signs: Array, costs: Array, may_rise: Array) -> Array:
+def fit_svm(
+    rows: Array, matrix: tuple[Array, ...], signs: Array, margins: Array, costs: Array, may_rise: Array
+) -> Array:
     """Weights for each column, then the bias, from these `rows`. Only those that `may_rise` are positive.
 
     `matrix` is sparse: where each row starts, the entries' columns, and a scale for each row and column.
     An entry's value is the product of its scales. Each row's scale gives it a length of at most 1.
     """
     orders = np.random.default_rng(0).permuted(np.tile(rows, (_MOST_ROUNDS, 1)), axis=1)
-    return _descend(orders, *matrix, signs, costs, np.where(may_rise, np.inf, 0).astype(np.float32))
+    return _descend(orders, *matrix, signs, margins, costs, np.where(may_rise, np.inf, 0).astype(np.float32))
 
 
 @jit
@@ -29,6 +32,7 @@ def _descend(
     row_scales: Array,
     column_scales: Array,
     signs: Array,
+    margins: Array,
     costs: Array,
     limits: Array,
 ) -> Array:
@@ -42,7 +46,7 @@ def _descend(
             for column in entries:
                 total += weights[np.uint32(column)]
             slack = 0.5 / costs[row]
-            gradient = signs[row] * (total * row_scales[row] + bias) - 1 + slack * duals[row]
+            gradient = signs[row] * (total * row_scales[row] + bias) - margins[row] + slack * duals[row]
             step = max(-duals[row], -gradient / (2 + slack))
             if step:
                 worst = max(worst, abs(step) * (2 + slack))
