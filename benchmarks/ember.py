@@ -1,10 +1,13 @@
 """The baseline that users would pick: EMBER 2024 with LightGBM, from your own install of thrember."""
 
+import io
 from pathlib import Path
 
 import lightgbm
 import numpy as np
 from joblib import Parallel, delayed
+
+from bytewall.storage import write_atomically
 
 # Its published settings, but for 10 files a leaf where it has 100: this corpus is far smaller.
 SETTINGS = {
@@ -33,12 +36,17 @@ def extract(samples):
 
 
 def features(samples, cache: Path):
-    """By digest. Extracting them takes minutes, so they are kept in the file `cache`."""
-    if not cache.exists():
-        parts = Parallel(-1)(delayed(extract)(samples[at : at + 50]) for at in range(0, len(samples), 50))
-        np.savez(cache, digests=[sample.digest for sample in samples], table=np.concatenate(parts))
-    with np.load(cache) as stored:
-        return dict(zip(stored["digests"].tolist(), stored["table"], strict=True))
+    """By digest. Extracting them takes minutes, so the file `cache` keeps them and gains only new ones."""
+    vectors = {}
+    if cache.exists():
+        with np.load(cache) as stored:
+            vectors = dict(zip(stored["digests"].tolist(), stored["table"], strict=True))
+    if new := list({sample.digest: sample for sample in samples if sample.digest not in vectors}.values()):
+        parts = Parallel(-1)(delayed(extract)(new[at : at + 50]) for at in range(0, len(new), 50))
+        vectors |= zip([sample.digest for sample in new], np.concatenate(parts), strict=True)
+        np.savez(packed := io.BytesIO(), digests=list(vectors), table=np.array(list(vectors.values())))
+        write_atomically(cache, packed.getvalue())
+    return vectors
 
 
 def fitted(vectors, samples):
