@@ -18,8 +18,9 @@ from bytewall.corpus import near_copies
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.sketching import Sketcher
-from bytewall.corpus.splits import group_near_copies, split, split_file_by_file
+from bytewall.corpus.splits import group_near_copies, split
 from bytewall.detectors import model_file
+from bytewall.training.version_1 import split_file_by_file
 from tests.imitations import make_pe, near_copy, write_corpus
 from tests.rules.families import detector_of, write_families
 

@@ -15,7 +15,7 @@ from bytewall.errors import BytewallError
 from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.search.pools.architectures import Architectures
 from bytewall.search.pools.plans import FolderPlan
-from bytewall.search.stored.earlier import StoredSearch
+from bytewall.search.stored.begun import StoredSearch
 from tests.imitations import make_pe, near_copy, write_corpus
 from tests.rules.families import write_families
 from tests.training.test_training import weights

@@ -45,13 +45,6 @@ def split(samples: Iterable[Sample], seed: int, *, keep_few: bool = False) -> Sp
     return Splits(*([sample for sample in samples if assignment[sample.digest] == part] for part in SPLITS))
 
 
-def split_file_by_file(samples: Sequence[Sample], seed: int) -> Splits:
-    """Blind to near-copies, as the splits behind files of format version 1 are."""
-    whole = {(sample.digest, sample.label): sample for sample in samples}
-    blind = split((replace(sample, sketch=None) for sample in samples), seed)
-    return Splits(*([whole[each.digest, each.label] for each in getattr(blind, part)] for part in SPLITS))
-
-
 def group_near_copies(samples: Sequence[Sample]) -> list[list[Sample]]:
     groups = defaultdict(list)
     for first, sample in zip(clusters(samples).tolist(), samples, strict=True):

@@ -1,7 +1,5 @@
 """From samples to the most robust model of a pool."""
 
-import hashlib
-import json
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,13 +18,11 @@ from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
-from bytewall.jobs.ledger import stored_fingerprint
 from bytewall.jobs.runner import JobRunner
 from bytewall.networks.training.settings import NetworkSettings
 from bytewall.outputs.claims import claim_folder
 from bytewall.outputs.reports import report_files
 from bytewall.progress import log
-from bytewall.results import to_plain
 from bytewall.search.arguments import check_combination, check_counts, check_folders
 from bytewall.search.grid import GridSource, read_grid
 from bytewall.search.pools.architectures import Arch, Architectures
@@ -38,7 +34,8 @@ from bytewall.search.ranking.scenarios import has_gradients
 from bytewall.search.results import Candidate, SearchResult
 from bytewall.search.selection import Ranking, Selection
 from bytewall.search.stored import folder as files
-from bytewall.search.stored.earlier import StoredSearch
+from bytewall.search.stored.begun import StoredSearch
+from bytewall.search.stored.earlier import open_search
 from bytewall.search.stored.predictor_file import save_predictors
 from bytewall.storage import StrPath
 
@@ -77,7 +74,7 @@ def search(
     from other tools, replaces the attacks that would fit one. After a kill, the same call goes on.
     """
     started, out = time.perf_counter(), Path(out).absolute()
-    in_folder = StoredSearch(stored_fingerprint(out))
+    in_folder = open_search(out)
     stored, budgets = StoredSearch({}) if overwrite else in_folder, parse_budgets(budgets)
     selection = Selection.of(scenario, objective, min_tpr, predictor, success_rates, budgets, stored)
     check_counts(targets=targets, iterations=iterations, epoch_steps=epoch_steps)
@@ -105,7 +102,7 @@ def search(
     own_device, job_device = _devices(device, scheduler, plan.candidates)
     fingerprint = plan.fingerprint | {"data": splits_digest(plan.splits)}
     fingerprint |= stored.fingerprint_of(options, fpr, architectures.digests)
-    run = None if stored.version == 1 else _digest(fingerprint)
+    run = stored.run_id(fingerprint)
 
     inputs = [data, grid, models, success_rates, predictor, read_options]
     # The runner refuses a folder that holds another search, or files that are not a search's.
@@ -126,7 +123,8 @@ def search(
                     out, [*in_folder.model_names, *plan.trained_names], with_models=models is None
                 )
             is_repeat = not overwrite and files.holds_result(out, run, selection.as_stored())
-            plan.notes += stored.notes_on_attacks() if attacks is None else []
+            if attacks is None:
+                stored.note_missing_attacks()
             for note in plan.notes:
                 log.warning("%s", note)
 
@@ -151,10 +149,6 @@ def _attacks(
     if objective != CERTIFIED and not any(attack.aims_at_malicious for attack in attacks):
         raise BytewallError(f"{objective} is measured by attacks; only the objective certified needs none")
     return attacks
-
-
-def _digest(fingerprint: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(to_plain(fingerprint)).encode()).hexdigest()
 
 
 def _devices(

@@ -24,7 +24,8 @@ from bytewall.search.ranking.predictor import Predictor
 from bytewall.search.ranking.scenarios import MIN_TPR, SCENARIOS, Search, has_proofs
 from bytewall.search.ranking.success_rates import read_success_rates
 from bytewall.search.results import Candidate, PredictorSummary, Round, Standing
-from bytewall.search.stored.earlier import StoredSearch
+from bytewall.search.stored.begun import StoredSearch
+from bytewall.search.stored.earlier import refusal
 from bytewall.search.stored.predictor_file import load_predictors
 from bytewall.storage import StrPath
 
@@ -51,10 +52,11 @@ class Selection:
         """From the arguments of `search`, checked, and with their defaults."""
         scenario = choice("scenario", scenario, SCENARIOS)
         if objective is None:
-            objective = WORST_CASE_TPR if stored.is_current and success_rates is None else "mean_robustness"
+            has_worst_case = stored.has_objectives_of_all_files and success_rates is None
+            objective = WORST_CASE_TPR if has_worst_case else "mean_robustness"
         objective = choice("objective", objective, OBJECTIVES)
-        if objective in OF_ALL_FILES and not stored.is_current:
-            raise stored.refuse(f"objective {objective}")
+        if objective in OF_ALL_FILES and not stored.has_objectives_of_all_files:
+            raise refusal(f"objective {objective}")
         if min_tpr is None:
             min_tpr = 0.0 if objective in OF_ALL_FILES else MIN_TPR
         if not 0 <= min_tpr <= 1:

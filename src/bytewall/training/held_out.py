@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import chain, compress
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from bytewall.corpus.splits import (
     has_own_split,
     held_out_size,
     split,
-    split_file_by_file,
 )
 from bytewall.detectors.detector import Detector, identities
 from bytewall.progress import log
@@ -27,26 +25,6 @@ from bytewall.training.trainer import trainer_of
 def usual_splits(detector: Detector, samples: list[Sample], seed: int) -> Splits:
     keep_few = not trainer_of(detector.architecture).needs_validation
     return with_fresh_validation(detector, split(samples, seed, keep_few=keep_few))
-
-
-def recall_held_out(detector: Detector, training: dict[str, Any], samples: Sequence[Sample]) -> None:
-    """Work out which files a model of format version 1 was only calibrated on, since it does not say.
-
-    Its split is made again. Unless that gives just the files that it has seen, all count as trained on.
-    """
-    if len(detector.footprints.identities) or not len(detector.seen):
-        return
-    is_users = any(each.split == VALIDATION for each in samples)  # so any earlier model had the same one
-    if training.get("method") == "imported":
-        detector.remember([], list(compress(samples, detector.has_seen(samples))))
-    elif type(seed := training.get("seed")) is int and (is_users or "started_from" not in training):
-        splits = split_file_by_file(samples, seed)
-        for malicious in False, True:
-            train, validation, test = (
-                [each for each in getattr(splits, part) if each.malicious == malicious] for part in SPLITS
-            )
-            if detector.has_seen([*train, *validation]).all() and not detector.has_seen(test).any():
-                detector.remember(train, validation)
 
 
 def calibration_files(detector: Detector, splits: Splits) -> list[Sample]:

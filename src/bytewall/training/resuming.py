@@ -6,11 +6,12 @@ import numpy as np
 
 from bytewall.corpus.labels.vocabulary import BENIGN, MALICIOUS, SPLITS
 from bytewall.corpus.sample import Sample, gone
-from bytewall.corpus.splits import Splits, split_file_by_file
+from bytewall.corpus.splits import Splits
 from bytewall.detectors import model_file
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.protocol import Arrays
 from bytewall.progress import log
+from bytewall.training import version_1
 from bytewall.training.held_out import usual_splits
 
 CHECKPOINT_SUFFIX = ".checkpoint"
@@ -35,14 +36,10 @@ def splits_to_resume(checkpoint: Path, detector: Detector, splits: Splits, seed:
     # A run of format version 1 knew no updates, and its split ignored near-copies. It may have no record.
     if _is_record_of(record, usual := usual_splits(detector, samples, seed)):
         return usual
-    blind = split_file_by_file(samples, seed)
+    blind = version_1.split_file_by_file(samples, seed)
     if not record or _is_record_of(record, blind):
         if blind != splits:
-            log.warning(
-                "%s: began with a split that ignores near-copies and an earlier model's files. It keeps that "
-                "split, but such files set no threshold and count as seen",
-                checkpoint,
-            )
+            version_1.warn_of_resumed_split(checkpoint)
         return blind
     return _with_missing_files(record, splits) or splits
 

@@ -20,7 +20,7 @@ from bytewall.progress import log
 from bytewall.storage import StrPath
 from bytewall.training import updating
 from bytewall.training.fit import Fit
-from bytewall.training.held_out import recall_held_out, usual_splits
+from bytewall.training.held_out import usual_splits
 from bytewall.training.outcome import Training, outcome_of
 from bytewall.training.resuming import CHECKPOINT_SUFFIX, checkpoint_of, splits_to_resume
 from bytewall.training.settings import Settings
@@ -33,6 +33,7 @@ from bytewall.training.starting import (
     starting_point,
 )
 from bytewall.training.trainer import Run, is_leading_process, trainer_of
+from bytewall.training.version_1 import recall_held_out
 
 if TYPE_CHECKING:
     from torch import nn

@@ -14,7 +14,6 @@ from bytewall.corpus.splits import (
     group_near_copies,
     held_out_size,
     split,
-    split_file_by_file,
 )
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.rates import Detection, detection_rates
@@ -22,6 +21,7 @@ from bytewall.errors import BytewallError
 from bytewall.training.fit import Retired
 from bytewall.training.held_out import held_out_by_user, with_fresh_validation
 from bytewall.training.trainer import trainer_of
+from bytewall.training.version_1 import split_file_by_file
 
 _HOLD_OUT = 0.1
 

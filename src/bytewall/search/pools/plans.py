@@ -18,23 +18,23 @@ from bytewall.corpus.splits import (
     require_both_classes,
     require_both_classes_to_fit,
     split,
-    split_file_by_file,
 )
 from bytewall.detectors.calibration import TARGET_FPR
 from bytewall.detectors.protocol import DEFAULT_ARCHITECTURE
 from bytewall.errors import BytewallError
 from bytewall.jobs.runner import JobRunner
 from bytewall.progress import log
-from bytewall.search.grid import PAPER_GRID, Lists, recipes, setting_names
+from bytewall.search.grid import PAPER_GRID, Lists, setting_names
 from bytewall.search.pools.architectures import Architecture, Architectures
-from bytewall.search.pools.choosing import choosing_and_testing, in_halves
+from bytewall.search.pools.choosing import choosing_and_testing
 from bytewall.search.pools.job_pools import FilePool, GridPool
 from bytewall.search.pools.work import SavedModel, SharedInputs
 from bytewall.search.results import Candidate
-from bytewall.search.stored.earlier import KEEPS_SETTINGS, StoredSearch
+from bytewall.search.stored.begun import StoredSearch
 from bytewall.storage import StrPath
-from bytewall.training.held_out import calibration_files, recall_held_out, with_fresh_validation
+from bytewall.training.held_out import calibration_files, with_fresh_validation
 from bytewall.training.train import new_detector, trainable
+from bytewall.training.version_1 import recall_held_out
 
 
 class GridPlan:
@@ -48,16 +48,9 @@ class GridPlan:
         samples: Sequence[Sample],
         stored: StoredSearch,
     ) -> None:
-        self.notes: list[str] = []
+        self.notes = stored.notes
         self.fpr = defaults["fpr"]
-        if stored.is_current:
-            self._recipes = recipes(parts, architectures, defaults)
-            self.fingerprint: dict[str, Any] = {
-                "grid": {each.name: each.settings for each in self._recipes},
-                "arch": sorted({recipe.architecture.name for recipe in self._recipes.values()}),
-            }
-        else:
-            self._recipes, self.fingerprint = stored.grid(parts, architectures, defaults)
+        self._recipes, self.fingerprint = stored.grid(parts, architectures, defaults)
         self.fingerprint["epoch_steps"] = defaults["min_epoch_steps"]
         self.candidates = list(self._recipes)
         self.trained_names = [each.name for each in self.candidates]
@@ -65,17 +58,7 @@ class GridPlan:
         untrained = new_detector(DEFAULT_ARCHITECTURE, 0)  # any would do: it has seen no file
         splits = with_fresh_validation(untrained, split(samples, defaults["seed"]))
         splits = replace(splits, validation=calibration_files(untrained, splits))
-        if stored.version == 1 and architectures[0].scorer.default_method != "greedyblock":
-            self.notes.append(
-                f"This search trains with greedyblock, which `train` does not. {KEEPS_SETTINGS}"
-            )
-        if stored.version == 1 and splits != (by_file := split_file_by_file(samples, defaults["seed"])):
-            splits = by_file
-            self.notes.append(
-                "This search's split ignores near-copies. They are left out of its test figures, but may "
-                f"flatter its standings. {KEEPS_SETTINGS}"
-            )
-        self.splits, self.skipped = trainable(splits)
+        self.splits, self.skipped = trainable(stored.grid_splits(splits, samples, defaults["seed"]))
         require_both_classes_to_fit(self.splits)
         require_both_classes(self.splits.test, "the test split")
 
@@ -102,11 +85,11 @@ class FolderPlan:
     ) -> None:
         if not Path(folder).is_dir():
             raise BytewallError(f"{folder}: no such folder of models")
-        self.fpr, self._keeps_thresholds = fpr, not stored.is_current
+        self.fpr, self._keeps_thresholds = fpr, stored.keeps_thresholds
         self._models: dict[Candidate, SavedModel] = {}
         self._train_seconds: dict[Candidate, float] = {}
         self.skipped: list[Problem] = []
-        self.notes: list[str] = []
+        self.notes = stored.notes
         new = untrained = unseen_by_hash = list(samples)
         for path in sorted(Path(folder).absolute().glob("*.safetensors")):
             try:
@@ -122,14 +105,8 @@ class FolderPlan:
         if not self._models:
             raise BytewallError(f"{folder}: holds no Bytewall model (*.safetensors)")
 
-        self.splits = choosing_and_testing(samples, new, untrained, seed)
-        halves = stored.version == 1 and in_halves([[each] for each in unseen_by_hash], seed, by_time=False)
-        if halves and halves != self.splits:
-            self.splits = halves
-            self.notes.append(
-                "This search chooses its winner on a random half of the files, whatever their split, dates "
-                f"and near-copies, which may flatter its test figures. {KEEPS_SETTINGS}"
-            )
+        usual = choosing_and_testing(samples, new, untrained, seed)
+        self.splits = stored.folder_splits(usual, unseen_by_hash, seed)
         require_both_classes(self.splits.test, "the test part of the data that is new to every model")
         if not any(each.malicious for each in self.splits.validation):
             raise BytewallError(
@@ -146,7 +123,7 @@ class FolderPlan:
         numbers = {name: value for name, value in training.items() if type(value) in (int, float)}
         known = setting_names(model.architecture)
         settings = {name: numbers[name] for name in PAPER_GRID if name in numbers and name in known}
-        arch = model.architecture.name if stored.is_current else None  # earlier versions ranked all as one
+        arch = model.architecture.name if stored.tells_architectures_apart else None
         candidate = Candidate.of(model.path.stem, arch, settings)
         self._models[candidate] = model
         if "train_seconds" in numbers:
