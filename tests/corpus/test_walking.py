@@ -12,7 +12,7 @@ import pyzipper
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bytewall.corpus.files import tars
+from bytewall.corpus.files.containers import tars
 from bytewall.corpus.files.locations import Memory
 from bytewall.corpus.files.unpacking import unpack
 from bytewall.corpus.files.walking import walk
@@ -128,11 +128,11 @@ def test_expansion_is_limited_across_layers(tmp_path, wrapper):
 
 def test_nesting_is_limited(tmp_path):
     packed = PE
-    for _ in range(7):
+    for _ in range(17):
         packed = zipped({"x": packed})
     (outcome,) = walked(write(tmp_path / "f", packed)).values()
     assert "--max-nesting" in outcome
-    assert list(walked(tmp_path / "f", ReadOptions(max_nesting=7)).values()) == [PE]
+    assert list(walked(tmp_path / "f", ReadOptions(max_nesting=17)).values()) == [PE]
 
 
 @pytest.mark.parametrize("wrapper", ["none", "zlib", "zip", "tgz"])

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from bytewall import ReadOptions, scan
 from bytewall.corpus.files import walking
+from bytewall.corpus.files.streams import zstd
 from bytewall.corpus.indexing import Indexer
 from bytewall.detectors.readings import CHUNK_BYTES
 from tests.corpus.packing import WRAPPERS, tarred, write, zipped
@@ -103,7 +104,7 @@ def test_data_after_a_container_is_scanned_or_reported(verdicts_on, packer):
     assert outcomes(verdicts_on(packed + BAD)) == ["benign", "malicious"]
     stray = "5 bytes that belong to no member or stream"
     assert outcomes(verdicts_on(packed + b"words")) == ["benign", stray]
-    assert outcomes(verdicts_on(packed + NOISE + zipped({"x": BAD})))[2:] == ["malicious"]
+    assert outcomes(verdicts_on(packed + NOISE + zipped({"x": BAD})))[:2] == ["benign", "malicious"]
 
 
 def container_around(inner):
@@ -212,10 +213,10 @@ UNREADABLE = {
     "incorrect data check": GOOD + gzip.compress(BAD)[:-8] + bytes(8),
     "bzip2 stream is cut short": GOOD + bz2.compress(BAD)[:-40],
     "xz stream is cut short": GOOD + lzma.compress(BAD)[:-40],
-    "7z data": GOOD + b"7z\xbc\xaf\x27\x1c" + NOISE,
-    "RAR data": GOOD + NOISE + b"Rar!\x1a\x07\0" + NOISE,
+    "7z data": GOOD + b"7z\xbc\xaf\x27\x1c\0\4" + struct.pack("<I", zlib.crc32(NOISE[:20])) + NOISE,
+    "RAR data": GOOD + NOISE + b"Rar!\x1a\x07\0\0\0\x73" + NOISE,
     "CAB data": with_resource(b"MSCF".ljust(24, b"\0") + b"\3\1" + NOISE),
-    "Zstandard data": GOOD + b"\x28\xb5\x2f\xfd" + NOISE,
+    "zstd stream is cut short": GOOD + zstd.compress(BAD + NOISE * 3)[:-40],
     "belong to no member": unlisted_member(),
     "holds more than": data_after_a_members_stream(),
     "too many magic numbers": GOOD + b"MZ" * 100_000,
@@ -242,6 +243,10 @@ MAGIC = [
     b"MZ",
     b"ustar\0",
     b"MSCF",
+    b"7z\xbc\xaf\x27\x1c",
+    b"Rar!\x1a\x07",
+    b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
+    b"\x28\xb5\x2f\xfd",
 ]
 
 
@@ -268,7 +273,7 @@ def test_embedded_files_count_towards_the_limits(verdicts_on):
     content = BAD
     for _ in range(7):
         content = GOOD + zipped({"x": content})
-    assert "--max-nesting" in verdicts_on(content)[-1][1]
+    assert "--max-nesting" in verdicts_on(content, max_nesting=6)[-1][1]
     assert verdicts_on(content, max_nesting=7)[-1][1] == "malicious"
     bomb = GOOD + zlib.compress(bytes(2**19)) * 50
     assert "--max-expansion" in verdicts_on(bomb, max_file_mb=1, max_expansion=10)[-1][1]

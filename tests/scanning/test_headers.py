@@ -23,7 +23,7 @@ def test_a_broken_program_is_an_error_unless_it_is_detected(tmp_path, case):
     content, cause = BROKEN[case]
     path = write(tmp_path / "f", content)
     (missed,), (detected,) = scan(detector_of(), path), scan(detector_of(content), path)
-    assert (missed.verdict, missed.score, detected.verdict) == ("error", None, "malicious")
+    assert (missed.verdict, missed.score, detected.verdict) == ("error", -1, "malicious")
     assert cause in missed.error
 
 

@@ -46,10 +46,10 @@ PROGRAMS = {
     "large self-extractor": (make_pe(2, size=5 << 20) + zipped({"a": BAD}), FOUND),
     "archive": (zipped({"a": GOOD[:600], "b": b"words", "c": BAD}), FOUND),
     "clean archive": (tarred({"a": GOOD}, "gz"), "OK"),
-    "cut short": (GOOD[:600], "ERROR"),
-    "cut before its header": (GOOD[:100], "ERROR"),
-    "locked archive": (zipped({"a": BAD}, "another password"), "ERROR"),
-    "damaged archive": (gzip.compress(GOOD)[:-300], "ERROR"),
+    "cut short": (GOOD[:600], "OK"),
+    "cut before its header": (GOOD[:100], "OK"),
+    "locked archive": (zipped({"a": BAD}, "another password"), "Heuristics.Encrypted.Zip FOUND"),
+    "damaged archive": (gzip.compress(GOOD)[:-300], "Heuristics.Broken.Archive FOUND"),
 }
 OTHERS = {
     "empty": (b"", "OK"),
@@ -270,7 +270,7 @@ def test_a_reload_drops_no_request_and_a_bad_model_changes_nothing(place, tmp_pa
         for threshold in 0.9, 0.8, 0.7:
             rules(threshold).save(model, overwrite=True)
             assert ask(place, b"zRELOAD\0") == "RELOADING\0"
-            versions.add(ask(place, b"zVERSION\0").split("/")[1])
+            versions.add(ask(place, b"zVERSION\0").split()[-1])
         assert set(replies) == {f"stream: {FOUND}\0"} and len(versions) == 3
         model.write_bytes(b"damaged")
         assert ask(place, b"zRELOAD\0").endswith(" ERROR\0") and FOUND in ask(place, streamed(BAD))
@@ -322,10 +322,8 @@ def test_clamdscan_gets_the_verdicts_of_scan(served, tmp_path, mode):
     command += mode.removeprefix("TCP").split()
     expected = {}
     for name, (content, _) in PROGRAMS.items():
-        verdicts = {
-            each.verdict for each in bytewall.scan(rules(), write(tmp_path / "files" / name, content))
-        }
-        expected[name] = "FOUND" if "malicious" in verdicts else "ERROR" if "error" in verdicts else "OK"
+        verdicts = bytewall.scan(rules(), write(tmp_path / "files" / name, content))
+        expected[name] = "FOUND" if any(each.rule or each.heuristic for each in verdicts) else "OK"
         done = subprocess.run(
             [*command, tmp_path / "files" / name], capture_output=True, text=True, timeout=60
         )

@@ -29,10 +29,14 @@ _LABEL_OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "max_memory_mb": (int, "N", "Memory for samples from compressed tars and nested archives."),
 }
 _FILE_OPTIONS: dict[str, tuple[Any, str | None, str]] = {
-    "password": (str, "TEXT", "Password of zip archives."),
+    "password": (str, "TEXT", "Password of zip and 7z archives."),
     "max_file_mb": (int, "N", "Refuse larger samples."),
     "max_expansion": (int, "N", "Refuse archives that unpack to more times their size."),
     "max_nesting": (int, "N", "Refuse more layers of archives and compression."),
+}
+_SCAN_OPTIONS: dict[str, tuple[Any, str | None, str]] = {
+    "max_scan_seconds": (int, "N", "Give up unpacking a file after this long, for each 100 MB of it."),
+    "max_scan_mb": (int | None, "N", "Give up once it has unpacked to this much.  [default for serve: 512]"),
 }
 _LISTS = ("benign_labels", "malicious_labels")
 
@@ -45,6 +49,11 @@ def with_read_options(function: Command) -> Command:
 def with_file_options(function: Command) -> Command:
     """The same for a command that reads files but no labels."""
     return _with_options(function, _FILE_OPTIONS)
+
+
+def with_scan_options(function: Command) -> Command:
+    """The same for a command that scans files from strangers."""
+    return _with_options(function, _FILE_OPTIONS | _SCAN_OPTIONS)
 
 
 def _with_options(function: Command, table: dict[str, tuple[Any, str | None, str]]) -> Command:
@@ -61,7 +70,12 @@ def _with_options(function: Command, table: dict[str, tuple[Any, str | None, str
 
 
 def _parameter(name: str, kind: Any, metavar: str | None, text: str) -> inspect.Parameter:
-    option = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text, min=1 if kind is int else None)
+    option = Option(
+        f"--{name.replace('_', '-')}",
+        metavar=metavar,
+        help=text,
+        min=1 if kind in (int, int | None) else None,
+    )
     default = None if name in _LISTS else getattr(ReadOptions(), name)
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, keyword, default=default, annotation=Annotated[kind, option])

@@ -11,7 +11,7 @@ from bytewall.cli.app import command, report_failure
 from bytewall.cli.exits import ERROR_EXIT, FOUND_EXIT
 from bytewall.cli.options import Device, Json, ModelPath
 from bytewall.cli.output import print_flat_json, print_line
-from bytewall.cli.reading import with_file_options
+from bytewall.cli.reading import with_scan_options
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
 from bytewall.progress import log
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @command("scan")
-@with_file_options
+@with_scan_options
 def scan_command(
     model: ModelPath,
     paths: Annotated[
@@ -38,6 +38,9 @@ def scan_command(
     certify: Annotated[
         bool, Option("--certify", help="Give each detection's certified radius (rules and certified models).")
     ] = False,
+    allow: Annotated[
+        Path | None, Option(metavar="FILE", help="Raise no alert for the SHA-256 or rule name on each line.")
+    ] = None,
     block_suspicious: Annotated[
         bool, Option("--block-suspicious", help="Exit with 1 for suspicious files too.")
     ] = False,
@@ -55,6 +58,7 @@ def scan_command(
     scanner = Scanner(
         model,
         certify=certify,
+        allow=allow,
         block_suspicious=block_suspicious,
         device=device,
         read_options=read_options,
@@ -90,6 +94,8 @@ def scan_command(
 def _grounds(verdict: "Verdict", certify: bool) -> str:
     if verdict.verdict == "error":
         return str(verdict.error)
+    if verdict.allowed:
+        return "on the allow-list"
     grounds = f"score {verdict.score:.3f}, threshold {verdict.threshold:.3f}"
     if verdict.rule:
         family = f" of family {verdict.family}" if verdict.family else ""

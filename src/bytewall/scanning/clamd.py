@@ -1,16 +1,18 @@
 """clamd's commands and replies, for one connection."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 from bytewall.corpus.files.entries import OPEN_FLAGS
 from bytewall.errors import BytewallError
 from bytewall.progress import log
-from bytewall.scanning.findings import CLEAN, Finding, examine, examine_descriptor, failure
-from bytewall.scanning.scanner import Scanner
+from bytewall.scanning.findings import CLEAN, Examiner, Finding, failure
+from bytewall.scanning.paths import files_under, folder_holding, open_inside
 from bytewall.scanning.wire import Command, Refusal, Wire
 from bytewall.text import printable
 from bytewall.threads import core_count, map_batches_ahead
@@ -26,8 +28,10 @@ _UNKNOWN = "UNKNOWN COMMAND"
 class Service(Protocol):
     """What a conversation needs of its server."""
 
-    scanner: Scanner
-    version: str
+    tcp_folders: list[Path]
+
+    @property
+    def version(self) -> str: ...
 
     @property
     def is_stopping(self) -> bool: ...
@@ -37,6 +41,10 @@ class Service(Protocol):
     def stop(self) -> None: ...
 
     def statistics(self) -> str: ...
+
+    def examine(
+        self, name: str, work: Callable[[Examiner], Finding], has_left: Callable[[], bool]
+    ) -> Finding: ...
 
 
 class Conversation:
@@ -73,22 +81,28 @@ class Conversation:
             raise Refusal(_UNKNOWN)
         if self._number and name not in _IN_SESSIONS:
             raise Refusal("Command invalid inside IDSESSION. ERROR")
-        if name in _LOCAL_ONLY and not self.wire.is_local:
+        if not self._allows(name):
             raise Refusal(
                 f"{argument or name}: {name} is not allowed over TCP; send files with INSTREAM ERROR"
             )
         return command
 
+    def _allows(self, name: str) -> bool:
+        return (
+            self.wire.is_local
+            or name not in _LOCAL_ONLY
+            or (name in _ON_PATHS and bool(self._service.tcp_folders))
+        )
+
     def _answer(self, command: Command) -> None:
-        """A scan starts with the model of the moment and keeps it, whatever is reloaded meanwhile."""
         service = self._service
         match command.name:
             case "INSTREAM":
                 content = self.wire.stream()
-                self._report("stream", _guarded(lambda: examine(service.scanner, content)))
+                self._scan("stream", lambda examiner: examiner.examine(content))
             case "FILDES":
                 descriptor = self.wire.descriptor()
-                self._report(f"fd[{descriptor}]", self._examine_and_close(service.scanner, descriptor))
+                self._scan(f"fd[{descriptor}]", partial(_examine_and_close, descriptor))
             case name if name in _ON_PATHS:
                 self._scan_tree(command.argument, name)
             case "PING":
@@ -96,7 +110,7 @@ class Conversation:
             case "VERSION":
                 self._reply(service.version)
             case "VERSIONCOMMANDS":
-                allowed = (each for each in _COMMANDS if self.wire.is_local or each not in _LOCAL_ONLY)
+                allowed = (each for each in _COMMANDS if self._allows(each))
                 self._reply(f"{service.version}| COMMANDS: {' '.join(allowed)}")
             case "STATS":
                 self.wire.send(self._numbered(service.statistics()), one_line=False)
@@ -104,7 +118,7 @@ class Conversation:
                 try:
                     service.reload()
                 except BytewallError as error:
-                    raise Refusal(f"RELOAD: {_as_detail(str(error))} ERROR") from error
+                    raise Refusal(f"RELOAD: {_as_cause(str(error))} ERROR") from error
                 self._reply("RELOADING")
             case "SHUTDOWN" | "QUIT":
                 service.stop()
@@ -113,48 +127,42 @@ class Conversation:
 
     def _scan_tree(self, root: str, command: str) -> None:
         """Replies name files on disk, never their members: a client may move or delete what they name."""
-        scanner, is_clean = self._service.scanner, True
-
-        def examine_path(found: str | OSError) -> tuple[str, Finding]:
-            if isinstance(found, OSError):
-                return found.filename, failure(found)
-            try:
-                descriptor = os.open(found, OPEN_FLAGS)
-            except (OSError, ValueError) as error:
-                return found, failure(error)
-            return found, self._examine_and_close(scanner, descriptor)
-
         if not os.path.isabs(root):
             return self._report(root, Finding("ERROR", "a full path is required"))
-        is_folder = os.path.isdir(root)
+        inside = None if self.wire.is_local else folder_holding(root, self._service.tcp_folders)
+        if not (inside or self.wire.is_local):
+            raise Refusal(f"{root}: {command} is not allowed over TCP outside a --tcp-folder ERROR")
+        has_left, is_clean = self.wire.watch(self._numbered(root)), True
+
+        def examine_path(found: str | OSError) -> tuple[str, Finding]:
+            path = found.filename if isinstance(found, OSError) else found
+            return path, self._service.examine(path, partial(_examine_path, found, inside), has_left)
+
+        is_folder = _is_folder(root, inside)
         threads = core_count() if is_folder and command == "MULTISCAN" else 1
-        files = _files_under(root) if is_folder else [root]
+        files = files_under(root) if is_folder else [root]
         with ThreadPoolExecutor(threads) as pool:
             for path, finding in (
                 map_batches_ahead(pool, examine_path, files, 2 * threads)
                 if threads > 1
                 else map(examine_path, files)
             ):
-                if finding != CLEAN:
+                if finding.status != "OK":
                     self._report(path, finding)
                     is_clean = False
-                if finding.status == "FOUND" and command == "SCAN":
-                    break
+                if (finding.status == "FOUND" and command == "SCAN") or has_left():
+                    return None
         return self._report(root, CLEAN) if is_clean else None
 
-    def _examine_and_close(self, scanner: Scanner, descriptor: int) -> Finding:
-        try:
-            return _guarded(
-                lambda: examine_descriptor(scanner, descriptor, self.wire.limits.max_stream_bytes)
-            )
-        finally:
-            os.close(descriptor)
+    def _scan(self, name: str, work: Callable[[Examiner], Finding]) -> None:
+        self._report(name, self._service.examine(name, work, self.wire.watch(self._numbered(name))))
 
     def _report(self, name: str, finding: Finding) -> None:
-        line = f"{name}: OK" if finding is CLEAN else f"{name}: {_as_detail(finding.detail)} {finding.status}"
-        self._reply(line)
-        if finding is not CLEAN:
-            log.info("%s", line)
+        if finding.status == "OK":
+            return self._reply(f"{name}: OK")
+        detail = finding.detail if finding.status == "FOUND" else _as_cause(finding.detail)
+        self._reply(line := f"{name}: {detail} {finding.status}")
+        return log.info("%s", line)
 
     def _reply(self, line: str) -> None:
         self.wire.send(self._numbered(line))
@@ -163,32 +171,33 @@ class Conversation:
         return f"{self._number}: {reply}" if self._number else reply
 
 
-def _guarded(work: Callable[[], Finding]) -> Finding:
-    """Whatever goes wrong, the client hears of it, and never as OK."""
+def _examine_path(path: str | OSError, folder: Path | None, examiner: Examiner) -> Finding:
+    """A path from a TCP client has the `folder` that it must stay inside."""
+    if isinstance(path, OSError):
+        return failure(path)
     try:
-        return work()
-    except Exception as error:
-        log.error("a scan failed: %r", error)
-        return Finding("ERROR", f"the scan failed with {type(error).__name__}")
+        descriptor = open_inside(folder, path) if folder else os.open(path, OPEN_FLAGS)
+    except (OSError, ValueError) as error:
+        return failure(error)
+    return _examine_and_close(descriptor, examiner)
 
 
-def _as_detail(text: str) -> str:
-    """Clients cut a reply at its last colon, and some look for the words of other replies anywhere in it."""
-    return printable(text).replace(":", ",").replace("FOUND", "found").replace("OK", "ok")
+def _examine_and_close(descriptor: int, examiner: Examiner) -> Finding:
+    try:
+        return examiner.examine_descriptor(descriptor)
+    finally:
+        os.close(descriptor)
 
 
-def _files_under(folder: str) -> Iterator[str | OSError]:
-    """Like clamd, it follows no link in a folder."""
-    pending = [(folder, True)]
-    while pending:
-        path, is_folder = pending.pop()
-        if not is_folder:
-            yield path
-            continue
+def _is_folder(path: str, inside: Path | None) -> bool:
+    if inside:
         try:
-            with os.scandir(path) as listing:
-                pending += sorted(
-                    ((each.path, each.is_dir()) for each in listing if not each.is_symlink()), reverse=True
-                )
-        except OSError as error:
-            yield error
+            os.close(open_inside(inside, path))
+        except (OSError, ValueError):
+            return False
+    return os.path.isdir(path)
+
+
+def _as_cause(text: str) -> str:
+    """Clients cut an error at its last colon, and some look for the words of other replies anywhere in it."""
+    return printable(text).replace(":", ",").replace("FOUND", "found").replace("OK", "ok")

@@ -144,7 +144,7 @@ def _read(path: str, options: ReadOptions, hashed: bool, room: int) -> tuple[_An
         content = b"".join(islice(source, 2))
     except BytewallError as error:
         refused = tuple(source.facts), Problem.from_error(path, error).reason, 0
-        return refused if source.facts.not_pe else None, b""
+        return refused if source.facts.not_pe and not source.left_over() else None, b""
     if len(content) != entry.size or source.left_over():
         return None, b""
     return (tuple(source.facts), None, len(content)), content

@@ -3,10 +3,13 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
-from bytewall.corpus.files.entries import Entry, check_size
+from bytewall.corpus.files.allowance import check_size
+from bytewall.corpus.files.entries import Entry
+from bytewall.corpus.files.failures import problem_of
 from bytewall.corpus.files.locations import Location, Memory
-from bytewall.corpus.files.signatures import SNIFF_SIZE, packing_of
+from bytewall.corpus.files.signatures import packing_of
 from bytewall.corpus.files.unpacking import unpack
 from bytewall.corpus.files.walking import Listed, list_files
 from bytewall.corpus.options import ReadOptions
@@ -14,9 +17,10 @@ from bytewall.corpus.sample import Problem
 from bytewall.detectors.detector import Detector
 from bytewall.detectors.model_file import load
 from bytewall.errors import BytewallError
+from bytewall.scanning.allowing import AllowList
 from bytewall.scanning.arrivals import bursts
 from bytewall.scanning.readers import Readers
-from bytewall.scanning.verdicts import Verdict, verdicts_on
+from bytewall.scanning.verdicts import Judge, Verdict
 from bytewall.storage import StrPath
 
 Input = StrPath | bytes | bytearray | memoryview
@@ -31,6 +35,8 @@ class Scanner:
 
     `warm_up` loads the compiled kernels now, so that no file waits for them.
     Unless `hashed`, verdicts have no `sha256`, which saves rules a quarter of their time.
+    With "alerts", only files that are flagged or not examined have one.
+    `allow` is a file with a SHA-256 or a rule's name on each line.
     With `block_suspicious`, `blocks` is true of suspicious files as well as malicious ones.
     """
 
@@ -39,20 +45,23 @@ class Scanner:
         model: StrPath | Detector,
         *,
         certify: bool = False,
+        allow: StrPath | None = None,
         block_suspicious: bool = False,
-        hashed: bool = True,
+        hashed: bool | Literal["alerts"] = True,
         warm_up: bool = True,
         device: str | None = None,
         read_options: ReadOptions | None = None,
     ) -> None:
-        self.detector = detector = load(model, device=device)
+        allowed = AllowList.read(allow) if allow else AllowList()
+        self.detector = detector = allowed.applied_to(load(model, device=device))
         if certify and not detector.scorer.certifies:
             raise BytewallError(
                 f"a {detector.architecture} model has no certificates; train with --arch rules or certified"
             )
-        self.options, self._certify, self._hashed = read_options or ReadOptions(), certify, hashed
+        self.options = read_options or ReadOptions()
+        self._judge = Judge(detector, certify, hashed, allowed.hashes)
         self.block_suspicious = block_suspicious
-        self._readers = Readers(self.options, hashed)
+        self._readers = Readers(self.options, hashed is True)
         self._calls = itertools.count(_PLAIN_CALLS * warm_up)
         if warm_up:
             detector.score([bytes(1 << 18)])
@@ -78,18 +87,16 @@ class Scanner:
 
     def scan_found(self, found: Iterable[Listed]) -> Iterator[Verdict]:
         one_off, sources = next(self._calls) < _PLAIN_CALLS, self._readers.sources(found)
-        return verdicts_on(
-            self.detector, sources, certify=self._certify, one_off=one_off, hashed=self._hashed
-        )
+        return self._judge.verdicts(sources, one_off=one_off)
 
     def find_in(self, name: str, location: Location, size: int, head: bytes) -> Iterable[Entry | Problem]:
         """What `walk` finds in a file that starts with `head`, which may be all of it."""
-        if packing_of(head[:SNIFF_SIZE]):
+        if packing_of(head):
             return unpack(name, location, size, self.options, searching=True)
         try:
             check_size(size, self.options)
         except BytewallError as error:
-            return [Problem.from_error(name, error)]
+            return [problem_of(name, error, searching=True)]
         return [Entry(name, location, self.options, head if len(head) == size else None)]
 
     def _find_in_memory(self, content: bytes, name: str) -> Iterable[Entry | Problem]:
@@ -110,6 +117,7 @@ def scan(
     paths: StrPath | Iterable[StrPath],
     *,
     certify: bool = False,
+    allow: StrPath | None = None,
     device: str | None = None,
     read_options: ReadOptions | None = None,
 ) -> Iterator[Verdict]:
@@ -119,7 +127,9 @@ def scan(
     """
     is_one = isinstance(paths, str | os.PathLike | _BYTES) or not isinstance(paths, Iterable)
     listed = [_path(paths)] if is_one else map(_path, paths)  # type: ignore[arg-type]
-    scanner = Scanner(model, certify=certify, warm_up=False, device=device, read_options=read_options)
+    scanner = Scanner(
+        model, certify=certify, allow=allow, warm_up=False, device=device, read_options=read_options
+    )
     return scanner.scan_found(list_files(listed, scanner.options, searching=True))
 
 

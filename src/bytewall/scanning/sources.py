@@ -3,20 +3,21 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from bytewall.corpus.files import signatures
 from bytewall.corpus.files.entries import Entry
-from bytewall.corpus.files.finding import Finder
+from bytewall.corpus.files.failures import Unexamined, heuristic_for
+from bytewall.corpus.files.finding import Finder, search_all
 from bytewall.corpus.files.layout import HeaderWatch
+from bytewall.corpus.files.locations import Layer, read_chunks, sha256_of
 from bytewall.corpus.files.unpacking import left_over
-from bytewall.corpus.sample import Problem
+from bytewall.corpus.sample import Problem, UnreadableError
 from bytewall.detectors.readings import CHUNK_BYTES
 from bytewall.errors import BytewallError
-
-# Problems of an archive that hide no program. Stray bytes have been searched for one.
-_NOTHING_TO_SCAN = "an archive with no files in it", "bytes that belong to no member or stream"
 
 
 class Facts(NamedTuple):
@@ -26,6 +27,7 @@ class Facts(NamedTuple):
     size: int
     defect: str | None
     not_pe: bool
+    heuristic: str | None  # why it could not be examined, by ClamAV's name
 
 
 class Unread:
@@ -34,16 +36,28 @@ class Unread:
     def __init__(self, entry: Entry | Problem, hashed: bool) -> None:
         self.path, self.second_opinion = entry.path, isinstance(entry, Entry) and entry.second_opinion
         self._entry, self._hash, self._header = entry, hashlib.sha256() if hashed else None, HeaderWatch()
-        self._not_pe = isinstance(entry, Problem) and entry.reason.endswith(_NOTHING_TO_SCAN)
+        self._not_pe = isinstance(entry, Problem) and entry.kind == "not-pe"
+        self._heuristic = entry.heuristic if isinstance(entry, Unexamined) else None
         self._finder: Finder | None = None  # once it has seen the whole file
 
     def __iter__(self) -> Iterator[bytes]:
         if isinstance(self._entry, Problem):
             raise BytewallError(self._entry.reason)
-        header, finder = self._header, None if self._entry.searched else Finder()
-        for chunk in self._entry.chunks(CHUNK_BYTES):
+        try:
+            yield from self._read(self._entry)
+        except UnreadableError as error:
+            self._heuristic = heuristic_for(error)
+            raise
+
+    def _read(self, entry: Entry) -> Iterator[bytes]:
+        header, finder = self._header, None if entry.searched else Finder()
+        for chunk in (chunks := entry.chunks(CHUNK_BYTES)):
             header.feed(chunk)
             if not header.may_be_pe:
+                if finder:
+                    self._search_other(
+                        chain([chunk], chunks) if header.size == len(chunk) else entry.chunks(CHUNK_BYTES)
+                    )
                 break
             if finder:
                 finder.expect_program(header.layout)
@@ -52,16 +66,37 @@ class Unread:
                 self._hash.update(chunk)
             yield chunk
         if reason := header.refusal():
-            self._not_pe = not header.may_be_pe
+            self._not_pe = True
             raise BytewallError(reason)
         if finder:
             finder.feed(b"")
         self._finder = finder
 
+    def _search_other(self, chunks: Iterator[bytes]) -> None:
+        """Any file may be an archive's prefix. One that starts as programs do may hide anything."""
+        first = next(chunks)
+        search = signatures.search if first.startswith(b"MZ") else signatures.search_behind_prefix
+        self._finder = search_all(chain([first], chunks), search)
+
     @property
     def facts(self) -> Facts:
         sha256 = self._hash.hexdigest() if self._hash else None
-        return Facts(sha256, self._header.size, self._header.defect(), self._not_pe)
+        return Facts(sha256, self._header.size, self._header.defect(), self._not_pe, self._heuristic)
+
+    def sha256(self) -> str | None:
+        """Of a program that has been read. If it was not hashed then, it is read again."""
+        if self._hash or not isinstance(self._entry, Entry):
+            return self.facts.sha256
+        whole = self._entry.content
+        return sha256_of([whole] if whole else read_chunks(self._entry.location, CHUNK_BYTES))
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The containers around it, from the outermost inwards."""
+        entry = self._entry
+        if isinstance(entry, Entry):
+            return entry.unpacker.layers if entry.unpacker else ()
+        return entry.layers if isinstance(entry, Unexamined) else ()
 
     def left_over(self) -> Iterable[Entry | Problem]:
         entry = self._entry
@@ -80,6 +115,7 @@ class AlreadyRead:
     refused: str | None
     content: np.ndarray
     second_opinion: ClassVar[bool] = False
+    layers: ClassVar[tuple[Layer, ...]] = ()
 
     def __iter__(self) -> Iterator[np.ndarray]:
         if self.refused:
@@ -89,6 +125,9 @@ class AlreadyRead:
     @property
     def facts(self) -> Facts:
         return Facts._make(self.plain_facts)
+
+    def sha256(self) -> str | None:
+        return self.facts.sha256 or hashlib.sha256(self.content.data).hexdigest()
 
     def left_over(self) -> Iterable[Entry | Problem]:
         return ()

@@ -1,10 +1,14 @@
 """What a client of clamd sends: commands, streams in chunks, and open files. See clamd(8)."""
 
 import io
+import math
 import os
+import selectors
 import socket
 import struct
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +21,7 @@ _LENGTH = struct.Struct(">I")
 _STEP = 1 << 18
 _PATIENCE = 10  # a request may take this many times the idle limit, however steadily it trickles
 _LINGER_SECONDS = 1
+_WATCH_SECONDS = 0.25  # between looks at whether a waiting client is still there
 TIMED_OUT = "COMMAND READ TIMED OUT"
 
 
@@ -50,6 +55,8 @@ class Wire:
         self.ending = b"\n"  # of the last command, and so of its replies
         self._data, self._at, self._deadline = b"", 0, 0.0
         self._descriptor: int | None = None
+        self._next_look, self._has_left, self._sent_ahead = math.inf, False, 0
+        self._sending, self._first_byte = threading.Lock(), b""
         connection.settimeout(limits.idle_seconds)
 
     def command(self) -> Command:
@@ -101,7 +108,33 @@ class Wire:
     def send(self, reply: str, *, one_line: bool = True) -> None:
         """A file's name may hold a line break, which must not start a reply of its own."""
         encoded = os.fsencode(reply)
-        self.connection.sendall((encoded.replace(self.ending, b"?") if one_line else encoded) + self.ending)
+        encoded = (encoded.replace(self.ending, b"?") if one_line else encoded) + self.ending
+        with self._sending:
+            self.connection.sendall(encoded[self._sent_ahead :])
+            self._sent_ahead, self._first_byte = 0, b""
+
+    def watch(self, reply_start: str) -> Callable[[], bool]:
+        """A function that says whether the client has left. The next reply must begin so."""
+        self._next_look, self._first_byte = time.monotonic() + _WATCH_SECONDS, os.fsencode(reply_start)[:1]
+
+        def has_left() -> bool:
+            if not self._has_left and (now := time.monotonic()) > self._next_look:
+                self._next_look = now + _WATCH_SECONDS
+                self._has_left = self._is_closed()
+            return self._has_left
+
+        return has_left
+
+    def _is_closed(self) -> bool:
+        """A client that only stops sending still wants its reply. Sending to it is the one way to tell."""
+        with self._sending, selectors.DefaultSelector() as selector:
+            selector.register(self.connection, selectors.EVENT_READ)
+            try:
+                if selector.select(0) and not self.connection.recv(1, socket.MSG_PEEK):
+                    self._sent_ahead += self.connection.send(self._first_byte[self._sent_ahead :])
+            except OSError:
+                return True
+        return False
 
     def linger(self) -> None:
         """Take what the client is still sending, or it might fail before it reads the reply."""

@@ -2,7 +2,7 @@
 
 import bisect
 
-from bytewall.corpus.files.entries import Allowance
+from bytewall.corpus.files.allowance import Allowance
 from bytewall.corpus.files.finding import Finder
 from bytewall.corpus.files.layout import HeaderWatch
 from bytewall.corpus.files.locations import Decompressed, read_chunks

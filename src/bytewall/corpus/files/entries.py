@@ -1,41 +1,21 @@
-"""A file that the walk has found, and the limits on reading it."""
+"""A file that the walk has found."""
 
 import os
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from bytewall.corpus.files.allowance import check_size
 from bytewall.corpus.files.locations import File, Location
 from bytewall.corpus.files.streams import Ending
 from bytewall.corpus.options import ReadOptions
 from bytewall.corpus.sample import Problem, UnreadableError
-from bytewall.errors import BytewallError
 
 if TYPE_CHECKING:
     from bytewall.corpus.files.unpacking import Unpacker
 
 # Non-blocking, in case a pipe takes a file's place between listing and opening.
 OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-
-
-class OverexpandedError(BytewallError):
-    """Ends the whole archive, not just the member at hand."""
-
-
-class Allowance:
-    """How much more one file on disk may unpack to, over all its layers and in all threads."""
-
-    def __init__(self, packed_size: int, options: ReadOptions) -> None:
-        self._options, self._lock = options, threading.Lock()
-        self._left = max(options.max_file_bytes, options.max_expansion * packed_size)
-
-    def spend(self, size: int) -> None:
-        with self._lock:
-            self._left -= size
-        if self._left < 0:
-            times = self._options.max_expansion
-            raise OverexpandedError(f"the archive unpacks to over {times} times its size (--max-expansion)")
 
 
 @dataclass(slots=True)
@@ -47,7 +27,7 @@ class Entry:
     options: ReadOptions
     content: bytes | None = None  # small files arrive whole with the first read
     size: int | None = None  # of a file on disk, when it was found
-    allowance: Allowance | None = None  # for compressed members, whose size shows only in reading
+    counted: bool = False  # it is compressed, so its size shows, and is spent, only in reading
     unpacker: "Unpacker | None" = None  # the one that found it, to go on from there
     ending: Ending | None = None
     searched: bool = False  # it is part of data that has been searched for embedded files
@@ -55,6 +35,9 @@ class Entry:
 
     def chunks(self, size: int) -> Iterator[bytes]:
         """Every chunk but the last has `size` bytes."""
+        return self.unpacker.allowance.timed(self._chunks(size)) if self.unpacker else self._chunks(size)
+
+    def _chunks(self, size: int) -> Iterator[bytes]:
         try:
             if (content := self._whole(size)) is not None:
                 yield from (content[start : start + size] for start in range(0, len(content), size))
@@ -65,9 +48,11 @@ class Entry:
                 while chunk := stream.read(size):
                     seen += len(chunk)
                     check_size(seen, self.options)
-                    if self.allowance:
-                        self.allowance.spend(len(chunk))
+                    if self.unpacker and self.counted:
+                        self.unpacker.allowance.spend(len(chunk))
                     yield chunk
+                    if self.unpacker and len(chunk) == size:  # a small file that waited behind a bomb is read
+                        self.unpacker.allowance.check()
         except Exception as error:
             raise UnreadableError(Problem.from_error(self.path, error)) from error
 
@@ -85,8 +70,3 @@ class Entry:
         finally:
             os.close(descriptor)
         return content if len(content) == self.size else None
-
-
-def check_size(size: int, options: ReadOptions) -> None:
-    if size > options.max_file_bytes:
-        raise BytewallError(f"larger than the limit of {options.max_file_mb} MB (--max-file-mb)")

@@ -1,6 +1,6 @@
 """Notes where archives and further programs start, as a file's chunks pass on their way to be scored."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from bytewall.corpus.files import signatures
 from bytewall.corpus.files.layout import Layout, data_resources
@@ -11,6 +11,8 @@ _LONGEST_PADDING = 4096
 _ZIP_END_REACH = _LONGEST_PADDING + 22  # with the record itself
 _MOST_FINDS = 2**17
 
+Search = Callable[[bytes, int, int], Iterator[tuple[int, str]]]
+
 
 class Finder:
     """Searches all of any data. In a program it searches the overlay, and looks only at a few other places.
@@ -18,7 +20,8 @@ class Finder:
     Those are the start of each section and data resource, and the end of the last section.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, search: Search = signatures.search) -> None:
+        self._search = search
         self.finds: dict[int, str] = {}  # the kind, by offset
         self.stops: list[int] = []  # of sections and resources that hold a find
         self.overlay = 0
@@ -27,6 +30,10 @@ class Finder:
         self._places: list[tuple[int, int]] = []  # offset and size
         self._resources = -1
         self._held, self._held_at = b"", 0
+
+    @property
+    def in_program(self) -> bool:
+        return self._layout is not None
 
     @property
     def has_news(self) -> bool:
@@ -67,9 +74,7 @@ class Finder:
             self._examine_image(data, first, stop)
         if self.overlay < stop:
             start = max(self.overlay - first, 0)
-            if self.overlay >= first and data.startswith(signatures.ZSTANDARD_MAGIC, start):
-                self.finds[self.overlay] = signatures.ZSTANDARD
-            self.finds.update((first + at, kind) for at, kind in signatures.search(data, start, stop - first))
+            self.finds.update((first + at, kind) for at, kind in self._search(data, start, stop - first))
         if len(self.finds) > _MOST_FINDS:
             raise BytewallError(f"holds over {_MOST_FINDS:,} embedded files; the rest is skipped")
 
@@ -85,8 +90,8 @@ class Finder:
                 self.finds[first + at] = kind
 
 
-def search_all(chunks: Iterable[bytes]) -> Finder:
-    finder = Finder()
+def search_all(chunks: Iterable[bytes], search: Search = signatures.search) -> Finder:
+    finder = Finder(search)
     for chunk in chunks:
         finder.feed(chunk)
     finder.feed(b"")

@@ -1,7 +1,8 @@
 """Where content lies, as small picklable values. Each `open()` has its own handle, so threads share none."""
 
+import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -51,6 +52,27 @@ class Slice:
     def open(self) -> Iterator[io.BufferedReader]:
         with self.parent.open() as stream:
             yield io.BufferedReader(_SliceReader(stream, self.start, self.size))
+
+
+@dataclass(slots=True, eq=False)
+class Layer:
+    """A container around some file. It is hashed only if an alert calls for that, and then only once."""
+
+    path: str
+    location: Location
+    _sha256: str | None = None
+
+    @property
+    def sha256(self) -> str:
+        self._sha256 = self._sha256 or sha256_of(read_chunks(self.location, 2**20))
+        return self._sha256
+
+
+def sha256_of(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def read_chunks(location: Location, size: int) -> Iterator[bytes]:

@@ -27,9 +27,6 @@ _OTHER_FORMATS = {
     b"\x7fELF": "an ELF program",
     b"\xd0\xcf\x11\xe0": "an OLE document",
     b"%PDF": "a PDF document",
-    b"7z\xbc\xaf": "a 7z archive (repack it as zip or tar)",
-    b"Rar!": "a RAR archive (repack it as zip or tar)",
-    b"\x28\xb5\x2f\xfd": "Zstandard data (repack it as gzip, zip or tar)",
 }
 
 

@@ -21,6 +21,7 @@ class Note(NamedTuple):
     start: int
     content: Location
     size: int
+    name: str | None = None  # of the stream that `start` counts in, if not in the container itself
 
 
 class Gap(NamedTuple):

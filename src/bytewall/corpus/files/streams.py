@@ -3,6 +3,7 @@
 import bz2
 import io
 import lzma
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,19 +11,26 @@ from typing import Any
 
 from bytewall.errors import BytewallError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 CODEC_MAGIC = {
     "gzip": (b"\x1f\x8b\x08",),
     "zlib": (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"),
     "xz": (b"\xfd7zXZ\0",),
     "bzip2": tuple(b"BZh%d" % level for level in range(1, 10)),
+    "zstd": (b"\x28\xb5\x2f\xfd",),
 }
 DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS),
     "zlib": zlib.decompressobj,
     "xz": lzma.LZMADecompressor,
     "bzip2": bz2.BZ2Decompressor,
+    "zstd": zstd.ZstdDecompressor,
 }
-DECODING_ERRORS = (zlib.error, lzma.LZMAError, OSError, EOFError)
+DECODING_ERRORS = (zlib.error, lzma.LZMAError, zstd.ZstdError, OSError, EOFError)
 SHORTEST_NOTE = 128  # a shorter name, comment or extra field has no room for a program
 
 _STEP = 2**15

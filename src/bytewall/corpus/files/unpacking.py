@@ -7,25 +7,36 @@ import io
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from bytewall.corpus.files import pe, signatures
+from bytewall.corpus.files.allowance import Allowance, check_size
 from bytewall.corpus.files.carving import program_end, stream_end
-from bytewall.corpus.files.entries import Allowance, Entry, OverexpandedError, check_size
+from bytewall.corpus.files.containers.opening import LARGEST_IN_MEMORY, Opening, Parts
+from bytewall.corpus.files.containers.zip_ends import NO_DIRECTORY, ZipEnds
+from bytewall.corpus.files.entries import Entry
+from bytewall.corpus.files.failures import (
+    BROKEN,
+    ExhaustedError,
+    LimitError,
+    Unexamined,
+    UnexaminedError,
+    UnsupportedError,
+    harmless,
+    problem_of,
+)
 from bytewall.corpus.files.finding import Finder, search_all
-from bytewall.corpus.files.locations import Decompressed, File, Location, Memory, read_chunks, whole_of
-from bytewall.corpus.files.regions import MEMBER_MARK, Gap, Member, Note, Region
-from bytewall.corpus.files.signatures import PROGRAM, SNIFF_SIZE, TAR, ZIP, ZIP_END, packing_of
+from bytewall.corpus.files.locations import Decompressed, File, Layer, Location, Memory, read_chunks, whole_of
+from bytewall.corpus.files.regions import MEMBER_MARK, Gap, Note, Region
+from bytewall.corpus.files.signatures import PROGRAM, TAR, ZIP, ZIP_END, packing_of, packings_of, sniff
 from bytewall.corpus.files.streams import CODEC_MAGIC, Cursor, Ending
-from bytewall.corpus.files.zip_ends import END_SIZE, ZipEnds
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
-from bytewall.errors import BytewallError
 
-LARGEST_IN_MEMORY = 256 * MEBIBYTE
 _MEMBER_COST = 2**15  # so that countless empty members also use up the allowance
 _UNMISTAKABLE = ("xz", "bzip2")  # the other codecs' magic numbers also occur by chance
-_NO_DIRECTORY = "damaged: a zip archive with no directory"
 
 Found = Iterator[Entry | Problem]
 FoundUpTo = Generator[Entry | Problem, None, int]  # returns the offset at which the container ends
@@ -43,8 +54,10 @@ def unpack(
     path: str, location: Location, size: int, options: ReadOptions, *, searching: bool = False
 ) -> Found:
     """Everything inside the archive or compressed file of `size` bytes at `location`."""
-    unpacker = Unpacker(options, Allowance(size, options), searching)
-    return _within_allowance(path, unpacker.contents(path, location, size))
+    unpacker = Unpacker(options, Allowance(size, options, scanning=searching), searching).within(
+        path, location
+    )
+    return unpacker.within_allowance(path, unpacker.contents(path, location, size))
 
 
 def left_over(entry: Entry, finder: Finder | None = None, size: int = 0) -> Iterable[Entry | Problem]:
@@ -57,24 +70,10 @@ def left_over(entry: Entry, finder: Finder | None = None, size: int = 0) -> Iter
     embeds = finder and (finder.has_news or (seams and any(finder.overlay <= seam < size for seam in seams)))
     if not (embeds or (ending and (ending.rest or ending.notes))):
         return ()
-    unpacker = entry.unpacker or Unpacker(entry.options, Allowance(size, entry.options), searching=True)
-    return _within_allowance(entry.path, unpacker.left_over(entry, finder if embeds else None))
-
-
-def _within_allowance(path: str, found: Found) -> Found:
-    try:
-        yield from found
-    except OverexpandedError as error:
-        yield Problem(path, f"{error}; the rest is skipped")
-
-
-def _guarded(path: str, found: Found) -> Found:
-    try:
-        yield from found
-    except OverexpandedError:
-        raise
-    except Exception as error:
-        yield Problem.from_error(path, error)
+    unpacker = entry.unpacker or Unpacker(
+        entry.options, Allowance(size, entry.options, scanning=True), searching=True
+    )
+    return unpacker.within_allowance(entry.path, unpacker.left_over(entry, finder if embeds else None))
 
 
 @dataclass(frozen=True)
@@ -86,20 +85,44 @@ class Unpacker:
     searching: bool  # also for files that no archive lists, whose ends can only be guessed
     depth: int = 0
     scope: Scope = Scope.EVERYTHING
+    layers: tuple[Layer, ...] = ()  # the containers around this depth, from the outermost inwards
+
+    def within_allowance(self, path: str, found: Found) -> Found:
+        try:
+            yield from self.allowance.timed(found)
+        except ExhaustedError as error:
+            yield self._problem(path, type(error)(f"{error}; the rest is skipped"))
 
     def contents(self, path: str, location: Location, size: int) -> Found:
-        return _guarded(path, self._contents(path, location, size))
+        return self._guarded(path, self._contents(path, location, size))
 
     def left_over(self, entry: Entry, finder: Finder | None) -> Found:
         if finder:
             seams = entry.ending.seams if entry.ending else []
-            yield from _guarded(entry.path, self._embedded(entry, finder, seams))
-        yield from _guarded(entry.path, self._after_stream(entry.path, entry.location, entry.ending))
+            yield from self._guarded(entry.path, self._embedded(entry, finder, seams))
+        yield from self._guarded(entry.path, self._after_stream(entry.path, entry.location, entry.ending))
+
+    def _guarded(self, path: str, found: Found) -> Found:
+        try:
+            yield from found
+        except ExhaustedError:
+            raise
+        except Exception as error:
+            yield self._problem(path, error)
+
+    def _problem(self, path: str, error: Exception) -> Problem:
+        return problem_of(path, error, self.searching, self.layers)
+
+    def _harmless(self, path: str, reason: str) -> Problem:
+        return harmless(path, reason, self.searching, self.layers)
+
+    def within(self, path: str, location: Location) -> "Unpacker":
+        return replace(self, layers=(*self.layers, Layer(path, location))) if _is_direct(location) else self
 
     def _contents(self, path: str, location: Location, size: int) -> Found:
         with location.open() as stream:
             cursor = Cursor(stream)
-            head = cursor.peek(SNIFF_SIZE)
+            head = sniff(cursor.peek)
             kind = packing_of(head)
             ending = getattr(stream, "ending", None)
             seams = ending.seams if ending else []
@@ -108,9 +131,8 @@ class Unpacker:
                 yield from self._search_data(path, location, cursor, seams)
             elif kind is None:
                 check_size(size, self.options)
-                counted = isinstance(location, Decompressed) and self.depth > 1
-                allowance = self.allowance if counted else None
-                yield Entry(path, location, self.options, allowance=allowance, unpacker=self)
+                counted = isinstance(location, Decompressed)
+                yield Entry(path, location, self.options, counted=counted, unpacker=self)
                 return
             elif kind in CODEC_MAGIC:
                 inner = self._deeper()
@@ -118,12 +140,17 @@ class Unpacker:
                 packed = self._in_memory(cursor) if ending else location
                 yield from inner.contents(path, Decompressed(packed, kind), 0)
             elif _is_direct(location):
-                yield from self._sequence(Region(path, location, size), 0)
+                yield from (self.within(path, location) if self.depth else self)._sequence(
+                    Region(path, location, size), 0
+                )
             else:
                 if kind == TAR:
-                    yield from self._tar(Region(path, location, size), cursor)
+                    parts = _reader("tars").tar_parts(location, cursor, self.allowance.spend)
+                    yield from self._deeper()._members(Region(path, location, size), parts, TAR)
                 origin, rest = cursor.tell(), self._in_memory(cursor)
-                yield from self._sequence(Region(path, rest, len(rest.content), origin, seams), 0)
+                yield from (self if origin else self.within(path, rest))._sequence(
+                    Region(path, rest, len(rest.content), origin, seams), 0
+                )
         yield from self._after_stream(path, location, ending)
 
     def _after_stream(self, path: str, location: Location, ending: Ending | None) -> Found:
@@ -140,13 +167,20 @@ class Unpacker:
     def _sequence(self, region: Region, at: int) -> Found:
         """Archives and streams that lie end to end."""
         zip_ends = ZipEnds(region)
+        if self.scope == Scope.EVERYTHING and not at:
+            kinds = packings_of(sniff(partial(region.read, 0)))
+            if kinds and signatures.CONTAINERS[kinds[0]].looks_like:
+                yield from self._loose_containers(region, kinds)
+                return
+            if kinds and region.read(0, 1) == b"\0":  # here zeros are part of it, and not padding
+                at = yield from self._container(region, 0, kinds[0], zip_ends)
         while (at := region.skip_zeros(at)) < region.size:
-            head = region.read(at, SNIFF_SIZE)
+            head = sniff(partial(region.read, at))
             kind = packing_of(head)
             if self.scope != Scope.EVERYTHING:
                 yield from self._search(region.part(at, region.size))
             elif kind == ZIP and not zip_ends.starting_at(at):
-                yield from self._stray(region.part(at, region.size), _NO_DIRECTORY)
+                yield from self._stray(region.part(at, region.size), NO_DIRECTORY)
             elif kind:
                 at = yield from self._container(region, at, kind, zip_ends)
                 continue
@@ -160,29 +194,30 @@ class Unpacker:
 
     def _container(self, region: Region, at: int, kind: str, zip_ends: ZipEnds) -> FoundUpTo:
         self.allowance.spend(_MEMBER_COST)
-        if kind == TAR:
-            with region.location.open() as stream:
-                cursor = Cursor(stream, stream.seek(at))
-                yield from self._tar(region, cursor)
-                return cursor.tell()
         if kind in CODEC_MAGIC:
             return (yield from self._stream(region, at, kind))
-        if kind != ZIP:
-            yield Problem(region.name(at), f"{kind} data, which is not read; unpack it and scan its files")
-        elif end := zip_ends.starting_at(at):
-            from bytewall.corpus.files.zips import zip_parts
+        if not (reader := signatures.CONTAINERS[kind].reader):
+            raise UnsupportedError(f"{kind} data, which is not read; unpack it and give its files")
+        embedded = self.scope != Scope.EVERYTHING
+        opening = Opening(kind, region, at, region.size, self.options, self.allowance, zip_ends, embedded)
+        yield from self._deeper()._members(region, _reader(reader).parts(opening), kind)
+        return opening.stop
 
-            if self.scope != Scope.EVERYTHING:  # the search that found it goes on through its comment
-                end = end._replace(stop=end.record + END_SIZE)
-            yield from self._deeper()._members(region, zip_parts(region, at, end, self.options.password), ZIP)
-            return max(end.stop, at + 1)
-        return at + 1
-
-    def _tar(self, region: Region, cursor: Cursor) -> Found:
-        from bytewall.corpus.files.tars import tar_parts
-
-        parts = tar_parts(region.location, cursor, self.allowance.spend)
-        return self._deeper()._members(region, parts, TAR)
+    def _loose_containers(self, region: Region, kinds: list[str]) -> Found:
+        """Those that have no fixed start. One file can be several at once, and an archive's prefix too."""
+        stop = region.size
+        for kind in kinds:
+            try:
+                stop = min(stop, (yield from self._container(region, 0, kind, ZipEnds(region))))
+            except ExhaustedError:
+                raise
+            except Exception as error:
+                yield self._problem(region.path, error)
+        if self.searching and kinds == [signatures.IMAGE]:
+            yield from self._search(region.part(stop, region.size))
+        elif self.searching:
+            finder = search_all(read_chunks(region.location, MEBIBYTE), signatures.search_behind_prefix)
+            yield from _only_alarms(self._finds(region, finder))
 
     def _stream(self, region: Region, at: int, codec: str) -> FoundUpTo:
         inner, reports_all = self._deeper(), self.scope == Scope.EVERYTHING
@@ -192,15 +227,15 @@ class Unpacker:
             yield from inner.contents(region.name(at), Decompressed(packed, codec), 0)
         return stop or (region.size if reports_all else at + 1)
 
-    def _members(self, region: Region, parts: Iterator[Member | Note | Gap], kind: str) -> Found:
+    def _members(self, region: Region, parts: Parts, kind: str) -> Found:
         named = self if self.scope == Scope.NOTHING else replace(self, scope=Scope.EVERYTHING)
         empty = named.scope == Scope.EVERYTHING
         for part in parts:
             if isinstance(part, Note):
                 self.allowance.spend(part.size)
-                yield from self._note(
-                    Region(region.path, part.content, part.size, region.origin + part.start)
-                )
+                stream = f"{region.path}{MEMBER_MARK}{part.name}"
+                path, origin = (stream, 0) if part.name else (region.path, region.origin)
+                yield from self._note(Region(path, part.content, part.size, origin + part.start))
             elif isinstance(part, Gap):
                 if (gap := region.part(*part)).skip_zeros(0) < gap.size:
                     yield from named._stray(gap)
@@ -211,15 +246,22 @@ class Unpacker:
                 if part.location:
                     yield from named.contents(path, part.location, part.size)
                 else:
-                    yield Problem(path, "a link, device or sparse file in an archive")
+                    yield self._without_content(path, part.size)
         if empty:
-            yield Problem(region.path, "an archive with no files in it")
+            what = "an archive" if kind in (ZIP, TAR) else f"not a PE file: {kind} data"
+            yield self._harmless(region.path, f"{what} with no files in it")
+
+    def _without_content(self, path: str, size: int) -> Problem:
+        if size:
+            return self._problem(path, UnsupportedError("a sparse file in an archive; repack it"))
+        return self._harmless(path, "a link or device in an archive")
 
     def _stray(self, region: Region, reason: str | None = None) -> Found:
         """Bytes that belong to no member or stream."""
         if self.scope == Scope.EVERYTHING:
             name = region.name(0) if region.origin else region.path
-            yield Problem(name, reason or f"{region.size:,} bytes that belong to no member or stream")
+            stray = self._harmless(name, f"{region.size:,} bytes that belong to no member or stream")
+            yield self._problem(name, UnexaminedError(reason)) if reason else stray
         if self.searching:
             yield from self._search(region, reported=self.scope == Scope.EVERYTHING)
 
@@ -238,10 +280,12 @@ class Unpacker:
 
     def _embedded(self, entry: Entry, finder: Finder, seams: list[int]) -> Found:
         region = replace(self._region(entry.path, entry.location), seams=seams)
+        inner = self.within(entry.path, region.location)
         # What is appended may lower a score, so the program is also scored without it.
-        if cuts := [at for at in (*finder.finds, *seams) if finder.overlay <= at < region.size]:
-            yield replace(self._program(region, 0, min(cuts)), searched=True, second_opinion=True)
-        yield from self._finds(region, finder)
+        cuts = [at for at in (*finder.finds, *seams) if finder.overlay <= at < region.size]
+        if cuts and finder.in_program:
+            yield replace(inner._program(region, 0, min(cuts)), searched=True, second_opinion=True)
+        yield from inner._finds(region, finder)
 
     def _finds(self, region: Region, finder: Finder, *, reported: bool = False) -> Found:
         """What the search came across. In a `reported` region, a broken zip adds no second error."""
@@ -265,14 +309,14 @@ class Unpacker:
                     covered = yield from inner._container(region, at, kind, zip_ends)
                 elif not reported:
                     reported = True
-                    yield Problem(region.name(at), _NO_DIRECTORY)
-            except OverexpandedError:
+                    yield self._problem(region.name(at), UnexaminedError(NO_DIRECTORY))
+            except ExhaustedError:
                 raise
             except Exception as error:
-                yield Problem.from_error(region.name(at), error)
+                yield self._problem(region.name(at), error)
                 self.allowance.spend(region.size - at)  # the next find may go over the same bytes
         if finder.failure:
-            yield Problem(region.path, finder.failure)
+            yield self._problem(region.path, LimitError(finder.failure))
 
     def _carve(self, region: Region, at: int, cuts: list[int], *, searched: bool) -> Entry:
         """Outside an overlay nothing has searched it, so it is a layer of its own."""
@@ -286,7 +330,7 @@ class Unpacker:
 
     def _deeper(self) -> "Unpacker":
         if self.depth >= self.options.max_nesting:
-            raise BytewallError(f"nested in more than {self.depth} layers of archives (--max-nesting)")
+            raise LimitError(f"nested in more than {self.depth} layers of archives (--max-nesting)")
         return replace(self, depth=self.depth + 1)
 
     def _region(self, path: str, location: Location) -> Region:
@@ -307,10 +351,24 @@ class Unpacker:
             content.write(chunk)
             if content.tell() > LARGEST_IN_MEMORY:
                 limit = LARGEST_IN_MEMORY // MEBIBYTE
-                raise BytewallError(f"an archive of over {limit} MB inside another; unpack the outer one")
+                raise LimitError(f"an archive of over {limit} MB inside another; unpack the outer one")
         return Memory(content.getvalue())
 
 
 def _is_direct(location: Location) -> bool:
     """Whether it can be read in any order, which a stream out of an archive cannot."""
     return isinstance(whole_of(location), File | Memory)
+
+
+def _reader(name: str) -> Any:
+    """Imported on first use, since some bring large libraries."""
+    return import_module(f"bytewall.corpus.files.containers.{name}")
+
+
+def _only_alarms(found: Found) -> Found:
+    """A search through a PDF also meets its attachments, which their encoding has cut into pieces."""
+    for each in found:
+        if isinstance(each, Entry):
+            yield replace(each, second_opinion=True)
+        elif isinstance(each, Unexamined) and each.heuristic not in (None, BROKEN):
+            yield each

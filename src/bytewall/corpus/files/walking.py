@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
-from bytewall.corpus.files.entries import OPEN_FLAGS, Entry, check_size
+from bytewall.corpus.files.allowance import check_size
+from bytewall.corpus.files.containers.opening import LARGEST_IN_MEMORY
+from bytewall.corpus.files.entries import OPEN_FLAGS, Entry
+from bytewall.corpus.files.failures import LimitError, problem_of
 from bytewall.corpus.files.locations import File, Memory
-from bytewall.corpus.files.signatures import SNIFF_SIZE, packing_of
-from bytewall.corpus.files.unpacking import LARGEST_IN_MEMORY, unpack
+from bytewall.corpus.files.signatures import SHORT_SNIFF_SIZE, packing_of, sniff
+from bytewall.corpus.files.unpacking import unpack
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem
 from bytewall.errors import BytewallError
@@ -60,7 +63,7 @@ def entries_of(listed: Listed, options: ReadOptions, *, searching: bool) -> Iter
         size, entry = _sniff(listed, options)
         yield from [entry] if entry else unpack(listed, File(listed), size, options, searching=searching)
     except _FAILURES as error:
-        yield Problem.from_error(listed, error)
+        yield problem_of(listed, error, searching)
 
 
 def plain_entry(path: str, options: ReadOptions) -> Entry | None:
@@ -97,7 +100,11 @@ def _sniff(path: str, options: ReadOptions) -> tuple[int, Entry | None]:
     descriptor = os.open(path, OPEN_FLAGS)
     try:
         size = os.fstat(descriptor).st_size
-        head = os.read(descriptor, size + 1 if size <= _SMALL_FILE else SNIFF_SIZE)
+        head = os.read(descriptor, size + 1 if size <= _SMALL_FILE else SHORT_SNIFF_SIZE)
+        if len(head) < size:
+            head = sniff(
+                lambda wanted: head + os.read(descriptor, wanted - len(head)) if wanted > len(head) else head
+            )
     finally:
         os.close(descriptor)
     if packing_of(head):
@@ -108,14 +115,14 @@ def _sniff(path: str, options: ReadOptions) -> tuple[int, Entry | None]:
 
 def _read_standard_input(options: ReadOptions, searching: bool) -> Iterator[Entry | Problem]:
     piped = _Piped(sys.stdin.buffer)
-    if not packing_of(piped.read(SNIFF_SIZE)):
+    if not packing_of(sniff(piped.peek)):
         yield Entry(STANDARD_INPUT, piped, options)
         return
     with piped.open():
         archive = piped.read(LARGEST_IN_MEMORY + 1)
     del piped
     if len(archive) > LARGEST_IN_MEMORY:
-        yield Problem(STANDARD_INPUT, _TOO_LONG_FOR_A_PIPE)
+        yield problem_of(STANDARD_INPUT, LimitError(_TOO_LONG_FOR_A_PIPE), searching)
     else:
         yield from unpack(STANDARD_INPUT, Memory(archive), len(archive), options, searching=searching)
 
@@ -128,9 +135,13 @@ class _Piped:
 
     def open(self) -> nullcontext["_Piped"]:
         if self._kept.closed:
-            raise BytewallError(_TOO_LONG_FOR_A_PIPE)
+            raise LimitError(_TOO_LONG_FOR_A_PIPE)
         self._kept.seek(0)
         return nullcontext(self)
+
+    def peek(self, size: int) -> bytes:
+        self._kept.seek(0)
+        return self.read(size)
 
     def read(self, size: int) -> bytes:
         if self._kept.closed:

@@ -3,20 +3,24 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyzipper
 
+from bytewall.corpus.files.containers import seven_zip
+from bytewall.corpus.files.containers.opening import Opening, Parts
+from bytewall.corpus.files.containers.zip_ends import END_SIZE, NO_DIRECTORY
+from bytewall.corpus.files.failures import LockedError, UnexaminedError, UnsupportedError
 from bytewall.corpus.files.locations import Location
 from bytewall.corpus.files.regions import Gap, Member, Note, Region
 from bytewall.corpus.files.signatures import ZIP_MEMBER_MAGIC
 from bytewall.corpus.files.streams import SHORTEST_NOTE
-from bytewall.corpus.files.zip_ends import END_SIZE, ZipEnd
-from bytewall.errors import BytewallError
 
 # These two are decompressed with no bound on the output, so they get only this many bytes at a time.
 _LARGEST_READ = {pyzipper.ZIP_BZIP2: 32, pyzipper.ZIP_LZMA: 1024}
+_METHODS = pyzipper.ZIP_STORED, pyzipper.ZIP_DEFLATED, *_LARGEST_READ
+_DIRECTORY_COST = 16  # a directory takes about this many times its size in memory
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the magic number, and the lengths of the name and the extra field
 _HAS_END_MARKER, _HAS_DESCRIPTOR = 2, 8
 _LONGEST_DESCRIPTOR = 24
@@ -70,22 +74,38 @@ class ZipMember:
             try:
                 member = archive.open(self.info, pwd=self.password.encode())
             except NotImplementedError as error:
-                raise BytewallError(f"unsupported zip feature, {error}; repack it with deflate") from error
+                raise UnsupportedError(f"unsupported zip feature, {error}; repack it with deflate") from error
             except RuntimeError as error:
                 if "password" not in str(error):
                     raise
-                raise BytewallError("wrong password for this archive; give it with --password") from error
+                raise LockedError("Zip") from error
             with member:
                 yield member
 
 
-def zip_parts(region: Region, start: int, end: ZipEnd, password: str) -> Iterator[Member | Note | Gap]:
-    """The files of the zip at `start`, sorted by name, and then all its other bytes."""
+def parts(opening: Opening) -> Parts:
+    """The files, sorted by name, and then all the zip's other bytes."""
+    region, start = opening.region, opening.at
+    if not (end := opening.zip_ends.starting_at(start)):
+        raise UnexaminedError(NO_DIRECTORY)
+    if opening.embedded:  # the search that found it goes on through its comment
+        end = end._replace(stop=end.record + END_SIZE)
+    opening.stop = max(end.stop, start + 1)
+    opening.allowance.spend(_DIRECTORY_COST * (end.record - end.directory))
     with region.slice(0, end.record + END_SIZE).open() as stream, pyzipper.AESZipFile(stream) as directory:
         listing = directory.infolist()
+    unusual = {info.filename for info in listing if info.compress_type not in _METHODS}
     for info in sorted(listing, key=lambda info: info.filename):
-        if info.file_size or info.compress_size > _LONGEST_EMPTY or not info.filename.endswith("/"):
-            yield Member(info.filename, info.file_size, ZipMember(region.location, info, password))
+        is_file = info.file_size or info.compress_size > _LONGEST_EMPTY or not info.filename.endswith("/")
+        if is_file and info.compress_type in _METHODS:
+            yield Member(
+                info.filename, info.file_size, ZipMember(region.location, info, opening.options.password)
+            )
+    if unusual:  # such as Deflate64
+        done = {info.filename for info in listing} - unusual
+        others = seven_zip.parts(replace(opening, at=max(0, min(end.base, start))))
+        yield from (part for part in others if not (isinstance(part, Member) and part.name in done))
+    start += 4 * (region.read(start, 4) != ZIP_MEMBER_MAGIC)  # the mark of a zip that might have been split
     yield from _between_members(region, start, end.directory, listing)
     for first, stop in (end.directory, end.record), (end.record + END_SIZE, end.stop):
         if stop - first > SHORTEST_NOTE:

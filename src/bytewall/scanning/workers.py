@@ -13,12 +13,13 @@ _SLOW_SECONDS = 0.002
 Job = Callable[[], None]
 
 
-class Crew:
+class Workers:
     """`fetch` waits for the next job, and gives None when there will be no more."""
 
     def __init__(self, fetch: Callable[[], Job | None], threads: int, turns: int) -> None:
         self._fetch, self._turns = fetch, threading.Semaphore(turns)
-        self._began: dict[int, float] = {}  # by thread, for jobs that hold a turn. Who pops one has the turn.
+        # When each job that holds a turn began, by thread. The thread that removes an entry owns its turn.
+        self._began: dict[int, float] = {}
         self._stirred, self._finished = threading.Event(), False
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
         self._watcher = threading.Thread(target=self._relieve_the_slow, daemon=True)

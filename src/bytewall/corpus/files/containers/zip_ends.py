@@ -11,6 +11,7 @@ _END = struct.Struct("<12xIIH")  # the directory's size and offset, and the comm
 _END_64 = struct.Struct("<4s36xQQ4s16x")  # the same size and offset, and then the locator
 _ENTRY = struct.Struct("<4s38xI")  # a member's offset
 END_SIZE = _END.size
+NO_DIRECTORY = "damaged: a zip archive with no directory"
 
 _USUAL_REACH = END_SIZE + 2**16
 _STEP = 2**20

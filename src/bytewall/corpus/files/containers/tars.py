@@ -4,9 +4,10 @@ import tarfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from bytewall.corpus.files.containers.opening import Opening, Parts
 from bytewall.corpus.files.locations import File, Location, Memory, part_of, whole_of
 from bytewall.corpus.files.regions import Member, Note
-from bytewall.corpus.files.signatures import SNIFF_SIZE, TAR, packing_of
+from bytewall.corpus.files.signatures import TAR, packing_of
 from bytewall.corpus.files.streams import SHORTEST_NOTE, Cursor
 from bytewall.corpus.options import MEBIBYTE
 
@@ -45,11 +46,18 @@ class _Recorder:
         return chunk
 
 
+def parts(opening: Opening) -> Parts:
+    with opening.region.location.open() as stream:
+        cursor = Cursor(stream, stream.seek(opening.at))
+        yield from tar_parts(opening.region.location, cursor, opening.allowance.spend)
+        opening.stop = cursor.tell()
+
+
 def tar_parts(
     archive: Location, cursor: Cursor, count_padding: Callable[[int], None]
 ) -> Iterator[Member | Note]:
     """The tars that follow each other from the cursor on, in stored order. It is left past their padding."""
-    while packing_of(cursor.peek(SNIFF_SIZE)) == TAR:
+    while packing_of(cursor.peek(tarfile.BLOCKSIZE)) == TAR:
         yield from _one_tar(archive, cursor)
         cursor.skip_zeros(count_padding)
 

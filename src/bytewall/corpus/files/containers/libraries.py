@@ -1,0 +1,115 @@
+"""The life of a process that `isolated` has started: libarchive reads RAR, and qpdf reads PDF."""
+
+import io
+import json
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from ctypes import c_int, c_void_p
+from typing import Any
+
+Send = Callable[[str, bytes], None]
+
+
+class _Failure(Exception):
+    """Its arguments are a kind that `isolated` knows, and the reason."""
+
+
+def serve() -> None:
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        if hasattr(signal, "setitimer"):  # a hang ends even if the scan itself is killed
+            signal.setitimer(signal.ITIMER_PROF, request["seconds"])
+        _reply(_outcome(request))
+
+
+def _outcome(request: dict[str, Any]) -> dict[str, Any]:
+    def send(name: str, content: bytes) -> None:
+        _require_room(len(content), request["largest"])
+        _reply({"name": name[:255], "size": len(content)}, content)
+
+    read = {"RAR": _read_rar, "PDF": _read_pdf}[request["kind"]]
+    try:
+        return {"stop": read(sys.stdin.buffer.read(request["size"]), request, send)}
+    except _Failure as failure:
+        return {"failure": failure.args[0], "reason": failure.args[1]}
+    except MemoryError:
+        return {"failure": "limit", "reason": f"{request['kind']} data that needs too much memory to unpack"}
+    except Exception as error:
+        return {"failure": "damaged", "reason": f"damaged: {request['kind']} data ({str(error)[:150]})"}
+
+
+def _reply(message: dict[str, Any], content: bytes = b"") -> None:
+    encoded = json.dumps(message).encode()
+    sys.stdout.buffer.writelines([len(encoded).to_bytes(4), encoded, content])
+    sys.stdout.buffer.flush()
+
+
+def _require_room(size: int, largest: int) -> None:
+    if size > largest:
+        raise _Failure("limit", f"holds a file of over {largest >> 20} MB; unpack it and give its files")
+
+
+def _read_rar(data: bytes, request: dict[str, Any], send: Send) -> int:
+    try:
+        import libarchive
+    except (OSError, AttributeError, TypeError) as error:  # its ways to say that the library is missing
+        raise _Failure("unsupported", "RAR data, which is not read; install libarchive") from error
+    is_locked = libarchive.ffi.ffi("entry_is_encrypted", [c_void_p], c_int)  # which its wrapper lacks
+    try:
+        with libarchive.memory_reader(data, "rar5" if data[6] else "rar", "none") as archive:
+            for entry in archive:
+                if is_locked(entry._entry_p):
+                    raise _Failure("locked", "")
+                if not entry.isdir:
+                    content = io.BytesIO()
+                    for block in entry.get_blocks(2**16):
+                        _require_room(content.tell() + content.write(block), request["largest"])
+                    send(str(entry.pathname), content.getvalue())
+            return archive.bytes_read
+    except libarchive.ArchiveError as error:
+        if "ncrypt" in (reason := str(error.msg)):
+            raise _Failure("locked", reason) from error
+        raise _Failure(
+            "unsupported" if "support" in reason else "damaged", f"unreadable RAR data ({reason})"
+        ) from error
+
+
+def _read_pdf(data: bytes, request: dict[str, Any], send: Send) -> int:
+    import pikepdf
+
+    for password in "", request["password"]:
+        try:
+            with pikepdf.open(io.BytesIO(data), password=password, inherit_page_attributes=False) as document:
+                for name, stream in _attachments(document):
+                    send(name, stream.read_bytes(pikepdf.StreamDecodeLevel.specialized))
+            return len(data)
+        except pikepdf.PasswordError:
+            pass
+    raise _Failure("locked", "")
+
+
+def _attachments(document: Any) -> Iterator[tuple[str, Any]]:
+    """Each stream that a file specification leads to, wherever that is, or that calls itself a file."""
+    from pikepdf import Array, Dictionary, Name, Stream
+
+    streams: dict[tuple[int, int], tuple[str, Any]] = {}
+    for each in document.objects:
+        if isinstance(each, Stream) and each.get("/Type") == Name.EmbeddedFile:
+            streams.setdefault(each.objgen, (f"object {each.objgen[0]}", each))
+        each = each.stream_dict if isinstance(each, Stream) else each
+        pending = [each] if isinstance(each, Array | Dictionary) and b"/EF" in each.unparse(True) else []
+        while pending:
+            holder = pending.pop()
+            if isinstance(holder, Dictionary) and isinstance(files := holder.get("/EF"), Dictionary):
+                name = holder.get("/UF") or holder.get("/F") or "attachment"
+                streams |= {
+                    file.objgen: (str(name), file) for _, file in files.items() if isinstance(file, Stream)
+                }
+            children = (
+                [child for _, child in holder.items()] if isinstance(holder, Dictionary) else list(holder)
+            )
+            pending += [
+                child for child in children if isinstance(child, Array | Dictionary) and not child.is_indirect
+            ]
+    yield from streams.values()
