@@ -10,7 +10,7 @@ from pathlib import Path
 from programs import archives
 from programs.pins import run, tools
 
-OPTIONS = "-O-", "-O1 -Cr", "-O1", "-O2 -Cr", "-O2"
+OPTIONS = "-O-", "-O1 -Cr", "-O1", "-O2 -Cr"
 
 
 def compile_example(source, release, folder):

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import json
 import shutil
 import subprocess
 import sys
@@ -57,7 +58,7 @@ def fetch(pin):
         with tempfile.TemporaryDirectory(dir=home()) as folder:
             _CLIENTS[pin.registry](pin, Path(folder))
             if not (found := next(Path(folder).rglob(pin.file), None)):
-                raise SystemExit(f"{pin.file}: the registry gave another file for {pin.name} {pin.version}")
+                raise SystemExit(f"{pin.file}: its registry no longer gives this file")
             shutil.move(found, path)
     if hashlib.sha256(path.read_bytes()).hexdigest() != pin.sha256:
         path.unlink()
@@ -88,23 +89,21 @@ def _npm(pin, folder):
 
 
 def _micromamba(pin, folder):
+    """By its address, since asking by name would also need all its dependencies to be at hand."""
     platform, build = pin.target.split()
-    options = "--yes", "--no-deps", "--download-only", "--root-prefix", folder, "--name", "unused"
     source = "--platform", platform, "--override-channels", "--channel", "conda-forge"
-    run("micromamba", "create", *options, *source, f"{pin.name}=={pin.version}={build}")
+    found = json.loads(run("micromamba", "search", "--json", *source, f"{pin.name}=={pin.version}={build}"))
+    addresses = [each["url"] for each in found["result"]["pkgs"] if each["fn"] == pin.file]
+    options = "--yes", "--download-only", "--root-prefix", folder, "--name", "unused"
+    run("micromamba", "create", *options, *addresses)
 
 
 def _apt(pin, folder):
     """From the system's Debian mirror, but with lists of its own, so that any suite can be asked for."""
 
     def options(state):
-        places = {
-            "Etc::SourceList": "sources.list",
-            "Etc::SourceParts": "none",
-            "State::Lists": "",
-            "Cache": "",
-        }
-        return [f"-oDir::{key}={state / name}" for key, name in places.items()]
+        places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "State::Lists": "lists"}
+        return [f"-oDir::Cache={state}", *(f"-oDir::{key}={state / name}" for key, name in places.items())]
 
     def update(state):
         known = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").decode().split()
@@ -116,7 +115,7 @@ def _apt(pin, folder):
         (state / "sources.list").write_text(
             f"deb [arch=amd64 signed-by={keyring}] {known[0]} {pin.target} main\n"
         )
-        (state / "partial").mkdir()
+        (state / "lists/partial").mkdir(parents=True)
         run("apt-get", *options(state), "update")
 
     state = filled(home() / "apt" / pin.target, update)
