@@ -14,24 +14,28 @@ COST = 2.0  # of a group's errors, against the size of the weights
 # for toolchains that the benign files lack, but does not overrule the user's own labels.
 GOODWARE_MARGIN = 0.0
 _FOLDS = 4
+_MOST_WORDS = 1 << 17  # the most widespread, so that a scan's table stays in the processor's cache
 
 
 class Learner:
-    """Fits traits to any part of the examples. A group's files weigh as much together as a lone file."""
+    """Fits traits to any part of the examples. The files of a user's group share one weight."""
 
     def __init__(self, malware: Examples, benign: Examples, goodware: Examples) -> None:
         examples = Examples.concatenated([malware, benign, goodware])
         self.sources = np.repeat([MALWARE, BENIGN, GOODWARE], [len(malware), len(benign), len(goodware)])
-        self.words, self.files = _matrix_of(examples)
         # The goodware's packages are numbered apart from the user's groups.
         self.groups = _numbered(self.sources == GOODWARE, examples.groups)
         # A group that has files of both classes counts once in each.
         self.units = _numbered(self.sources, self.groups)
         _, self.firsts, sizes = np.unique(self.units, return_index=True, return_counts=True)
-        self.costs = COST / sizes[self.units]
+        self.costs = COST / np.where(self.sources == GOODWARE, 1, sizes[self.units])
         members = csr_array((np.ones(len(examples), np.float32), (self.units, np.arange(len(examples)))))
-        self.holders = members @ self.files
-        self.holders.data[:] = 1
+        words, files = _matrix_of(examples)
+        holders = members @ files
+        holders.data[:] = 1
+        spread = holders.sum(0)
+        kept = np.sort(np.argsort(-spread, kind="stable")[: min(_MOST_WORDS, np.sum(spread >= SHARED_BY))])
+        self.words, self.files, self.holders = words[kept], files[:, kept], holders[:, kept]
 
     def fit(self, chosen: np.ndarray) -> tuple[Traits, np.ndarray]:
         """Traits from the chosen files, which must be whole groups, and the scores of all files."""
@@ -68,12 +72,12 @@ class Learner:
 
 
 def _matrix_of(examples: Examples) -> tuple[np.ndarray, csr_array]:
-    """The words that several files have, and which files have each."""
-    words, counts = counted(examples.keys)
+    """All the words, and which files have each."""
+    words, _ = counted(examples.keys)
     columns = np.searchsorted(words, examples.keys).astype(np.int32)
     starts = np.append(0, np.cumsum(examples.sizes)).astype(np.int32)
     files = csr_array((np.ones(len(columns), np.float32), columns, starts), (len(examples), len(words)))
-    return words[counts >= SHARED_BY], files[:, counts >= SHARED_BY]
+    return words, files
 
 
 def _numbered(*columns: np.ndarray) -> np.ndarray:

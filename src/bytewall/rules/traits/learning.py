@@ -16,7 +16,7 @@ from bytewall.rules.traits.model import Traits
 
 FPR = 0.01
 # Below this, the score has only found a few families that are alike, such as those of one toolchain.
-LEAST_AUC = 0.7
+LEAST_AUC = 0.8
 _MOST_FILES, _MOST_KEYS = 8192, 8 << 20  # of each class, which bounds time and memory
 _CHUNK_BYTES = 1 << 20
 
