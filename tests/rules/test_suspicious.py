@@ -1,6 +1,8 @@
 import csv
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -44,6 +46,12 @@ def test_scan_and_explain_agree_that_a_new_family_is_suspicious(folder):
     page = explanation_page(explained[1])
     assert "is scored suspicious. No rule detects it" in page.answer[0]
     assert page.tables[-1].rows[0][0].encode() in KIT
+
+
+def test_a_small_scan_needs_no_compiled_code(folder):
+    command = ["-X", "importtime", "-m", "bytewall", "scan", folder / "model", folder / f"new/{NEW_FAMILY}-0"]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    assert ": suspicious (" in done.stdout and "numba" not in done.stderr
 
 
 def test_evaluate_gives_known_and_new_families_apart(folder, tmp_path):

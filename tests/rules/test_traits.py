@@ -56,6 +56,17 @@ def test_nothing_is_suspicious_if_the_families_share_nothing():
     assert traits.threshold == math.inf and math.isfinite(traits.score(program(0)))
 
 
+def test_nothing_is_suspicious_if_only_a_few_families_are_alike():
+    malware = Examples.concatenated([examples_of(range(50)), examples_of(range(50, 60), TOOLCHAIN)])
+    traits = calibrated_traits(malware, examples_of(range(100, 200)), NONE)
+    assert traits.score(program(1000, extra=TOOLCHAIN)) > 0.5 and traits.threshold == math.inf
+
+
+def test_a_few_benign_groups_promise_less_and_leave_the_threshold_at_the_boundary():
+    traits = calibrated_traits(examples_of(range(12), KIT[:30]), examples_of(range(100, 109)), NONE)
+    assert (traits.threshold, traits.fpr) == (0, pytest.approx(0.1))
+
+
 def test_one_family_alone_makes_no_word_count_for_malware():
     malware = Examples.concatenated([examples_of([0], KIT[:9], 4), examples_of([1, 2], KIT[9:18])])
     benign = Examples.concatenated([examples_of([50], KIT[:9], 1), examples_of(range(100, 150))])
