@@ -95,9 +95,18 @@ def compound(streams):
     )
 
 
+def packaged(content):
+    return b"\2\0x\0C:\\x\0\0\0\3\0" + struct.pack("<I5sI", 5, b"C:\\x", len(content)) + content
+
+
 def ole_object(content):
-    package = b"\2\0x\0C:\\x\0\0\0\3\0" + struct.pack("<I5sI", 5, b"C:\\x", len(content)) + content
-    return compound({"\1Ole10Native": struct.pack("<I", len(package)) + package})
+    return compound({"\1Ole10Native": struct.pack("<I", len(package := packaged(content))) + package})
+
+
+def rtf(content, rubbish=b"\r\n"):
+    header = struct.pack("<III8s8xI", 0x501, 2, 8, b"Package", len(package := packaged(content)))
+    digits = (header + package).hex().encode()
+    return b"{\\rtf1{\\object\\objemb{\\*\\objdata %s}}}" % (digits[:301] + rubbish + digits[301:])
 
 
 def tnef(content):
@@ -166,6 +175,8 @@ def mail(content):
 _ALL = {  # each with the programs that making and reading it take
     "mail": (mail, []),
     "TNEF": (tnef, []),
+    "RTF": (rtf, []),
+    "RTF with rubbish": (lambda content: rtf(content, b"\\par {\\*\\abc 12{34}}{ }\\b0 "), []),
     "PDF": (pdf, []),
     "PDF annotation": (
         lambda content: pdf(content, annotation=True, object_stream_mode=pikepdf.ObjectStreamMode.generate),
@@ -188,8 +199,8 @@ _ALL = {  # each with the programs that making and reading it take
     "WIM": (by_seven_zip("-twim"), ["7z"]),
     "cpio": (cpio, ["7z"]),
     "ar": (ar, ["7z"]),
-    "OLE object": (ole_object, ["7z"]),
-    "msg": (lambda content: compound({"__substg1.0_37010102": content}), ["7z"]),
+    "OLE object": (ole_object, []),
+    "msg": (lambda content: compound({"__substg1.0_37010102": content}), []),
     "ISO": (lambda content: made_by("genisoimage -J -o out in", content), ["7z", "genisoimage"]),
     "ISO with UDF": (lambda content: made_by("genisoimage -udf -o out in", content), ["7z", "genisoimage"]),
     "CAB": (lambda content: made_by("gcab -czn out in/a in/x", content), ["7z", "gcab"]),

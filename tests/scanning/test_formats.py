@@ -26,6 +26,7 @@ from tests.corpus.mails import HEAD, multipart, odd_mails, part
 from tests.corpus.packing import walked, write, zipped
 from tests.imitations import make_pe
 from tests.scanning.exact import detector_of
+from tests.scanning.programs import patched
 from tests.scanning.test_containers import indexed
 
 GOOD, BAD = make_pe(0), make_pe(1, size=7001)
@@ -61,7 +62,12 @@ def test_a_corpus_reads_archives_and_keeps_an_installer_whole(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(CONTAINERS) - {"mail", "PyInstaller"} - {n for n in CONTAINERS if "zip after" in n})
+    "name",
+    sorted(
+        set(CONTAINERS)
+        - {"mail", "PyInstaller", "RTF", "RTF with rubbish"}
+        - {n for n in CONTAINERS if "zip after" in n}
+    ),
 )
 def test_a_container_that_is_cut_short_is_never_clean(name):
     packed = CONTAINERS[name](BAD).rstrip(b"\0")
@@ -172,6 +178,15 @@ def test_no_name_hides_a_file_in_an_installer(files):
 )
 def test_a_bomb_is_over_the_limit(name):
     assert alarms(CONTAINERS[name](bytes(3 << 20)), max_scan_mb=2) == {OVER_LIMIT}
+
+
+def test_sectors_that_lead_in_a_circle_are_refused_at_once():
+    looped = patched(containers.compound({"a": GOOD}), 512 + 8, "<I", 2)
+    assert alarms(patched(looped, 1024 + 128 + 120, "<I", 2**31), max_scan_seconds=5) == {BROKEN}
+
+
+def test_a_pdf_stream_is_not_unpacked_past_the_limit():
+    assert alarms(containers.pdf(bytes(3 << 20)), max_file_mb=1) == {OVER_LIMIT}
 
 
 def test_a_bomb_hides_no_program_before_it():

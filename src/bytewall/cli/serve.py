@@ -109,7 +109,5 @@ def serve_command(
         if server.metrics_address:
             log.info("metrics on %s:%d", *server.metrics_address)
         if not seven_zip.program():
-            log.warning(
-                "7z, ISO, CAB, MSI and older Office files cannot be opened; %s", seven_zip.INSTALL_HINT
-            )
+            log.warning("7z, ISO, CAB and NSIS files cannot be opened; %s", seven_zip.INSTALL_HINT)
         server.wait()

@@ -28,7 +28,9 @@ _TRIAL_SIZE = 1024
 _PDF_HEADER = re.compile(rb"\A%PDF-|%PDF-\d\.\d[ \t]*[\r\n]")
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
 _ONLY_HEADERS = re.compile(rb"(?:[\w.-]+[ \t]*:.*\n?(?:[ \t].*\n?)*+)++[\w.-]*")
-_CPIO = re.compile(rb"07070[127][0-9A-Fa-f]{70}|\xc7\x71.{18}[^\0]\0.{4}[ -~]+\0", re.DOTALL)
+_CPIO = re.compile(
+    rb"07070[127][0-9A-Fa-f]{70}|(?:\xc7\x71.{18}[^\0]\0|\x71\xc7.{18}\0[^\0]).{4}[ -~]+\0", re.DOTALL
+)
 _ARJ = re.compile(rb"\x60\xea.[\0-\x0a][\x1e-\x40].{5}\x02", re.DOTALL)
 _LZH = re.compile(rb"..-l[hz][0-7ds]-.{13}[\0-\3]", re.DOTALL)
 _MAIL_HEADER = re.compile(
@@ -135,6 +137,7 @@ _TABLE = [
     Container("NSIS", "seven_zip", (b"\xef\xbe\xad\xdeNullsoftInst",), 4, fits=_is_nsis),
     Container("TNEF", "tnef", (TNEF_MAGIC,)),
     Container("WIM", "seven_zip", (b"MSWIM\0\0\0",)),
+    Container("CHM", "seven_zip", (b"ITSF\3\0\0\0",)),
     Container("ar", "seven_zip", (b"!<arch>\n",)),
     Container("cpio", "seven_zip", pattern=_CPIO),
     Container("ARJ", "seven_zip", pattern=_ARJ),
@@ -144,6 +147,7 @@ _TABLE = [
     Container("VHD", None, (b"conectix\0\0\0", b"vhdxfile")),
     Container(IMAGE, "images", looks_like=_is_image),
     Container(MAIL, "mail", looks_like=_is_mail),
+    Container("RTF", "rtf", looks_like=lambda head: head.startswith(b"{\\rt")),
     Container("PDF", "isolated", looks_like=lambda head: _PDF_HEADER.search(head, 0, _TRIAL_SIZE + 9)),
     Container("uuencode", "mail", looks_like=lambda head: not _is_mail(head) and UUENCODE_BEGIN.search(head)),
 ]

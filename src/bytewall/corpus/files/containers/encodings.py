@@ -13,7 +13,7 @@ Decoder = Callable[[bytes, int, int, Spend], bytes]
 
 _NOT_BASE64 = bytes(set(range(256)) - set(f"{string.ascii_letters}{string.digits}+/=".encode()))
 _UUENCODED_LINE = re.compile(rb"[\r\n]*+([ -`][^\r\n]{0,99}+)(?=[\r\n]|\Z)")
-_PIECE_COST = 64
+_PIECE_COST, _LINE_COST = 64, 192  # bytes that take as long to unpack as one of these takes to decode
 
 
 def from_base64(data: bytes, start: int, stop: int, spend: Spend) -> bytes:
@@ -48,7 +48,7 @@ def uudecoded(data: bytes, start: int, stop: int, spend: Spend) -> tuple[bytes, 
     """The file whose lines begin at `start`, and where they end."""
     content, at = io.BytesIO(), start
     while line := _UUENCODED_LINE.match(data, at, stop):
-        spend(_PIECE_COST)
+        spend(_LINE_COST)
         letters = 1 + (((line[1][0] - 32) % 64) * 4 + 2) // 3  # some encoders add a checksum after these
         try:
             content.write(binascii.a2b_uu(line[1][:letters]))

@@ -1,10 +1,11 @@
-"""RAR and PDF, which native libraries read. They run in processes that serve one file after another."""
+"""RAR, PDF and OLE. Their libraries run in child processes, which serve one file after another."""
 
 import json
 import os
 import subprocess
 import sys
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from bytewall.corpus.files.containers.children import Child
@@ -16,6 +17,7 @@ from bytewall.corpus.options import MEBIBYTE
 # This process's own search path, and not the working folder, which may be full of samples.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.libraries import serve; serve()"
 _MOST_IDLE = 4
+_RESTART_COST = 16 * MEBIBYTE  # so that files that crash a reader use up the allowance
 _LONGEST_MESSAGE = 2**16
 _FAILURES = {"limit": LimitError, "unsupported": UnsupportedError, "damaged": UnexaminedError}
 
@@ -37,14 +39,15 @@ def parts(opening: Opening) -> Parts:
     is_reusable = False
     try:
         pipe: Any = child.process.stdin
-        pipe.write(json.dumps(request).encode() + b"\n")
-        pipe.writelines(read_chunks(packed, MEBIBYTE))
-        pipe.flush()
+        with suppress(BrokenPipeError):  # it has died, and its output will say why
+            pipe.write(json.dumps(request).encode() + b"\n")
+            pipe.writelines(read_chunks(packed, MEBIBYTE))
+            pipe.flush()
         while "name" in (message := _next_message(child, opening)):
             allowance.require(size := min(message["size"], LARGEST_IN_MEMORY))
             if len(content := child.read(size, allowance)) == size:
                 yield held(str(message["name"]), content)
-        is_reusable = "failure" not in message and len(_idle) < _MOST_IDLE
+        is_reusable = message.get("failure") != "limit" and len(_idle) < _MOST_IDLE
     finally:
         _idle.append(child) if is_reusable else child.close()
     if message.get("failure") == "locked":
@@ -67,5 +70,6 @@ def _take_child() -> Child:
 
 def _next_message(child: Child, opening: Opening) -> dict[str, Any]:
     if not (length := int.from_bytes(child.read(4, opening.allowance))):
+        opening.allowance.spend(_RESTART_COST)
         raise UnexaminedError(f"damaged: {opening.kind} data ({child.failure(opening.allowance)})")
     return json.loads(child.read(min(length, _LONGEST_MESSAGE), opening.allowance))

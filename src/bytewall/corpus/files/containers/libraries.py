@@ -1,12 +1,22 @@
-"""The life of a process that `isolated` has started: libarchive reads RAR, and qpdf reads PDF."""
+"""A process that `isolated` has started: libarchive reads RAR, qpdf PDF, and olefile OLE."""
 
 import io
 import json
+import re
 import signal
+import string
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from ctypes import c_int, c_void_p
 from typing import Any
+
+# The record of an encrypted file, which older releases of libarchive overlook: they fail on its data instead.
+_RAR5_ENCRYPTION = re.compile(rb"[\x24\x30]\x01\x00[\0-\3][\x0a-\x18]")
+
+_OLE_SECTOR_COUNTS = struct.Struct("<44xI16xI4xI")  # of its three tables
+_MSI_LETTER_PAIR = re.compile("[\u3800-\u483f]")
+_MSI_LETTERS = f"{string.digits}{string.ascii_uppercase}{string.ascii_lowercase}._"
 
 Send = Callable[[str, bytes], None]
 
@@ -28,14 +38,17 @@ def _outcome(request: dict[str, Any]) -> dict[str, Any]:
         _require_room(len(content), request["largest"])
         _reply({"name": name[:255], "size": len(content)}, content)
 
-    read = {"RAR": _read_rar, "PDF": _read_pdf}[request["kind"]]
+    read = {"RAR": _read_rar, "PDF": _read_pdf, "OLE": _read_ole}[request["kind"]]
     try:
         return {"stop": read(sys.stdin.buffer.read(request["size"]), request, send)}
     except _Failure as failure:
         return {"failure": failure.args[0], "reason": failure.args[1]}
-    except MemoryError:
-        return {"failure": "limit", "reason": f"{request['kind']} data that needs too much memory to unpack"}
     except Exception as error:
+        if isinstance(error, MemoryError) or re.search("bad_alloc|memory limit", str(error)):
+            return {
+                "failure": "limit",
+                "reason": f"{request['kind']} data that needs too much memory to unpack",
+            }
         return {"failure": "damaged", "reason": f"damaged: {request['kind']} data ({str(error)[:150]})"}
 
 
@@ -68,16 +81,49 @@ def _read_rar(data: bytes, request: dict[str, Any], send: Send) -> int:
                     send(str(entry.pathname), content.getvalue())
             return archive.bytes_read
     except libarchive.ArchiveError as error:
-        if "ncrypt" in (reason := str(error.msg)):
+        if "ncrypt" in (reason := str(error.msg)) or (data[6] and _RAR5_ENCRYPTION.search(data, 0, 2**16)):
             raise _Failure("locked", reason) from error
         raise _Failure(
             "unsupported" if "support" in reason else "damaged", f"unreadable RAR data ({reason})"
         ) from error
 
 
+def _read_ole(data: bytes, request: dict[str, Any], send: Send) -> int:
+    import olefile
+
+    # olefile believes every size, and follows a chain of sectors round in a circle until it has that much.
+    if len(data) < 512 or max(_OLE_SECTOR_COUNTS.unpack_from(data)) > len(data) // 512:
+        raise EOFError("it is cut short")
+    with olefile.OleFileIO(io.BytesIO(data)) as document:
+        if max(
+            entry.size for entry in document.direntries if entry and entry.entry_type != olefile.STGTY_STORAGE
+        ) > len(data):
+            raise EOFError("it is cut short")
+        # By entry and not by name, since two streams may have been given the same one.
+        pending = [("", document.root)]
+        while pending:
+            folder, storage = pending.pop()
+            for entry in storage.kids:
+                name = folder + _MSI_LETTER_PAIR.sub(_msi_letters, entry.name).lstrip("\1\5\u4840")
+                pending.append((f"{name}/", entry))
+                if entry.entry_type == olefile.STGTY_STREAM and entry.size:
+                    if len(content := document._open(entry.isectStart, entry.size).read()) < entry.size:
+                        raise EOFError(f"its stream {name} is cut short")
+                    send(name, content)
+        used = max(number for number, following in enumerate(document.fat) if following != olefile.FREESECT)
+        return (used + 2) * document.sectorsize
+
+
+def _msi_letters(packed: re.Match[str]) -> str:
+    """An MSI file packs one or two letters of a stream's name into each character."""
+    code = ord(packed[0]) - 0x3800
+    return _MSI_LETTERS[code % 64] + (_MSI_LETTERS[code // 64] if code < 64 * 64 else "")
+
+
 def _read_pdf(data: bytes, request: dict[str, Any], send: Send) -> int:
     import pikepdf
 
+    pikepdf.settings.set_qpdf_limits(flate_max_memory=request["largest"])
     for password in "", request["password"]:
         try:
             with pikepdf.open(io.BytesIO(data), password=password, inherit_page_attributes=False) as document:

@@ -3,7 +3,7 @@
 import re
 
 from bytewall.corpus.files import pe
-from bytewall.corpus.files.containers import seven_zip
+from bytewall.corpus.files.containers import isolated
 from bytewall.corpus.files.containers.opening import Opening, Parts, held
 from bytewall.corpus.files.failures import LockedError
 from bytewall.corpus.files.locations import Memory
@@ -17,14 +17,14 @@ _PACKAGE = re.compile(rb".{6}([^\0]{0,999})\0[^\0]{0,999}\0.{4}(.{4})", re.DOTAL
 
 def parts(opening: Opening) -> Parts:
     """Most streams are a document's own data and not files, so those are only searched."""
-    for part in seven_zip.parts(opening, "Compound"):
+    for part in isolated.parts(opening):
         if not (isinstance(part, Member) and isinstance(part.location, Memory)):
             yield part
             continue
         content = part.location.content
         if part.name.lower().endswith("encryptedpackage"):
             raise LockedError("OLE2")
-        if part.name.lower().endswith("ole10native") and (package := _package(content)):
+        if part.name.lower().endswith("ole10native") and (package := packaged_file(content)):
             yield package
         elif packing_of(content) or pe.header_start(content) is not None:
             yield part
@@ -32,7 +32,7 @@ def parts(opening: Opening) -> Parts:
             yield Note(0, part.location, part.size, part.name)
 
 
-def _package(stream: bytes) -> Member | None:
+def packaged_file(stream: bytes) -> Member | None:
     """None unless the file is most of the stream, since Windows might read an odd one in another way."""
     if not (header := _PACKAGE.match(stream)):
         return None

@@ -18,6 +18,7 @@ from bytewall.corpus.options import MEBIBYTE
 
 INSTALL_HINT = "install 7-Zip, as with `apt install 7zip`"
 _LONGEST_LISTING = 32 * MEBIBYTE
+_RUN_COST = 2**18  # so that countless small archives also use up the allowance
 _FIELD = re.compile(r"^(Path|Size|Folder|Attributes|Mode|CRC) = (.*)$", re.MULTILINE)
 _PHYSICAL_SIZE = re.compile(r"^Physical Size = (\d+)$", re.MULTILINE)
 _CLAMAV_NAMES = {"7z": "7Zip"}
@@ -135,6 +136,7 @@ class _Archive:
         return content
 
     def _run(self, *arguments: str) -> Child:
+        self.opening.allowance.spend(_RUN_COST)
         # Given as standard input, it has no neighbours that 7-Zip could take for further volumes.
         path = "/dev/stdin" if os.name == "posix" else self.file.name
         with suppress(OSError):
