@@ -110,7 +110,7 @@ def test_a_flipped_files_family_does_not_give_it_away(tmp_path):
 
 
 def test_a_network_is_studied_too_and_opcode_lists_are_refused(tmp_path, family_folder, monkeypatch):
-    monkeypatch.setattr("bytewall.training.settings._FEWEST_STEPS", 1)
+    monkeypatch.setattr("bytewall.networks.training.settings._FEWEST_STEPS", 1)
     settings = {"models": "certified", "rates": [0], "seeds": 1, "workers": 1, "min_family_size": 2}
     (fit,) = bytewall.flip(write_families(tmp_path), device="cpu", fpr=0.2, **settings).fits
     assert fit.test_samples == 12 and 0 <= fit.tpr_at_fpr <= 1
