@@ -135,7 +135,7 @@ def speed(scratch):
     bytewall.train(labels, model)
     commands(labels, model, scratch)
     rules = bytewall.load(model).scorer
-    print(f"\n{len(rules):,} rules of {len(rules.grams):,} strings, {model.stat().st_size / 1e6:.1f} MB")
+    print(f"\n{len(rules):,} rules of {len(rules.strings):,} strings, {model.stat().st_size / 1e6:.1f} MB")
     scanning(model, labels.parent / "pe", scratch)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bytewall.networks.importing import import_checkpoint as import_checkpoint
     from bytewall.report.scores import write_scores as write_scores
     from bytewall.report.writing import write_report as write_report
+    from bytewall.rules.goodware.building import goodware as goodware
     from bytewall.scanning.scanner import Scanner as Scanner
     from bytewall.scanning.scanner import scan as scan
     from bytewall.scanning.server import serve as serve
@@ -53,6 +54,7 @@ _HOMES = {
     "Splice": "attacks.splices",
     "Target": "attacks.target",
     "train": "training.train",
+    "goodware": "rules.goodware.building",
     "proxies": "search.proxies",
     "search": "search.search",
     "flip": "labels.flip",

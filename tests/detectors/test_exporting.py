@@ -101,7 +101,7 @@ def test_an_export_says_nothing_of_the_training_files(tmp_path, arch, name):
     forgetful = Detector(detector.scorer, detector.threshold)
     assert export(forgetful, tmp_path / name, overwrite=True).path.read_bytes() == exported
     if arch == "rules":
-        grams = [gram.to_bytes(8, "little") for rule in detector.scorer for gram in rule.grams.tolist()]
+        grams = [string for rule in detector.scorer for string in rule.strings]
         malicious = [path.read_bytes() for path in (data / "malicious").iterdir()]
         assert grams and all(any(gram in content for content in malicious) for gram in grams)
 

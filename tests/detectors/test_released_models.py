@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 
 import bytewall
 from tests.detectors import released
@@ -64,3 +65,13 @@ def test_an_unfinished_run_of_rules_is_finished_by_the_same_command(scanned, tmp
     contents = [path.read_bytes() for path in scanned.iterdir()]
     assert finished.score(contents).tolist() == afresh.score(contents).tolist()
     assert not (tmp_path / "rules.checkpoint").exists()
+
+
+def test_rules_that_store_no_flips_and_no_background_open(scanned, tmp_path):
+    with safetensors.safe_open(STORED / "rules.model", "np") as file:
+        names = [name for name in file.keys() if not name.startswith(("net.flips", "background."))]  # noqa: SIM118
+        safetensors.numpy.save_file(
+            {name: file.get_tensor(name) for name in names}, tmp_path / "model", file.metadata()
+        )
+    scores = {Path(each.path).name: each.score for each in bytewall.scan(tmp_path / "model", scanned)}
+    assert scores == {file: pytest.approx(row[1], abs=1e-4) for file, row in EXPECTED["rules.model"].items()}

@@ -8,7 +8,6 @@ import sys
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from packaging.requirements import Requirement
@@ -62,7 +61,7 @@ def test_scan_needs_no_place_for_a_cache(tmp_path):
     blocked = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(package / "__pycache__"))
 
     (sample := tmp_path / "sample").write_bytes(make_pe(0) + bytes(9 << 20) + b"far away")
-    rules = RuleSet.of([Rule(np.frombuffer(b"far away", "<u8"), 1.0, "core")])
+    rules = RuleSet.of([Rule((b"far away",), 1.0, "core")])
     detectors = {
         tmp_path / "rules": bytewall.Detector(rules),
         tmp_path / "net": bytewall.Detector(random_net("certified")),

@@ -3,10 +3,9 @@
 import csv
 import random
 
-import numpy as np
-
 from bytewall.detectors.detector import Detector
-from bytewall.rules.ruleset import Rule, RuleSet
+from bytewall.rules.rule import Rule
+from bytewall.rules.ruleset import RuleSet
 from tests.imitations import make_pe
 
 SPLITS = ("train", "test", "train", "validation", "train", "train")
@@ -43,13 +42,9 @@ def write_families(folder, families=range(12), *, named=True, flipped=(), conten
     return folder / "labels.csv"
 
 
-def as_grams(strings):
-    return np.frombuffer(b"".join(strings), "<u8").copy()
-
-
 def detector_of(*rules, threshold=1.0, family=None):
     """Each rule is its strings and the count that scores 1."""
-    made = [Rule(as_grams(strings), scale, "core", family) for strings, scale in rules]
+    made = [Rule(tuple(own), scale, "core", family, str(tag)) for tag, (own, scale) in enumerate(rules)]
     return Detector(RuleSet.of(made), threshold)
 
 

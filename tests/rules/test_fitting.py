@@ -8,22 +8,16 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import bytewall
 from bytewall.corpus.files.pe import disarmed_offsets
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
-from bytewall.rules.learning import learner, sampling
-from bytewall.rules.learning.passes import Passes
 from bytewall.rules.learning.settings import RuleSettings
-from bytewall.rules.ruleset import RuleSet
 from bytewall.training.train import new_detector, train_on_splits
 from tests.clusters import dask_cluster  # noqa: F401
-from tests.evaluation.tiny import samples_of
 from tests.imitations import make_pe
-from tests.rules.families import variant, words, write_families
+from tests.rules.families import variant, write_families
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +42,7 @@ def test_the_default_finds_names_and_proves_new_variants(labels, trained):
         (verdict,) = bytewall.scan(trained.model, labels.with_name(f"{family}-1"), certify=True)
         assert (verdict.family, f"_fam{family}_" in verdict.rule) == (f"fam{family}", True)
         assert verdict.certified_radius >= 0.05
-    assert {rule.support for rule in trained.detector.scorer if rule.kind == "core"} == {4}
+    assert max(rule.support for rule in trained.detector.scorer if rule.kind == "core") == 4
     assert not labels.with_name("model.checkpoint").exists()
 
 
@@ -67,56 +61,17 @@ def test_a_short_stub_in_a_long_file_is_enough(tmp_path):
     assert (result.tpr, result.fpr) == (1, 0)
 
 
-def test_no_rule_holds_a_benign_gram_or_a_disarmed_field(tmp_path):
+def test_no_rule_holds_a_benign_string_or_a_disarmed_field(tmp_path):
     path = write_families(tmp_path, content=lambda f, n: variant(f, n, disarmed=bool(f % 2)))
-    grams = bytewall.train(path).detector.scorer.grams
+    strings = list(bytewall.train(path).detector.scorer.strings)
     for sample in split(load_corpus(path).samples, 0).train:
         content = sample.read()
-        starts = [at - back for at in disarmed_offsets(content) for back in range(8)]
-        forbidden = [content[at : at + 8] for at in (starts if sample.malicious else range(len(content) - 7))]
-        assert not np.isin(np.frombuffer(b"".join(forbidden), "<u8"), grams).any()
-
-
-@given(st.integers(0, 999), st.integers(200, 3000))
-def test_sampling_takes_each_gram_at_its_first_copy_in_any_chunks(tmp_path_factory, seed, chunk):
-    rng = random.Random(seed)
-    wide = "wide text".encode("utf-16-le")
-    content = (
-        make_pe(seed, size=1024)
-        + b"".join(rng.choices([*words(rng, 9), rng.randbytes(99), wide], k=60))
-        + wide
-    )
-    (sample,) = samples_of(tmp_path_factory.mktemp("sample"), [content])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sampling, "CHUNK_BYTES", max(chunk, 256))
-        taken = sampling.sample_grams(sample, 1 << 30, 1)
-    masked, expected = set(disarmed_offsets(content)), {}
-    for at in range(len(content) - 7):
-        if len(set(gram := content[at : at + 8])) >= 4 and masked.isdisjoint(range(at, at + 8)):
-            expected.setdefault(gram, at)
-    found = {gram.tobytes(): (at, text) for gram, at, text in zip(*vars(taken).values(), strict=True)}
-    assert {gram: at for gram, (at, _) in found.items()} == expected
-    assert found[wide[:8]][1] and all(
-        text for gram, (_, text) in found.items() if gram.isalpha() and gram.islower()
-    )
-    assert not any(text for gram, (_, text) in found.items() if max(gram) > 126)
-
-
-def test_a_left_out_score_is_that_of_training_without_the_file(tmp_path):
-    library = b"".join(words(random.Random("library"), 12))
-    path = write_families(
-        tmp_path, content=lambda f, n: variant(f, n, extra=library * (f == 1 or (f, n) == (0, 0)))
-    )
-    samples = split(load_corpus(path).samples, 0).train
-    index = next(at for at, sample in enumerate(samples) if sample.path.endswith(os.sep + "0-0"))
-
-    def learnt(some):
-        with Passes(some) as passes:
-            return learner.learn(passes, len(some), new_detector("rules", 0))[1]
-
-    without = bytewall.Detector(RuleSet.of(learnt(samples[:index] + samples[index + 1 :]).rules))
-    (expected,) = without.score([samples[index].read()])
-    assert expected > 0.5 and learnt(samples).left_out[index] == pytest.approx(expected)
+        fields, found = (
+            disarmed_offsets(content),
+            [(content.find(each), each) for each in strings if each in content],
+        )
+        assert sample.malicious or not found
+        assert not any(start <= at < start + len(string) for start, string in found for at in fields)
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -176,7 +131,7 @@ def test_a_killed_run_goes_on_without_reading_again(labels, trained, tmp_path, m
     with pytest.raises(bytewall.BytewallError, match="from a run of rules"):
         bytewall.train(labels, out, arch="malconv")
     for module in "sketches", "candidates":
-        monkeypatch.setattr(f"bytewall.rules.learning.{module}.sample_grams", None)
+        monkeypatch.setattr(f"bytewall.rules.learning.{module}.extract", None)
     resumed = bytewall.train(labels, out)
     assert same_rules(resumed.detector, trained.detector) and resumed.threshold == trained.threshold
 
@@ -207,7 +162,7 @@ def test_files_that_vanish_are_listed_and_not_counted(tmp_path):
     for sample in splits.train:
         if sample.malicious:
             os.remove(sample.path)
-    with pytest.raises(bytewall.BytewallError, match="0 malicious"):
+    with pytest.raises(bytewall.BytewallError, match="no malicious training file could be read"):
         train_on_splits(new_detector("rules", 0), splits, RuleSettings())
 
 

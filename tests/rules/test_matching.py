@@ -1,6 +1,7 @@
 """Scores against `bytes.__contains__`, on every path and in every export."""
 
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,8 @@ import bytewall
 from bytewall.detectors.model_file import save
 from bytewall.detectors.readings import Reading
 from bytewall.rules import matching
+from bytewall.rules.strings import Strings
+from bytewall.rules.table import StringTable
 from tests.detectors.test_exporting import runner
 from tests.imitations import make_pe
 from tests.rules.families import detector_of, plain_score
@@ -26,8 +29,13 @@ def random_case(seed, size=3000):
     """Few byte values, so that strings recur, overlap and belong to several rules."""
     rng = random.Random(seed)
     contents = [bytes(rng.choices(b'\0\xff"', k=rng.randint(1, size))) for _ in range(6)]
-    pool = sorted({bytes(rng.choices(b'\0\xff"', k=8)) for _ in range(60)} | {bytes(8), b"\xff" * 8})
-    rules = [(rng.sample(pool, rng.randint(1, 30)), rng.uniform(1, 9)) for _ in range(rng.randint(0, 5))]
+    lengths = rng.choice([[8], [8, 9, 20], [11, 12, 40], [12, 16, 128]])
+    cuts = ((rng.choice(contents) + bytes(128))[rng.randrange(size) :] for _ in range(60))
+    pool = {cut[: (length := rng.choice(lengths))].ljust(length, b'"') for cut in cuts}
+    pool = sorted(pool | {bytes(lengths[0]), b'"\0' * lengths[0], b"\xff" * lengths[-1]})
+    rules = [
+        (rng.sample(pool, rng.randint(1, len(pool))), rng.uniform(1, 9)) for _ in range(rng.randint(0, 5))
+    ]
     return rules, contents
 
 
@@ -43,12 +51,25 @@ def test_any_chunking_and_either_kernel_give_the_plain_score(seed, chunk, one_of
     assert [each.length for each in read] == list(map(len, contents))
 
 
+@given(st.integers(0, 9999), st.integers(1, 12_000), st.booleans())
+def test_the_table_finds_every_copy_once(seed, chunk, plain):
+    rules, contents = random_case(seed, size=400)
+    strings, content = sorted({string for own, _ in rules for string in own}), contents[0] * (1 + seed % 30)
+    chunks = [content[at : at + chunk] for at in range(0, len(content), chunk)]
+    found = StringTable(Strings.of(strings)).find_in_chunks(chunks, lambda size: plain)
+    assert sorted(pair for columns, _ in found for pair in zip(*columns, strict=True)) == [
+        (number, match.start())
+        for number, string in enumerate(strings)
+        for match in re.finditer(b"(?=%s)" % re.escape(string), content)
+    ]
+
+
 def test_a_file_of_endless_matches_keeps_its_score(monkeypatch):
     monkeypatch.setattr(matching, "_MOST_COPIES", 50)
     rules = [([b"A" * 8, b"B" * 8, b"C" * 8], 2)]
     chunks = [b"C" * 8, *[b"A" * 100] * 30, b"B" * 8]
     detector = detector_of(*rules)
-    assert len(matching.Matcher(detector.scorer).find(chunks).places) < 200
+    assert len(matching.Matcher(detector.scorer).find(chunks).strings) < 200
     assert next(detector.scorer.read([Reading(chunks)])).score == 1.5
 
 
@@ -57,7 +78,7 @@ def test_onnx_and_both_yaras_give_scans_verdicts(tmp_path, seed):
     rules, contents = random_case(seed)
     rng, folder = random.Random(seed), tmp_path / "files"
     late = b"".join(rules[0][0]) if rules else b""  # across the end of the graph's first piece
-    contents = [make_pe(0, size=1024) + each for each in contents] + [make_pe(1, size=(1 << 16) - 3) + late]
+    contents = [make_pe(0, size=1024) + each for each in contents] + [make_pe(1, size=(1 << 14) - 3) + late]
     contents.append(b"no program: " + late)
     folder.mkdir()
     for number, content in enumerate(contents):
@@ -134,8 +155,11 @@ def test_explain_shows_the_matched_strings(cli, tmp_path):
         ("owners", lambda owners: owners + 1),
         ("owners", lambda owners: owners - 1),
         ("owners", lambda owners: owners[1:]),
-        ("grams", lambda grams: grams[::-1].copy()),
-        ("grams", lambda grams: grams[[0, 0, 0]]),
+        ("members", lambda members: members[::-1].copy()),
+        ("members", lambda members: members + 1),
+        ("content", lambda content: content[1:]),
+        ("lengths", lambda lengths: np.array([7, 8, 9], np.uint8)),
+        ("tags", lambda tags: tags + np.uint64(ord("{") << 8)),
         ("scales", lambda scales: scales * np.float32("nan")),
         ("scales", lambda scales: scales * 0),
         ("families", lambda families: families + 5),

@@ -3,9 +3,7 @@ import json
 import random
 from dataclasses import replace
 
-import numpy as np
 import pytest
-import safetensors.numpy
 
 import bytewall
 from bytewall.corpus.loading import load_corpus
@@ -13,8 +11,9 @@ from bytewall.corpus.splits import Splits
 from bytewall.detectors.readings import Reading
 from bytewall.rules.learning import fitting
 from bytewall.rules.learning.settings import RuleSettings
-from bytewall.rules.ruleset import VOTED
+from bytewall.rules.rule import VOTED
 from bytewall.training.train import new_detector
+from bytewall.training.trainer import Run
 from tests.rules.families import variant, words, write_families
 
 
@@ -39,7 +38,7 @@ def test_no_set_of_flips_undoes_a_detection_that_is_proved_and_one_more_does(tmp
         labels = [("benign", "malicious")[each.malicious != (each in flipped)] for each in samples]
         train = [replace(each, label=label) for each, label in zip(samples, labels, strict=True)]
         detector = new_detector("rules", 0)
-        fitting.fit(detector, Splits(train, [], []), RuleSettings(tolerate_flips=2), None, None)
+        fitting.fit(Run(detector, Splits(train, [], [])), RuleSettings(tolerate_flips=2, goodware=("none",)))
         return detector
 
     original = trained(())
@@ -89,13 +88,3 @@ def test_an_update_proves_nothing(labels, tmp_path):
     for data in tmp_path / "benign", write_families(tmp_path / "more", range(20, 26), content=relative):
         updated = bytewall.train(data, start_from=parent).detector
         assert survived(parent, relative(3, 1)) == 1 and survived(updated, relative(3, 1)) is None
-
-
-def test_a_model_that_stores_no_flips_opens(labels, tmp_path):
-    detector = bytewall.train(labels, tmp_path / "model").detector
-    assert not any(rule.kind == VOTED for rule in detector.scorer)
-    with safetensors.safe_open(tmp_path / "model", "np") as file:
-        arrays = {name: file.get_tensor(name) for name in file.keys() if name != "net.flips"}  # noqa: SIM118
-        safetensors.numpy.save_file(arrays, tmp_path / "earlier", file.metadata())
-    contents = [relative(3, 1), relative(2, 1)]
-    assert np.array_equal(bytewall.load(tmp_path / "earlier").score(contents), detector.score(contents))

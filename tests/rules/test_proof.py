@@ -86,16 +86,32 @@ def test_the_proof_is_sound_and_without_repeats_all_but_exact(seed):
     assert proved >= 2
 
 
-@given(st.integers(0, 999), st.integers(0, 5), st.integers(1, 3))
-def test_the_heaviest_spans_are_those_of_exhaustive_search(seed, span, count):
+@given(st.integers(0, 999), st.integers(1, 6), st.integers(1, 3))
+def test_the_heaviest_spans_are_those_of_exhaustive_search(seed, size, count):
     rng = np.random.default_rng(seed)
     cells, weights = np.sort(rng.choice(20, 8, replace=False)), rng.random(8)
-    covers = (
-        np.any([(cells - at >= 0) & (cells - at <= span) for at in c], 0) for c in combinations(cells, count)
-    )
-    assert weights[heaviest_spans(cells, weights, span, count)].sum() == pytest.approx(
+    lasts = np.maximum.accumulate(cells + rng.integers(0, 4, 8))
+    touched = [(cells < start + size) & (lasts >= start) for start in lasts]
+    covers = (np.any(chosen, 0) for chosen in combinations(touched, count))
+    assert weights[heaviest_spans(cells, lasts, weights, size, count)].sum() == pytest.approx(
         max(weights[c].sum() for c in covers)
     )
+
+
+@given(st.integers(0, 9999))
+def test_an_edit_may_touch_either_end_of_a_long_string(seed):
+    rng = np.random.default_rng(seed)
+    content = make_pe(seed, size=4000, code=rng.bytes(2976).replace(b"\xaa", b"\0"))  # which is the filler
+    spans = sorted(
+        (int(start), int(start + rng.integers(8, 129))) for start in 600 + rng.choice(1200, 12, False)
+    )
+    edits = []
+    for start, stop in sorted(spans, key=lambda span: span[1]):
+        if not edits or start >= edits[-1][1]:
+            edits.append((stop - 1, stop - 1 + SMALL_EDIT_BYTES))
+    detector = detector_of(([content[start:stop] for start, stop in spans], 1))
+    assert detector.score([spliced(content, edits)]) == 0
+    assert certificate(detector, content).scattered_edits < len(edits)
 
 
 def test_the_best_of_several_rules_gives_each_proof():

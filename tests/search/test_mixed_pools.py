@@ -1,6 +1,7 @@
 """Pools of several architectures, and of the user's own modules."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import split
 from bytewall.errors import BytewallError
 from bytewall.evaluation.evaluate import evaluate_samples
-from tests.rules.families import write_families
+from tests.rules.families import variant, write_families
 from tests.training.test_training import Own, weights
 
 QUICK = {"epoch_steps": 4, "targets": 3, "iterations": 2, "workers": 1, "device": "cpu"}
@@ -33,7 +34,10 @@ class Mine(nn.Module):
 
 @pytest.fixture(scope="module")
 def labels(tmp_path_factory):
-    return write_families(tmp_path_factory.mktemp("families"), range(6))
+    def content(family, number):  # with enough steady code that twenty small edits cannot hide it
+        return variant(family, number, extra=random.Random(family).randbytes(4000))
+
+    return write_families(tmp_path_factory.mktemp("families"), range(6), content=content)
 
 
 def test_a_mixed_pool_is_ranked_by_evaluates_own_figures(labels, tmp_path):

@@ -190,7 +190,7 @@ def test_a_handful_of_files_does_not_lift_the_natural_threshold():
     assert found([9, 8, 7, 6, 1.2]) == (1.201, 5)
     assert found([9, 8, 7, 6, 1.2], fpr=0.001) == (9.001, 1)
     assert found([3] * 20) == (1.5, 21)
-    assert found([3] * 21) == (3.001, 1)
+    assert found([3] * 21) == (1.5, 22)  # however many match whole rules, they cost no other rule
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans())))

@@ -7,16 +7,12 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import bytewall
 from bytewall import BytewallError
 from bytewall.detectors import model_file
-from bytewall.rules.learning import background
-from bytewall.rules.ruleset import Background
+from bytewall.rules.background import Background
 from bytewall.training import updating
 from tests.corpus.packing import write
 from tests.imitations import MARKERS, make_pe, write_corpus
@@ -82,16 +78,17 @@ def test_new_malware_alone_makes_no_rule_of_what_old_benign_files_hold(parent, t
     result = bytewall.train(labels, start_from=parent.model)
     assert flags(result, variant(21, 99), variant(3, 99), old_program) == [True, True, False]
     forgetful = with_background(parent.detector, Background())
-    with pytest.raises(BytewallError, match="no record of benign grams"):
-        bytewall.train(labels, start_from=forgetful)
+    assert flags(bytewall.train(labels, start_from=forgetful), old_program) == [True]
 
 
-def test_what_many_new_families_share_is_not_learnt_without_benign_files(parent, tmp_path, caplog):
+def test_what_many_new_families_share_is_not_learnt_without_benign_files(parent, tmp_path):
     compiler = b"".join(words(random.Random("compiler"), 60))
     labels = write_month(tmp_path, variants(range(21, 41, 2), 3, extra=compiler))
     result = bytewall.train(labels, start_from=parent.model)
     assert flags(result, variant(21, 99), variant(20, 0, extra=compiler)) == [True, False]
-    assert "hardly any benign files" in caplog.text
+    later = write_month(tmp_path / "later", variants([41], extra=compiler))
+    again = bytewall.train(later, start_from=result.detector)
+    assert flags(again, variant(41, 99), variant(20, 0, extra=compiler)) == [True, False]
 
 
 @pytest.mark.parametrize("with_variants", [False, True])
@@ -174,23 +171,39 @@ def test_bad_options(parent, tmp_path):
         bytewall.train(tmp_path, start_from=parent.model, hold_out=10)
 
 
-@given(st.lists(st.lists(st.tuples(st.integers(0, 6), st.sampled_from([1, 3, 200, 255])))), st.integers(1, 7))
-def test_the_background_keeps_the_heaviest_sums(files, count):
-    plain = {}
-    for key, weight in (entry for file in files for entry in file):
-        plain[key] = 255 if 255 in (weight, plain.get(key)) else min(254, plain.get(key, 0) + weight)
-    parts = [background._packed(*np.array(file, np.int64).reshape(-1, 2).T) for file in [[], *files]]
-    kept = background._heaviest(background._merged(parts), count)
-    expected = sorted(sorted(plain.items(), key=lambda entry: (-entry[1], entry[0]))[:count])
-    assert [divmod(entry, 256) for entry in kept.tolist()] == expected
+def test_infected_copies_of_old_benign_files_teach_only_the_payload(parent, tmp_path):
+    payload, hosts = random.Random("payload").randbytes(4096), [(f, n) for f in (0, 2, 4) for n in (0, 2, 4)]
+    labels = write_month(tmp_path, [("virus", variant(*host) + payload) for host in hosts])
+    result = bytewall.train(labels, start_from=parent.model, hold_out=0)
+    assert flags(result, *(variant(*host) for host in hosts)) == [False] * 9
+    assert flags(result, variant(6, 0) + payload) == [True]
+
+
+def test_benign_files_that_are_not_flagged_take_nothing_from_a_rule(parent, tmp_path):
+    member = variant(1, 0)
+    parts = [(20, make_pe(at) + member[at : at + 150]) for at in range(512, len(member), 150)]
+    result = bytewall.train(write_month(tmp_path, variants([21]), parts), start_from=parent.model)
+    assert set(parent.detector.scorer) <= set(result.detector.scorer)
+
+
+def test_an_update_keeps_the_names_and_repeating_it_changes_nothing(parent, tmp_path):
+    labels = write_month(tmp_path, [*variants([21]), (1, variant(1, 70))], variants([20]))
+    once = bytewall.train(labels, start_from=parent.model, hold_out=0).detector
+    twice = bytewall.train(labels, start_from=once, hold_out=0).detector
+    earlier = {rule.name: rule.strings for rule in parent.detector.scorer}
+    assert earlier.items() < {rule.name: rule.strings for rule in once.scorer}.items()
+    assert list(twice.scorer) == list(once.scorer)
 
 
 def with_background(detector, record):
-    return replace(detector, scorer=copy.copy(detector.scorer).with_background(record))
+    (rules := copy.copy(detector.scorer)).background = record
+    return replace(detector, scorer=rules)
 
 
 def test_a_damaged_background_is_refused(parent, tmp_path):
     whole = parent.detector.scorer.background
-    model_file.save(with_background(parent.detector, replace(whole, keys=whole.keys[1:])), tmp_path / "model")
+    model_file.save(
+        with_background(parent.detector, replace(whole, filters=[whole.filters[0][:0]])), tmp_path / "model"
+    )
     with pytest.raises(BytewallError, match="damaged"):
         bytewall.load(tmp_path / "model")

@@ -11,6 +11,7 @@ _COMMAND_MODULES: list[str] = [
     "demo",
     "inspect",
     "train",
+    "goodware",
     "scan",
     "serve",
     "evaluate",

@@ -35,7 +35,27 @@ def _from_1_to_2(model: StoredModel) -> StoredModel:
     return replace(model, arrays=model.arrays | footprints)
 
 
-_STEPS: list[Callable[[StoredModel], StoredModel]] = [_from_1_to_2]
+def _from_2_to_3(model: StoredModel) -> StoredModel:
+    """Rules of version 2 list an 8-byte gram for each of its rules, and are named by their index."""
+    if model.architecture != "rules":
+        return model
+    arrays = dict(model.arrays)
+    grams, rules = arrays.pop("net.grams").astype("<u8", casting="equiv"), arrays["net.scales"].size
+    is_new = np.append(True, grams[1:] != grams[:-1])[: len(grams)]
+    arrays.setdefault("net.flips", np.zeros(rules, np.int32))
+    arrays.pop("background.weights", None)
+    arrays |= {
+        "net.content": grams[is_new].view(np.uint8),
+        "net.lengths": np.full(np.count_nonzero(is_new), 8, np.uint8),
+        "net.members": np.cumsum(is_new, dtype=np.int32) - 1,
+        "net.tags": np.arange(rules).astype("S8").view(np.uint64),
+        "net.dates": np.full(rules, -np.inf),
+        "background.grams": arrays.pop("background.keys", np.zeros(0, np.uint32)),
+    }
+    return replace(model, arrays=arrays)
+
+
+_STEPS: list[Callable[[StoredModel], StoredModel]] = [_from_1_to_2, _from_2_to_3]
 FORMAT_VERSION = len(_STEPS) + 1
 
 

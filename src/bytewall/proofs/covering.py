@@ -116,13 +116,15 @@ def heaviest_cover(cells: np.ndarray, weights: np.ndarray, reach: int, blocks: i
 
 
 @jit
-def heaviest_spans(cells: np.ndarray, weights: np.ndarray, span: int, count: int) -> np.ndarray:
-    """Which of these ascending points `count` intervals cover, at best, each of length `span`."""
+def heaviest_spans(
+    cells: np.ndarray, lasts: np.ndarray, weights: np.ndarray, size: int, count: int
+) -> np.ndarray:
+    """Which stretches `count` edits of `size` bytes touch, at best. `cells` and `lasts` both ascend."""
     held, firsts = np.zeros(len(cells)), np.zeros(len(cells), np.int64)
     first, inside = 0, 0.0
     for point in range(len(cells)):
         inside += weights[point]
-        while cells[first] < cells[point] - span:
+        while lasts[first] <= cells[point] - size:
             inside, first = inside - weights[first], first + 1
         held[point], firsts[point] = inside, first
     best = np.zeros(len(cells) + 1)  # of the points before each, with the intervals so far

@@ -46,10 +46,10 @@ class Duel:
         if evidence.allowance:
             threat = evidence.allowance.added_to(threat)
         if evidence.allowance and evidence.allowance.anchor is not None:
-            anchors = np.array([evidence.allowance.anchor - evidence.width + 1])
+            anchors = np.array([evidence.allowance.anchor - evidence.widest + 1])
         offsets = evidence.offsets.clip(min=anchors[0]) if len(anchors) else evidence.offsets
         # An edit reaches from one copy's last byte to another's first, so their offsets differ by this more.
-        overhang = evidence.width - 2
+        overhang = evidence.widest - 2
         reach = threat.size + overhang * (threat.places if threat.shared else 1)
         destructible = _destructible(offsets, evidence.firsts, anchors, threat.places, reach, threat.shared)
         self.evidence, self.threat, self.anchored = evidence.only(destructible), threat, len(anchors) > 0
@@ -58,6 +58,8 @@ class Duel:
         self._reach = (reach + threat.places * (cell_bytes - 1)) // cell_bytes
         self._cells, owners = np.unique(np.append(offsets[destructible], anchors) // cell_bytes, False, True)
         self._owners = owners[: len(self.evidence.offsets)]
+        widths = np.append(self.evidence.widths, np.full(len(anchors), evidence.widest))
+        self._lasts = last_bytes(self._cells, owners, widths)
         self._favour, self._trust = np.ones(len(self._owners)), evidence.fatal.astype(float) ** 2
         self._rounds = 0
 
@@ -73,10 +75,11 @@ class Duel:
         by_cell = np.bincount(self._owners, weights, len(self._cells)).astype(float)
         if self.anchored:
             by_cell[0] += 1 + by_cell.sum()
-        cover = heaviest_cover if self.threat.shared else heaviest_spans
-        covered = cover(self._cells, by_cell, max(0, self._reach - shortfall), self.threat.places)[
-            self._owners
-        ]
+        if self.threat.shared:
+            cover = heaviest_cover(self._cells, by_cell, max(0, self._reach - shortfall), self.threat.places)
+        else:
+            cover = heaviest_spans(self._cells, self._lasts, by_cell, self.threat.size, self.threat.places)
+        covered = cover[self._owners]
         losses = harm_to_sums(each, covered)
         step = self._rounds**-0.5
         self._favour[covered] *= np.exp(-_COPY_STEP * step)
@@ -85,6 +88,13 @@ class Duel:
         return Round(
             weights[covered].sum() if emphasis is None and not shortfall else np.inf, losses.min(), covered
         )
+
+
+def last_bytes(offsets: np.ndarray, owners: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """For each ascending offset, the last byte of any copy that starts by then. `owners` index them."""
+    lasts = offsets.copy()
+    np.maximum.at(lasts, owners, offsets[owners] + widths - 1)
+    return np.maximum.accumulate(lasts)
 
 
 def shares_of_copies(evidence: Evidence) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bytewall.indices import Indices
-from bytewall.proofs.threat import GRAM_BYTES, Threat
+from bytewall.proofs.threat import Threat
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Evidence:
-    """A *channel* is worth its strongest surviving *copy*: `width` bytes that no edit has touched.
+    """A *channel* is worth its strongest surviving *copy*: a stretch of bytes that no edit has touched.
 
     Copies are listed by channel, from `firsts`, with the strongest first. A copy's *drop* is what its
     channel loses once it and all before it are destroyed. Channels count towards *sums*, as the pairs in
@@ -33,13 +33,13 @@ class Evidence:
     """
 
     offsets: Indices
+    widths: Indices
     drops: np.ndarray
     firsts: Indices  # and the number of copies, at the end
     channels: Indices
     sums: Indices
     fatal: np.ndarray
     length: int  # of the file
-    width: int = GRAM_BYTES
     allowance: Allowance | None = None
 
     @classmethod
@@ -48,15 +48,27 @@ class Evidence:
     ) -> "Evidence":
         """`copies` is the number that each channel has."""
         firsts, channels = np.append(0, np.cumsum(copies)), np.arange(len(copies))
-        return cls(offsets, drops, firsts, channels, channels * 0, np.array([fatal]), length, width)
+        widths = np.full(len(offsets), width)
+        return cls(offsets, widths, drops, firsts, channels, channels * 0, np.array([fatal]), length)
+
+    @property
+    def widest(self) -> int:
+        return int(self.widths.max(initial=1))
+
+    def bytes_of_copies(self) -> Indices:
+        """A row of offsets for each copy. A narrow copy repeats its bytes to fill the row."""
+        inside = np.arange(self.widest) % self.widths[:, None]
+        return np.minimum(self.offsets[:, None] + inside, self.length - 1)
 
     def only(self, destructible: np.ndarray) -> "Evidence":
         """For an attacker who can destroy just these copies: each other one protects those after it."""
         safe = np.append(0, np.cumsum(~destructible))
         kept = safe[1:] == np.repeat(safe[self.firsts[:-1]], np.diff(self.firsts))
         firsts = np.append(0, np.cumsum(kept))[self.firsts]
-        return replace(self, offsets=self.offsets[kept], drops=self.drops[kept], firsts=firsts)
+        return replace(
+            self, offsets=self.offsets[kept], widths=self.widths[kept], drops=self.drops[kept], firsts=firsts
+        )
 
     def touching(self, marked: np.ndarray) -> np.ndarray:
         """Which copies hold any of the bytes that a mask over the file marks."""
-        return marked.take(self.offsets + np.arange(self.width)[:, None], mode="clip").max(0)
+        return marked.take(self.bytes_of_copies(), mode="clip").max(1)

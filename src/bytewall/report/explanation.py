@@ -86,7 +86,7 @@ def _rule_sentence(result: Explanation) -> str:
         f"{result.grams_needed} would be enough" if result.grams_needed else "not even all would be enough"
     )
     return (
-        f"Its best rule, {result.rule}{family} has {result.grams} strings of 8 bytes. The file holds "
+        f"Its best rule, {result.rule}{family} has {result.grams} strings. The file holds "
         f"{result.grams_held}; {needed}."
     )
 

@@ -1,120 +1,175 @@
-"""The scanner's inner loops, in Numba. `GramTable` and `RuleSet` hold their plain definitions."""
+"""The scanner's inner loops, in Numba. `StringTable` and `RuleSet` hold their plain definitions.
+
+Each string is found by its *window*: the rarest stretch of it that is as long as the shortest string.
+A window of 11 bytes holds four 8-byte grams, so testing every fourth offset of a file meets one of them. Each
+test has three stages: a sieve of those grams, a filter of whole windows, and a comparison of the strings.
+"""
+
+from functools import partial
 
 import numpy as np
 
 from bytewall.compiling import jit
-from bytewall.rules.grams import INVERSE_FACTOR, KEY_FACTOR
+from bytewall.proofs.threat import GRAM_BYTES
+from bytewall.rules.strings import HASH_FACTOR
 
 Array = np.ndarray
 _ONE, _SIX, _LOW_SIX = np.uint64(1), np.uint64(6), np.uint64(63)
-_SEVEN_FACTOR = KEY_FACTOR << np.uint64(8)  # shifts a gram's last byte out of the product
-_RUN = 4096  # offsets that are filtered at a time
+_WIDEST_WINDOW = 12
+_RUN = 2048  # offsets that are tested at a time
+
+inlined = partial(jit, inline="always")
 
 
-@jit
+@inlined
+def _words_for(bits: int) -> Array:
+    """A table of at least so many bits. It is never tiny, and never over 64 MB."""
+    return np.zeros(1 << min(max(int(np.log2(bits / 64 + 1)) + 1, 10), 23), np.uint64)
+
+
+@inlined
 def _shift_for(size: int) -> np.uint64:
-    """What leaves of a key an index into `size` entries, a power of two."""
+    """What leaves of a hash an index into `size` entries, a power of two."""
     return np.uint64(64 - round(np.log2(size)))
 
 
-@jit
+@inlined
+def _steps(window: int) -> tuple[np.uint64, np.uint64]:
+    """The distance between tests, and the factor that hashes a tested gram.
+
+    A window of 8 bytes is tested at every second offset, so the factor shifts the eighth byte out.
+    """
+    stride = max(2, window - GRAM_BYTES + 1)
+    return np.uint64(stride), HASH_FACTOR << np.uint64(8 * (stride + GRAM_BYTES - 1 - window))
+
+
+@inlined
+def _window_key(grams: Array, start: np.uint64, window: int) -> np.uint64:
+    return (grams[start] * HASH_FACTOR + grams[start + np.uint64(window - GRAM_BYTES)]) * HASH_FACTOR
+
+
+@inlined
 def _filter_mask(key: np.uint64) -> np.uint64:
     """Two bits of a filter's word, from the part of the key below the word's index."""
-    first, second = (key >> np.uint64(35)) & _LOW_SIX, (key >> np.uint64(29)) & _LOW_SIX
-    return (_ONE << first) | (_ONE << second)
+    return (_ONE << ((key >> np.uint64(35)) & _LOW_SIX)) | (_ONE << ((key >> np.uint64(29)) & _LOW_SIX))
 
 
 @jit
-def build_lookup(keys: Array, sieve_words: int, filter_words: int) -> tuple[Array, Array, Array]:
-    sieve, words = np.zeros(sieve_words, np.uint64), np.zeros(filter_words, np.uint64)
-    starts = np.zeros(len(words) + 1, np.uint32)
-    sieve_shift, shift = _shift_for(64 * len(sieve)), _shift_for(len(words))
-    for key in keys:
-        gram = key * INVERSE_FACTOR
-        for seven in (gram, gram >> np.uint64(8)):
-            bit = (seven * _SEVEN_FACTOR) >> sieve_shift
-            sieve[bit >> _SIX] |= _ONE << (bit & _LOW_SIX)
-        words[key >> shift] |= _filter_mask(key)
-        starts[(key >> shift) + _ONE] += 1
-    for word in range(len(words)):
-        starts[word + 1] += starts[word]
-    return sieve, words, starts
-
-
-@jit
-def find(grams: Array, keys: Array, sieve: Array, words: Array, starts: Array) -> tuple[Array, Array]:
-    """Each stage is a loop without branches, so that its cache misses overlap."""
-    sieve_shift, shift = _shift_for(64 * len(sieve)), _shift_for(len(words))
-    places, offsets = np.empty(_RUN, np.int64), np.empty(_RUN, np.int64)
-    sieved, passed = np.empty(_RUN, np.uint64), np.empty(_RUN + 1, np.uint64)
-    firsts, found = np.empty(_RUN, np.uint32), 0
-    for first in range(0, len(grams), _RUN):
-        # Two neighbouring grams have seven bytes in common, so one probe serves both.
-        stop, pairs = np.uint64(min(first + _RUN, len(grams))), np.uint64(0)
-        for offset in range(np.uint64(first) + _ONE, stop, np.uint64(2)):
-            bit = (grams[offset] * _SEVEN_FACTOR) >> sieve_shift
-            sieved[pairs] = offset
-            pairs += (sieve[bit >> _SIX] >> (bit & _LOW_SIX)) & _ONE
-        count = np.uint64(0)
-        for index in range(pairs):
-            for offset in (sieved[index] - _ONE, sieved[index]):
-                key = grams[offset] * KEY_FACTOR
-                passed[count], mask = offset, _filter_mask(key)
-                count += np.uint64(words[key >> shift] & mask == mask)
-        if stop & _ONE:  # the last gram has no neighbour
-            passed[count] = stop - _ONE
-            count += _ONE
-        for index in range(count):
-            firsts[index] = starts[(grams[passed[index]] * KEY_FACTOR) >> shift]
-        if found + _RUN > len(places):
-            places, offsets = np.concatenate((places, places)), np.concatenate((offsets, offsets))
-        for index in range(count):
-            key, place = grams[passed[index]] * KEY_FACTOR, np.int64(firsts[index])
-            while place < len(keys) and keys[place] < key:
-                place += 1
-            if place < len(keys) and keys[place] == key:
-                places[found], offsets[found] = place, passed[index]
-                found += 1
-    return places[:found], offsets[:found]
-
-
-@jit
-def holds(grams: Array, keys: Array, words: Array, starts: Array) -> Array:
-    shift, held = _shift_for(len(words)), np.zeros(len(grams), np.bool_)
-    for index, gram in enumerate(grams):
-        key = gram * KEY_FACTOR
-        if words[key >> shift] & _filter_mask(key) == _filter_mask(key):
-            for place in range(starts[key >> shift], starts[(key >> shift) + _ONE]):
-                if keys[place] >= key:
-                    held[index] = keys[place] == key
-                    break
-    return held
-
-
-@jit
-def places_of(wanted: Array, keys: Array, starts: Array) -> Array:
-    shift, places = _shift_for(len(starts) - 1), np.empty(len(wanted), np.int32)
-    for index, key in enumerate(wanted):
-        place = np.int64(starts[key >> shift])
-        while keys[place] < key:
-            place += 1
-        places[index] = place
+def _rarest_windows(grams: Array, starts: Array, lengths: Array, window: int) -> Array:
+    """Where each window starts in its string. A gram that many strings share is common in files, too."""
+    counts = np.zeros(1 << min(max(int(np.log2(len(grams))) + 2, 10), 24), np.uint8)
+    shift, places = _shift_for(len(counts)), np.zeros(len(starts), np.uint8)
+    for gram in grams:
+        slot = (gram * HASH_FACTOR) >> shift
+        counts[slot] += counts[slot] < 255
+    for number, start in enumerate(starts):
+        least, total, span = 1 << 30, 0, window - GRAM_BYTES
+        for at in range(lengths[number] - GRAM_BYTES + 1):
+            total += counts[(grams[start + at] * HASH_FACTOR) >> shift]
+            if at >= span:
+                if total < least:
+                    least, places[number] = total, at - span
+                total -= counts[(grams[start + at - span] * HASH_FACTOR) >> shift]
     return places
 
 
 @jit
-def count_by_rule(places: Array, keys: Array, owners: Array, rules: int) -> Array:
-    counts = np.zeros(rules, np.float32)
-    # The places seen so far, by open addressing.
-    seen = np.full(2 << int(np.log2(len(places) + 1) + 1), -1, np.int64)
-    shift = _shift_for(len(seen))
-    for place in places:
-        slot = np.int64(keys[place] >> shift)
-        while seen[slot] not in (-1, place):
-            slot = (slot + 1) % len(seen)
-        if seen[slot] < 0:
-            seen[slot] = member = place
-            while member < len(keys) and keys[member] == keys[place]:
-                counts[owners[member]] += 1
-                member += 1
+def index(grams: Array, starts: Array, lengths: Array) -> tuple:
+    """From the strings, all that `find` takes besides the file."""
+    window = min(int(np.int64(lengths.min())), _WIDEST_WINDOW)
+    places, (stride, factor) = _rarest_windows(grams, starts, lengths, window), _steps(window)
+    sieve, words = _words_for(16 * np.int64(stride) * len(starts)), _words_for(16 * len(starts))
+    sieve_shift, shift = _shift_for(64 * len(sieve)), _shift_for(len(words))
+    keys, firsts = np.empty(len(starts), np.uint64), np.zeros(len(words) + 1, np.uint32)
+    for number, start in enumerate(starts):
+        first = np.uint64(start + places[number])
+        for step in range(stride):
+            inside = np.minimum(np.uint64(step), np.uint64(window - GRAM_BYTES))
+            bit = ((grams[first + inside] >> (np.uint64(8) * (step - inside))) * factor) >> sieve_shift
+            sieve[bit >> _SIX] |= _ONE << (bit & _LOW_SIX)
+        keys[number] = key = _window_key(grams, first, window)
+        words[key >> shift] |= _filter_mask(key)
+        firsts[key >> shift] += 1
+    # The strings are listed word by word of the filter. An entry is 32 bits of a key, and a string's number.
+    firsts[:], entries = np.cumsum(firsts), np.empty(len(starts), np.uint64)
+    for number, key in enumerate(keys):
+        firsts[key >> shift] -= 1
+        entries[firsts[key >> shift]] = _tag(key) | np.uint64(number)
+    return window, sieve, words, firsts, entries, grams, starts, lengths, places
+
+
+@inlined
+def _tag(key: np.uint64) -> np.uint64:
+    return key >> np.uint64(16) << np.uint64(32)
+
+
+@inlined
+def _is_copy(grams: Array, offset: int, known: Array, start: int, length: int) -> bool:
+    last = length - GRAM_BYTES
+    if offset < 0 or offset + last >= len(grams) or grams[offset + last] != known[start + last]:
+        return False
+    at = 0
+    while at < last and grams[offset + at] == known[start + at]:
+        at += GRAM_BYTES
+    return at >= last
+
+
+@jit
+def find(
+    grams: Array,
+    window: int,
+    sieve: Array,
+    words: Array,
+    firsts: Array,
+    entries: Array,
+    known: Array,
+    starts: Array,
+    lengths: Array,
+    places: Array,
+) -> tuple[Array, Array]:
+    """The first stages are loops without branches, so that their cache misses overlap."""
+    stride, factor = _steps(window)
+    sieve_shift, shift = _shift_for(64 * len(sieve)), _shift_for(len(words))
+    numbers, offsets, found = np.empty(_RUN, np.int64), np.empty(_RUN, np.int64), 0
+    run, windows = _RUN * np.int64(stride), max(0, len(grams) - window + GRAM_BYTES)
+    sieved, passed = np.empty(_RUN + 1, np.uint64), np.empty(run + 1, np.uint64)
+    for first in range(0, windows, run):
+        # The test at an offset serves the windows that start there, and at the offsets just before it.
+        stop, tests = np.uint64(np.minimum(first + run, windows)), np.uint64(0)
+        for offset in range(np.uint64(first) + stride - _ONE, stop, stride):
+            bit = (grams[offset] * factor) >> sieve_shift
+            sieved[tests] = offset
+            tests += (sieve[bit >> _SIX] >> (bit & _LOW_SIX)) & _ONE
+        count = np.uint64(0)
+        for test in range(tests):
+            for start in range(sieved[test] + _ONE - stride, sieved[test] + _ONE):
+                key = _window_key(grams, start, window)
+                passed[count], mask = start, _filter_mask(key)
+                count += np.uint64(words[key >> shift] & mask == mask)
+        for start in range(stop - stop % stride, stop):  # the last few windows have no test
+            passed[count] = start
+            count += _ONE
+        for start in passed[:count]:
+            key = _window_key(grams, start, window)
+            for entry in entries[firsts[key >> shift] : firsts[(key >> shift) + _ONE]]:
+                number = np.int64(entry ^ _tag(key))
+                if 0 <= number < len(starts):
+                    copy = np.int64(start) - places[number]
+                    if _is_copy(grams, copy, known, starts[number], lengths[number]):
+                        if found == len(numbers):
+                            numbers, offsets = np.append(numbers, numbers), np.append(offsets, offsets)
+                        numbers[found], offsets[found] = number, copy
+                        found += 1
+    return numbers[:found], offsets[:found]
+
+
+@jit
+def count_by_rule(numbers: Array, firsts: Array, owners: Array, rules: int) -> Array:
+    """String `n` belongs to the rules `owners[firsts[n] : firsts[n + 1]]`."""
+    counts, last = np.zeros(rules, np.float32), -1
+    for number in np.sort(numbers):
+        if number != last:
+            for owner in owners[firsts[number] : firsts[number + 1]]:
+                counts[owner] += 1
+        last = number
     return counts

@@ -10,7 +10,7 @@ import numpy as np
 
 from bytewall.detectors.readings import Content, Reading
 from bytewall.errors import BytewallError
-from bytewall.rules.grams import is_compiled, stretches
+from bytewall.rules.table import is_compiled
 from bytewall.threads import core_count, map_batches_ahead
 
 if TYPE_CHECKING:
@@ -21,16 +21,16 @@ if TYPE_CHECKING:
 _PLAIN_BYTES = 8 << 20
 _PLAIN_FILES = 16
 _MOST_THREADS = 16
-# Past this many, a gram's further copies are forgotten. That can only weaken a certificate.
+# Past this many, a string's further copies are forgotten. That can only weaken a certificate.
 _MOST_COPIES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Matches:
-    """Every copy of the rules' grams in one file, and the score that each rule gives it."""
+    """Every copy of the rules' strings in one file, and the score that each rule gives it."""
 
     rules: "RuleSet"
-    places: np.ndarray  # in the rules' table
+    strings: np.ndarray  # their numbers in the rules' table
     offsets: np.ndarray  # in the file
     length: int  # of the file
     scores: np.ndarray
@@ -48,7 +48,7 @@ def counts_needed(scales: np.ndarray, threshold: float) -> np.ndarray:
 
 
 class Matcher:
-    """Finds a rule set's grams. A `one_off` job starts in plain NumPy, and loads Numba if it goes on."""
+    """Finds a rule set's strings. A `one_off` job starts in plain NumPy, and loads Numba if it goes on."""
 
     def __init__(self, rules: "RuleSet", certify_at: float | None = None, one_off: bool = False) -> None:
         self.rules, self.certify_at = rules, certify_at
@@ -61,20 +61,24 @@ class Matcher:
     def find(self, chunks: Iterable[Content]) -> Matches:
         found: list[tuple[np.ndarray, np.ndarray]] = []
         length = held = 0
-        for start, stretch in stretches(chunks):
-            if self.plain:
-                self.plain_bytes_left -= max(len(stretch), _PLAIN_BYTES // _PLAIN_FILES)
-            places, offsets = self.rules.table.find(stretch, plain=self.plain)
-            found.append((places, offsets + start if start else offsets))
-            length, held = start + len(stretch), held + len(places)
+        for (strings, offsets), read in self.rules.table.find_in_chunks(chunks, self._takes_plainly):
+            found.append((strings, offsets))
+            length, held = read, held + len(strings)
             if held > _MOST_COPIES:
-                places, offsets = _joined(found)
-                places, firsts = np.unique(places, return_index=True)
-                found, held = [(places, offsets[firsts])], 0
+                strings, offsets = _joined(found)
+                strings, firsts = np.unique(strings, return_index=True)
+                found, held = [(strings, offsets[firsts])], 0
         if not length:
             raise BytewallError("the file is empty")
-        places, offsets = _joined(found)
-        return Matches(self.rules, places, offsets, length, self.rules.rule_scores(places, plain=self.plain))
+        strings, offsets = _joined(found)
+        return Matches(
+            self.rules, strings, offsets, length, self.rules.rule_scores(strings, plain=self.plain)
+        )
+
+    def _takes_plainly(self, size: int) -> bool:
+        if self.plain:
+            self.plain_bytes_left -= max(size, _PLAIN_BYTES // _PLAIN_FILES)
+        return self.plain
 
     def fill_in(self, reading: Reading) -> Reading:
         tally = self.rules.traits.tally() if self.rules.traits else None
@@ -86,7 +90,7 @@ class Matcher:
         reading.length, reading.score = matches.length, 0.0
         if tally:
             reading.trait_score, reading.suspicious = tally.finish(plain=self.plain), tally.suspicious
-        if len(matches.places):
+        if len(matches.strings):
             best = int(matches.scores.argmax())
             reading.score = float(matches.scores[best])
             reading.rule, reading.family = self.rules.name(best), self.rules.family(best)
@@ -122,5 +126,5 @@ def match_readings(
 def _joined(found: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
     if len(found) == 1:
         return found[0]
-    places, offsets = zip(*found, strict=True)
-    return np.concatenate(places), np.concatenate(offsets)
+    strings, offsets = zip(*found, strict=True)
+    return np.concatenate(strings), np.concatenate(offsets)

@@ -1,64 +1,48 @@
-"""The rules, and a file's score: the highest of any rule's matched grams, divided by its scale."""
+"""The rules, and a file's score: the highest of any rule's matched strings, divided by its scale."""
 
-import re
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from bytewall.detectors.model_file import checked_record, under
+from bytewall.detectors.model_file import under
 from bytewall.detectors.protocol import RULES, Arrays, Attribution
 from bytewall.detectors.readings import Reading
 from bytewall.errors import BytewallError
-from bytewall.proofs.threat import GRAM_BYTES
-from bytewall.rules.grams import GramTable, compiled, keys_of
+from bytewall.indices import ranges
+from bytewall.rules.background import Background
 from bytewall.rules.matching import Matcher, Matches, counts_needed, match_readings
+from bytewall.rules.rule import KINDS, TAG_BYTES, Rule, rule_name
+from bytewall.rules.strings import LONGEST, SHORTEST, Strings
+from bytewall.rules.table import StringTable, compiled
 from bytewall.rules.traits.model import Traits
 
 if TYPE_CHECKING:
     from bytewall.networks.engine.net import Net
     from bytewall.proofs.evidence import Evidence
 
-# Where a threshold stays if the benign files are too few to set it: half to three quarters of a core rule.
-NATURAL_THRESHOLDS = 1.0, 1.5
-VOTED = "voted"
+NATURAL_THRESHOLDS = 1.0, 1.5  # the range of the default threshold, which every core rule can reach
 _BACKGROUND, _TRAITS = "background.", "traits."
-KINDS = ("core", "text", "shared", "build", VOTED)
-_PAIR_TYPES = {"grams": np.uint64, "owners": np.int32}
+_STRING_TYPES = {"content": np.uint8, "lengths": np.uint8}
+_PAIR_TYPES = {"members": np.int32, "owners": np.int32}
 _RULE_TYPES = {
     "scales": np.float32,
     "kinds": np.int32,
     "families": np.int32,
+    "tags": np.uint64,  # eight ASCII characters, filled up with zeros
+    "dates": np.float64,
     "supports": np.int32,
     "flips": np.int32,
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    grams: np.ndarray
-    scale: float  # the count that scores 1
-    kind: str
-    family: str | None = None
-    support: int = 0  # the malicious training files that it matches
-    flips: int = 0  # of training labels, which it is proved to survive
-
-
-@dataclass(frozen=True)
-class Background:
-    """For updating rules: sorted hashes of the grams that are common in benign files, and how common."""
-
-    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32))
-    weights: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
+_TYPES = _STRING_TYPES | _PAIR_TYPES | _RULE_TYPES
 
 
 class RuleSet:
-    """Each (gram, rule) pair is one entry of `grams` and `owners`, in the order of the grams' keys.
-
-    A gram's *place* is the index of its first entry, and a rule's *number* indexes the other arrays.
-    """
+    """Each distinct string is held once. `members` and `owners` pair the numbers of strings and of rules."""
 
     architecture: ClassVar[str] = RULES
     default_method: ClassVar[str] = "plain"
@@ -69,11 +53,12 @@ class RuleSet:
     explanation_limit = 128 << 20
 
     def __init__(self, arrays: Arrays | None = None, family_names: Sequence[str] = ()) -> None:
-        arrays = arrays or {name: np.zeros(0, kind) for name, kind in (_PAIR_TYPES | _RULE_TYPES).items()}
+        arrays = arrays or {name: np.zeros(0, kind) for name, kind in _TYPES.items()}
         self._arrays, self._family_names = arrays, list(family_names)
-        self.grams, self.owners, self.scales = arrays["grams"], arrays["owners"], arrays["scales"]
-        self.kinds, self.flips, self.table = arrays["kinds"], arrays["flips"], GramTable(self.grams)
-        self.background = Background()
+        self.members, self.owners = arrays["members"], arrays["owners"]
+        self.scales, self.flips = arrays["scales"], arrays["flips"]
+        self.strings = Strings(arrays["content"], arrays["lengths"])
+        self.table, self.background = StringTable(self.strings), Background()
         self.traits: Traits | None = None
 
     @classmethod
@@ -83,38 +68,51 @@ class RuleSet:
     @classmethod
     def of(cls, rules: Sequence[Rule]) -> Self:
         names = sorted({rule.family for rule in rules if rule.family})
-        numbers = {name: number for number, name in enumerate(names)}
-        grams = np.concatenate([np.zeros(0, np.uint64), *(rule.grams for rule in rules)])
-        order = np.argsort(keys_of(grams), kind="stable")
+        families = {name: number for number, name in enumerate(names)}
+        numbers: dict[bytes, int] = {}
+        listed = chain.from_iterable(rule.strings for rule in rules)
+        members = np.array([numbers.setdefault(string, len(numbers)) for string in listed], np.int32)
+        strings, order = Strings.of(list(numbers)), np.argsort(members, kind="stable")
         values = {
-            "grams": grams[order],
-            "owners": np.repeat(np.arange(len(rules)), [len(rule.grams) for rule in rules])[order],
+            "content": strings.content,
+            "lengths": strings.lengths,
+            "members": members[order],
+            "owners": np.repeat(np.arange(len(rules)), [len(rule.strings) for rule in rules])[order],
             "scales": [rule.scale for rule in rules],
             "kinds": [KINDS.index(rule.kind) for rule in rules],
-            "families": [numbers.get(rule.family or "", -1) for rule in rules],
+            "families": [families.get(rule.family or "", -1) for rule in rules],
+            "tags": np.array([rule.tag for rule in rules], f"S{TAG_BYTES}").view(np.uint64),
+            "dates": [-math.inf if rule.first_seen is None else rule.first_seen for rule in rules],
             "supports": [rule.support for rule in rules],
             "flips": [rule.flips for rule in rules],
         }
-        types = _PAIR_TYPES | _RULE_TYPES
-        return cls({name: np.asarray(values[name], kind) for name, kind in types.items()}, names)
+        return cls({name: np.asarray(values[name], kind) for name, kind in _TYPES.items()}, names)
 
-    def with_supports(self, supports: np.ndarray) -> Self:
-        """An inherited rule keeps the support that it had, if that is more."""
-        supports = np.maximum(self._arrays["supports"], supports)
-        return type(self)(self._arrays | {"supports": supports.astype(np.int32)}, self._family_names)
+    def with_rules(self, rules: Sequence[Rule]) -> Self:
+        """The same traits and background, with other rules."""
+        changed = self.of(rules)
+        changed.background, changed.traits = self.background, self.traits
+        return changed
 
-    def with_background(self, background: Background) -> Self:
-        self.background = background
-        return self
+    def without(self, names: Iterable[str]) -> Self:
+        """The other rules keep their names. A name that no rule has is ignored."""
+        dropped = set(names)
+        return self.with_rules([rule for rule in self if rule.name not in dropped]) if dropped else self
 
     def __len__(self) -> int:
         return len(self.scales)
 
     def __getitem__(self, number: int) -> Rule:
-        kind, support = KINDS[self.kinds[number]], int(self._arrays["supports"][number])
-        grams = self.grams[self._entries(number)]
+        date = float(self._arrays["dates"][number])
         return Rule(
-            grams, float(self.scales[number]), kind, self.family(number), support, int(self.flips[number])
+            strings=tuple(sorted(self.strings.take(self.members_of(number)))),
+            scale=float(self.scales[number]),
+            kind=KINDS[self._arrays["kinds"][number]],
+            family=self.family(number),
+            tag=self._tag(number),
+            first_seen=date if math.isfinite(date) else None,
+            support=int(self._arrays["supports"][number]),
+            flips=int(self.flips[number]),
         )
 
     def __iter__(self) -> Iterator[Rule]:
@@ -125,40 +123,45 @@ class RuleSet:
         return self._family_names[family] if family >= 0 else None
 
     def name(self, number: int) -> str:
-        """Also an identifier in YARA."""
-        family = re.sub("[^A-Za-z0-9]+", "_", self.family(number) or "").strip("_")[:64]
-        return "_".join(filter(None, [KINDS[self.kinds[number]], family, str(number)]))
+        return rule_name(KINDS[self._arrays["kinds"][number]], self.family(number), self._tag(number))
 
-    def members(self, number: int) -> np.ndarray:
-        """A rule's grams, as the places at which the table finds them."""
-        return np.searchsorted(self.table.keys, self.table.keys[self._entries(number)])
+    def _tag(self, number: int) -> str:
+        return self._arrays["tags"][number].tobytes().rstrip(b"\0").decode()
 
-    def _entries(self, number: int) -> np.ndarray:
-        order, starts = self._by_rule
-        return order[starts[number] : starts[number + 1]]
+    def members_of(self, number: int) -> np.ndarray:
+        """The numbers of a rule's strings."""
+        members, starts = self._by_rule
+        return members[starts[number] : starts[number + 1]]
+
+    def owners_of(self, strings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rules of each of these strings in turn, and how many each string has."""
+        counts = self._firsts[strings + 1] - self._firsts[strings]
+        return self.owners[ranges(self._firsts[strings], counts)], counts
 
     @cached_property
     def _by_rule(self) -> tuple[np.ndarray, np.ndarray]:
         sizes = np.bincount(self.owners, minlength=len(self))
-        return np.argsort(self.owners, kind="stable"), np.append(0, np.cumsum(sizes))
+        return self.members[np.argsort(self.owners, kind="stable")], np.append(0, np.cumsum(sizes))
 
-    def rule_scores(self, places: np.ndarray, *, plain: bool = False) -> np.ndarray:
-        """Of a file in which the table found these places. Exports divide in single precision too."""
-        keys = self.table.keys
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        """Where each string's pairs start."""
+        return np.append(0, np.cumsum(np.bincount(self.members, minlength=len(self.strings))))
+
+    def rule_scores(self, found: np.ndarray, *, plain: bool = False) -> np.ndarray:
+        """Of a file in which the table found these strings. Exports divide in single precision too."""
         if not plain:
-            return compiled().count_by_rule(places, keys, self.owners, len(self)) / self.scales
-        firsts = np.unique(places)
-        spans = zip(firsts.tolist(), np.searchsorted(keys, keys[firsts], "right").tolist(), strict=True)
-        counts = np.bincount(self.owners[[at for span in spans for at in range(*span)]], minlength=len(self))
+            return compiled().count_by_rule(found, self._firsts, self.owners, len(self)) / self.scales
+        counts = np.bincount(self.owners_of(np.unique(found))[0], minlength=len(self))
         return counts.astype(np.float32) / self.scales
 
     def needed(self, number: int, threshold: float) -> int | None:
-        """The fewest of a rule's grams that reach `threshold`, if any number does."""
+        """The fewest of a rule's strings that reach `threshold`, if any number does."""
         (count,) = counts_needed(self.scales[[number]], threshold)
-        return int(count) if count <= len(self._entries(number)) else None
+        return int(count) if count <= len(self.members_of(number)) else None
 
     def can_reach(self, threshold: float) -> np.ndarray:
-        """Which rules have enough grams for it."""
+        """Which rules have enough strings for it."""
         return counts_needed(self.scales, threshold) <= np.bincount(self.owners, minlength=len(self))
 
     def read(
@@ -175,8 +178,8 @@ class RuleSet:
     def evidence_in(self, content: np.ndarray, threshold: float) -> "Evidence":
         from bytewall.rules.evidence import evidence_of
 
-        places, offsets = self.table.find(content)
-        return evidence_of(Matches(self, places, offsets, len(content), self.rule_scores(places)), threshold)
+        found, offsets = self.table.find(content)
+        return evidence_of(Matches(self, found, offsets, len(content), self.rule_scores(found)), threshold)
 
     def editable(self) -> "Net":
         raise BytewallError("rules are not a network, and have no gradient")
@@ -199,7 +202,7 @@ class RuleSet:
         return self
 
     def settings(self) -> dict[str, Any]:
-        return {"gram_bytes": GRAM_BYTES, "families": self._family_names}
+        return {"families": self._family_names}
 
     def arrays(self) -> Arrays:
         return self._arrays
@@ -208,40 +211,43 @@ class RuleSet:
     def restore(cls, settings: dict[str, Any], arrays: Arrays, module: Any) -> Self:
         """The kernels index without checking, so everything that they rely on is checked here."""
         names = settings["families"]
-        if settings["gram_bytes"] != GRAM_BYTES or not (
-            isinstance(names, list) and all(isinstance(name, str) for name in names)
-        ):
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
             raise ValueError("its settings are malformed")
-        arrays = {"flips": np.zeros(arrays["scales"].shape, np.int32)} | arrays  # which earlier models lack
-        for types, size in (_PAIR_TYPES, arrays["grams"].size), (_RULE_TYPES, arrays["scales"].size):
-            if any(
-                arrays[name].dtype != kind or arrays[name].shape != (size,) for name, kind in types.items()
-            ):
-                raise ValueError("its rules are malformed")
+        sizes = {"content": int(arrays["lengths"].sum()), "lengths": arrays["lengths"].size}
+        sizes |= dict.fromkeys(_PAIR_TYPES, arrays["owners"].size)
+        sizes |= dict.fromkeys(_RULE_TYPES, arrays["scales"].size)
+        if any(
+            (arrays[name].dtype, arrays[name].shape) != (kind, (sizes[name],))
+            for name, kind in _TYPES.items()
+        ):
+            raise ValueError("its rules are malformed")
         rules = cls(arrays, names)
         if not rules._is_sound():
             raise ValueError("its rules are out of order or out of range")
         return rules
 
     def records(self) -> Arrays:
-        records = {_BACKGROUND + name: array for name, array in vars(self.background).items()}
+        records = {_BACKGROUND + name: array for name, array in self.background.arrays().items()}
         traits = self.traits.arrays() if self.traits else {}
         return records | {_TRAITS + name: array for name, array in traits.items()}
 
     def restore_records(self, records: Arrays) -> None:
-        self.background = checked_record(Background(**under(_BACKGROUND, records)), "benign grams")
+        self.background = Background.restore(under(_BACKGROUND, records))
         self.traits = Traits.restore(traits) if (traits := under(_TRAITS, records)) else None
 
     def _is_sound(self) -> bool:
-        keys, owners, arrays = self.table.keys, self.owners, self._arrays
+        arrays, pairs = self._arrays, self.members.astype(np.int64) << 32 | self.owners
         bounds = {
+            "lengths": (SHORTEST, LONGEST + 1),
+            "members": (0, len(self.strings)),
             "owners": (0, len(self)),
             "kinds": (0, len(KINDS)),
             "families": (-1, len(self._family_names)),
+            "scales": (1 / 256, 1 << 24),
+            "flips": (0, 1 << 31),
         }
-        bounds |= {"scales": (1, 1 << 24), "flips": (0, 1 << 31)}
-        ascending = (keys[1:] > keys[:-1]) | ((keys[1:] == keys[:-1]) & (owners[1:] > owners[:-1]))
         inside = (
             ((low <= arrays[name]) & (arrays[name] < high)).all() for name, (low, high) in bounds.items()
         )
-        return bool(ascending.all()) and all(inside)
+        tags = b"0" + arrays["tags"].tobytes().replace(b"\0", b"")
+        return bool((pairs[1:] > pairs[:-1]).all()) and all(inside) and tags.isalnum()

@@ -1,10 +1,9 @@
-"""Rules in YARA's language. They hold grams of malicious files, and nothing about benign ones."""
+"""Rules in YARA's language. They hold strings of malicious files, and nothing about benign ones."""
 
 from bytewall.corpus.files.pe import FILE_HEADER_END, LOADER_LIMIT
-from bytewall.proofs.threat import GRAM_BYTES
 from bytewall.rules.ruleset import RuleSet
 
-_TEXT_BYTES = bytes([0, *range(32, 127)])
+_TEXT_BYTES = bytes(range(32, 127))
 _SPELLINGS = [
     chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\x{byte:02x}" for byte in range(256)
 ]
@@ -39,22 +38,29 @@ def as_yara(rules: RuleSet, threshold: float) -> str:
     parts = [_PREAMBLE.format(limit=LOADER_LIMIT, header=FILE_HEADER_END)]
     for number, rule in enumerate(rules):
         if (needed := rules.needed(number, threshold)) is not None:
-            grams = sorted(gram.to_bytes(GRAM_BYTES, "little") for gram in rule.grams.tolist())
             parts.append(
                 _RULE.format(
-                    name=rules.name(number),
+                    name=rule.name,
                     family=_quoted((rule.family or "").encode(errors="backslashreplace")),
                     support=rule.support,
                     needed=needed,
-                    strings="\n".join(f"        $ = {_pattern(gram)}" for gram in grams),
+                    strings="\n".join(f"        $ = {spelled(string)}" for string in rule.strings),
                 )
             )
     return "".join(parts)
 
 
-def _pattern(gram: bytes) -> str:
-    is_text = not gram.translate(None, _TEXT_BYTES) and gram.count(0) <= GRAM_BYTES // 2
-    return _quoted(gram) if is_text else f"{{ {gram.hex(' ')} }}"
+def spelled(string: bytes) -> str:
+    """As text if it is text, in ASCII or UTF-16, and else in hexadecimal."""
+    if _is_text(string):
+        return _quoted(string)
+    if len(string) % 2 == 0 and _is_text(string[::2]) and not any(string[1::2]):
+        return f"{_quoted(string[::2])} wide"
+    return f"{{ {string.hex(' ')} }}"
+
+
+def _is_text(string: bytes) -> bool:
+    return not string.translate(None, _TEXT_BYTES)
 
 
 def _quoted(text: bytes) -> str:

@@ -12,12 +12,13 @@ from bytewall.detectors.detector import Detector
 from bytewall.detectors.rates import Detection, auc, detection_rates
 from bytewall.evaluation.detection import file_scores, splits_of
 from bytewall.evaluation.results import FileScore
+from bytewall.progress import log
 from bytewall.results import Rate
 from bytewall.training.fit import EpochRecord, FamilyRecord, Fit
 from bytewall.training.settings import Settings
 from bytewall.training.trainer import trainer_of
 from bytewall.training.updating import Update, summarise
-from bytewall.training.usefulness import not_measured, why_unusable
+from bytewall.training.usefulness import finds_by_traits, not_measured, why_unusable
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,12 @@ def outcome_of(
     unusable = None  # if an update forgets nothing, the parent's worth stands, whatever a few new files show
     if not parent or trainer_of(detector.architecture).forgets:
         unusable = why_unusable(detector, held_out, splits.train, fit.calibration.fpr or 0)
+    if unusable and finds_by_traits(new):
+        unusable = None
+        log.warning(
+            "the malicious files are not variants of each other, but share a trait, so new ones get only the "
+            "verdict suspicious. If you know that trait to be malicious, name it with --family NAME"
+        )
     return Training(
         model=None,
         settings=fit.settings,

@@ -8,7 +8,7 @@ from bytewall.corpus.near_copies import clusters_by_class
 from bytewall.corpus.sample import Sample
 from bytewall.corpus.splits import FEWEST_TO_MEASURE
 from bytewall.detectors.calibration import Calibration
-from bytewall.detectors.detector import Detector
+from bytewall.detectors.detector import Detector, Scored
 from bytewall.detectors.rates import Detection, detection_rates, share
 from bytewall.results import Rate
 
@@ -33,6 +33,13 @@ def why_unusable(
     if found.interval[0] > (max(chance, rates.fpr.interval[1]) if is_weak else chance):
         return None
     return _no_better_than_chance(found, "held-out", chance)
+
+
+def finds_by_traits(tested: Scored) -> bool:
+    """Whether it calls new malicious files suspicious clearly more often than benign ones."""
+    is_suspicious = np.array([sample.path in tested.suspicious for sample in tested.samples], float)
+    rates = detection_rates(is_suspicious, tested.malicious, 1)
+    return rates.tpr.interval[0] > (float(rates.fpr) if rates.fpr.total else 0)
 
 
 def not_measured(tested: Detection, calibration: Calibration) -> list[str]:

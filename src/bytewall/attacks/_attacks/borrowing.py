@@ -9,7 +9,6 @@ from bytewall.attacks._attacks.steering import open_files
 from bytewall.attacks.attack import Attack, Outcome
 from bytewall.attacks.splices import Edit
 from bytewall.attacks.target import Target, for_each
-from bytewall.proofs.threat import GRAM_BYTES
 
 _STEP_SHARE = 0.25  # of the iterations: trying another excerpt gains far less than a gradient step
 _USUAL_RANK = 48
@@ -75,14 +74,15 @@ class FalseAlarm(BenignContent):
         evidence = target.detector.scorer.evidence_in(donor, target.threshold)
         if not len(evidence.offsets):
             return super().opening(target)
-        # The grams of the sum that needs the least, with the strongest first.
+        # The strings of the sum that needs the least, with the strongest first.
         worth = np.add.reduceat(np.append(evidence.drops, 0), evidence.firsts[:-1]) * (
             np.diff(evidence.firsts) > 0
         )
         needed = np.bincount(evidence.sums, worth[evidence.channels], len(evidence.fatal)) - evidence.fatal
         channels = evidence.channels[(evidence.sums == needed.argmin()) & (worth[evidence.channels] > 0)]
-        offsets = evidence.offsets[evidence.firsts[channels[np.argsort(-worth[channels], kind="stable")]]]
-        return [donor[offset : offset + GRAM_BYTES] for offset in offsets] + super().opening(target)
+        copies = evidence.firsts[channels[np.argsort(-worth[channels], kind="stable")]]
+        spans = zip(evidence.offsets[copies], evidence.widths[copies], strict=True)
+        return [donor[offset : offset + width] for offset, width in spans] + super().opening(target)
 
 
 class Flood(_Borrowing):

@@ -52,7 +52,7 @@ class FewByte(Steered):
         guide, fixed = guide_to(target, iterations), _fixed_offsets(target)
         _, stops = most_harmful(guide.evidence, Threat(MOST_BYTES, 1), rng, iterations)
         offsets = stops - 1
-        for _ in range(guide.evidence.width - 1):  # a later byte of the same gram serves as well
+        for _ in range(guide.evidence.widest - 1):  # a later byte of the same copy serves as well
             offsets = offsets + np.isin(offsets, fixed)
         offsets = np.setdiff1d(offsets[offsets < len(target)], fixed)
         values = [guide.blank[offsets], *(random_bytes(rng, len(offsets)) for _ in range(_VALUES_TRIED - 1))]

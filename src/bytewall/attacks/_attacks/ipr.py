@@ -117,14 +117,14 @@ class Ipr(Steered):
 
         guide, code = guide_to(target, iterations), _Functions(target, rng)
         evidence = guide.evidence.only(guide.evidence.touching(target.code_mask))
-        copies, shares = evidence.offsets[:, None] + np.arange(evidence.width), shares_of_copies(evidence)
-        copies, edited = copies.clip(max=len(target) - 1), target.content.copy()
+        copies, shares = evidence.bytes_of_copies(), shares_of_copies(evidence)
+        edited = target.content.copy()
         intact, originals = np.ones(len(copies), bool), target.content[copies]
         for step in range(max(1, int(_GUIDED_SHARE * iterations))):
             if step % _ROUND_STEPS == 0:
-                weights = np.repeat(shares * np.where(intact, 1, 0.1), evidence.width)
+                weights = np.repeat(shares * np.where(intact, 1, 0.1), evidence.widest)
                 blame = np.bincount(copies.ravel(), weights, len(target))
-                needed = np.bincount(copies.ravel(), np.repeat(shares * intact, evidence.width), len(target))
+                needed = np.bincount(copies.ravel(), np.repeat(shares * intact, evidence.widest), len(target))
                 if not len(offsets := code.choose(needed)):
                     break
                 away = _BITS[target.content[offsets]] * blame[offsets, None].astype(np.float32)

@@ -98,7 +98,7 @@ def most_harmful(evidence: Evidence, threat: Threat, rng: np.random.Generator, r
         if number > _PLAIN_ROUNDS and number % 2:
             emphasis = rng.lognormal(0, rng.uniform(0, 2), len(evidence.firsts) - 1)
         played = duel.play(emphasis, shortfall)
-        starts, stops = _spans(np.unique(duel.evidence.offsets[played.covered]), threat, evidence.width)
+        starts, stops = _spans(duel.evidence, played.covered, threat)
         # The duel rounds in the attacker's favour, so its blocks can be a little too long.
         excess = (stops - starts).sum() - threat.size if threat.shared else 0
         shortfall = shortfall + 1 if excess > 0 else max(0, shortfall - 1)
@@ -115,20 +115,25 @@ def most_harmful(evidence: Evidence, threat: Threat, rng: np.random.Generator, r
 def destroyed_by(spans: Spans, evidence: Evidence) -> np.ndarray:
     starts, stops = spans
     following = np.searchsorted(stops, evidence.offsets, "right")
-    return np.append(starts, evidence.length + evidence.width)[following] < evidence.offsets + evidence.width
+    return np.append(starts, np.inf)[following] < evidence.offsets + evidence.widths
 
 
-def _spans(offsets: np.ndarray, threat: Threat, width: int) -> Spans:
-    """The shortest that touch every copy at these ascending offsets."""
+def _spans(evidence: Evidence, covered: np.ndarray, threat: Threat) -> Spans:
+    """The shortest that touch the covered copies."""
+    from bytewall.proofs.duel import last_bytes
+
+    offsets, owners = np.unique(evidence.offsets[covered], return_inverse=True)
     if not len(offsets):
         return offsets, offsets
+    lasts = last_bytes(offsets, owners, evidence.widths[covered])
     if threat.shared:
         widest_gaps = np.argsort(-np.diff(offsets), kind="stable")[: threat.places - 1]
         firsts = np.append(0, 1 + np.sort(widest_gaps))
     else:
-        following, found = np.searchsorted(offsets, offsets + threat.size + width - 2, "right"), [0]
+        following, found = np.searchsorted(offsets, lasts + threat.size - 1, "right"), [0]
         while following[found[-1]] < len(offsets):
             found.append(following[found[-1]])
         firsts = np.array(found)
     stops = offsets[np.append(firsts[1:], len(offsets)) - 1] + 1
-    return np.minimum(offsets[firsts] + width - 1, stops), stops
+    most = threat.places  # a copy that lies inside another can make the duel's cover need more
+    return np.minimum(lasts[firsts], stops)[:most], stops[:most]

@@ -1,115 +1,160 @@
-"""From samples to calibrated rules."""
+"""From samples to calibrated rules. A first training and an update take the same steps."""
 
 import hashlib
 import time
 from dataclasses import asdict, replace
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 
 from bytewall.corpus.sample import Sample
-from bytewall.corpus.splits import Splits, require_both_classes
+from bytewall.detectors.calibration import Calibration
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.progress import log
-from bytewall.rules.learning.background import background_of
-from bytewall.rules.learning.learner import Roles, learn
+from bytewall.rules.goodware.sets import Goodware
+from bytewall.rules.learning.learner import Learnt, learn
 from bytewall.rules.learning.passes import Passes
+from bytewall.rules.learning.remembering import with_files
+from bytewall.rules.learning.roles import Roles
 from bytewall.rules.learning.scoring import best_scores, count_matches
+from bytewall.rules.learning.seeds import seeds_of
 from bytewall.rules.learning.settings import RuleSettings
+from bytewall.rules.learning.sketches import Sketches
 from bytewall.rules.learning.threshold import counting_voted, set_threshold
+from bytewall.rules.learning.updating import cleared
 from bytewall.rules.learning.voting import voted_rules
+from bytewall.rules.rule import Rule
 from bytewall.rules.ruleset import RuleSet
 from bytewall.rules.traits.learning import learn_traits
-from bytewall.training.fit import Fit
+from bytewall.training.fit import Fit, Retired
 from bytewall.training.held_out import calibration_files
+from bytewall.training.trainer import Run, is_leading_process
 
-_PLAN = 4  # changes whenever the passes do, so that no older checkpoint is replayed
+_PLAN = 5  # changes whenever the passes do, so that no older checkpoint is replayed
 
 
-def fit(
-    detector: Detector, splits: Splits, settings: RuleSettings, checkpoint: Path | None, scheduler: str | None
-) -> Fit:
+def fit(run: Run, settings: RuleSettings) -> Fit:
     """Add to the detector's rules, if it has any, and set its threshold."""
-    started, tolerance = time.perf_counter(), _tolerance(detector, settings)
-    splits = replace(splits, validation=calibration_files(detector, splits))
-    samples = [*splits.train, *splits.validation]
-    with Passes(samples, checkpoint, _fingerprint(detector, splits, settings), scheduler) as passes:
-        roles, selection = learn(passes, len(splits.train), detector)
-        supporting = roles.training & roles.malicious
-        # Every other file gets a score as if it were new: one that vetoed grams has its left-out score.
-        rules, scores = RuleSet.of(selection.rules), selection.left_out
-        held_out = np.flatnonzero(~roles.vetoing & ~supporting)
-        scores[held_out] = best_scores(passes, "scoring", held_out, rules)
-        before_votes = scores.copy()
-        if tolerance:
-            voted = voted_rules(passes, len(splits.train), tolerance)
-            rules, others = RuleSet.of([*selection.rules, *voted]), np.flatnonzero(~supporting)
-            # No benign file vetoes these, so the training files are as good as new to them.
-            by_vote = best_scores(passes, "scoring", others, RuleSet.of(voted))
-            scores[others] = np.maximum(scores[others], by_vote)
+    started, detector, parent = time.perf_counter(), run.detector, run.detector.scorer
+    assert isinstance(parent, RuleSet)
+    train = list(dict.fromkeys([*run.splits.train, *run.reported]))
+    validation = calibration_files(detector, run.splits)
+    samples, goodware = [*train, *validation], Goodware.load(settings.goodware_files)
+    known = replace(goodware, filters=[*goodware.filters, *parent.background.filters])
+    checkpoint = run.checkpoint if is_leading_process() else None
+    fingerprint = _fingerprint(detector, samples, len(train), settings, known) if checkpoint else ""
+    with Passes(samples, checkpoint, fingerprint, run.scheduler) as passes:
+        fitting = _Fitting(passes, detector, parent, len(train), known)
+        voted = voted_rules(passes, len(train), _tolerance(detector, settings), goodware)
+        calibration = fitting.calibrate(settings.fpr, voted)
+        rules, retired = fitting.finished_rules(calibration.threshold, voted)
+        roles, lost = fitting.roles, np.isin(np.arange(len(samples)), list(passes.lost))
+        trusted = np.flatnonzero(roles.trusted & ~lost)
+        rules.traits = learn_traits(passes, trusted, roles.groups, goodware.examples, parent.traits)
+        if run.updatable:
+            fitting.remember_benign_files(rules)
 
-        roles.readable[list(passes.lost)] = False
-        _require_enough_readable(detector, samples, roles)
-        calibration = set_threshold(
-            detector, samples, scores if settings.fpr else before_votes, roles, settings.fpr
-        )
-        trusted = roles.readable & ~roles.distrusted
-        if tolerance:
-            calibration = counting_voted(calibration, scores[trusted & ~roles.malicious])
-        supports = count_matches(
-            passes, "counting support", np.flatnonzero(supporting), rules, calibration.threshold
-        )
-        assert isinstance(detector.scorer, RuleSet)
-        groups = _groups(samples, roles)
-        traits = learn_traits(passes, np.flatnonzero(trusted), groups, None, detector.scorer.traits)
-
-    detector.scorer = rules.with_supports(supports).with_background(background_of(detector))
-    detector.threshold, detector.scorer.traits = calibration.threshold, traits
-    detector.remember(splits.train, splits.validation)
-    seconds, validating = time.perf_counter() - started, trusted & ~roles.training
+    _require_enough_readable(roles, lost)
+    detector.scorer, detector.threshold = rules, calibration.threshold
+    detector.remember(train, validation)
+    seconds = time.perf_counter() - started
     detector.training |= asdict(settings) | {"train_bytes": passes.bytes_read, "train_seconds": seconds}
-    log.info("learnt %d rules of %d strings", len(rules), len(rules.grams))
+    log.info("learnt %d rules of %d strings", len(rules), len(rules.strings))
     return Fit(
         settings=settings,
         calibration=calibration,
-        validation={samples[number]: float(scores[number]) for number in np.flatnonzero(validating)},
-        set_aside=list(compress(samples, roles.distrusted)),
+        validation={
+            samples[number]: float(fitting.scores[number]) for number in trusted if number >= len(train)
+        },
+        set_aside=list(compress(samples, ~roles.trusted)),
         lost=list(passes.lost.values()),
+        retired=retired,
+        families=fitting.learnt.families,
     )
 
 
-def _groups(samples: list[Sample], roles: Roles) -> np.ndarray:
-    """A number for each file, which it shares with its family, or else with its near-copies."""
-    numbers: dict[str | int, int] = {}
-    keys = (
-        sample.family or first for sample, first in zip(samples, roles.first_copies.tolist(), strict=True)
-    )
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+class _Fitting:
+    """The steps that share the files' roles. `scores` are what each file would get if it were new."""
+
+    def __init__(
+        self, passes: Passes, detector: Detector, parent: RuleSet, training_files: int, known: Goodware
+    ) -> None:
+        self._passes, self._detector, self._parent, self._known = passes, detector, parent, known
+        samples = passes.samples
+        self._reported, self.scores = detector.was_reported(samples), np.zeros(len(samples), np.float32)
+        benign = np.array([not sample.malicious for sample in samples])
+        self._raise_scores(benign, parent)
+        # Only a report overrules an earlier model: one wrong label must not take a family's rules away.
+        self._contradicted = (
+            benign & ~self._reported & (self.scores >= detector.threshold) & bool(len(parent))
+        )
+        sketches = Sketches.take(passes, known)
+        self.roles = Roles.of(samples, training_files, sketches, self._reported, self._contradicted)
+        seeds = seeds_of(samples, sketches, self.roles)
+        del sketches
+        self.learnt: Learnt = learn(passes, self.roles, seeds, known, parent)
+
+    def calibrate(self, fpr: float | None, voted: list[Rule]) -> Calibration:
+        roles, learnt, samples = self.roles, self.learnt, self._passes.samples
+        self._raise_scores(roles.malicious & ~roles.training, self._parent)
+        scored = ~(roles.malicious & roles.training)
+        self._raise_scores(scored, RuleSet.of([*learnt.rules, *learnt.strict, *learnt.trials]))
+        before_votes = self.scores.copy()
+        self._raise_scores(scored, RuleSet.of(voted))  # which no benign file vetoes, so they need no trials
+        benign = ~roles.malicious & (roles.trusted | self._contradicted)
+        benign[list(self._passes.lost)] = False
+        scores = (self.scores if fpr else before_votes)[benign]
+        found = set_threshold(
+            self._detector, list(compress(samples, benign)), scores, roles.groups[benign], fpr
+        )
+        return counting_voted(found, self.scores[benign]) if voted else found
+
+    def finished_rules(self, threshold: float, voted: list[Rule]) -> tuple[RuleSet, list[Retired]]:
+        """The parent's without the false positives' strings, and the new ones, with their support."""
+        passes, learnt = self._passes, self.learnt
+        inherited, retired = cleared(passes, np.flatnonzero(self._reported), self._parent, threshold)
+        # A strict rule needs nearly all its strings, whatever the threshold.
+        strict = [replace(rule, scale=rule.scale / max(1, threshold)) for rule in learnt.strict]
+        by_name = {rule.name: rule for rule in (*inherited, *learnt.rules, *strict, *voted)}
+        teaching = np.flatnonzero(self.roles.teaching)
+        counts = count_matches(
+            passes, "counting support", teaching, RuleSet.of([*by_name.values()]), threshold
+        )
+        pairs = zip(by_name.values(), counts.tolist(), strict=True)
+        rules = [replace(rule, support=max(rule.support, count)) for rule, count in pairs]
+        return self._parent.with_rules(rules), retired
+
+    def remember_benign_files(self, rules: RuleSet) -> None:
+        ordinary = np.flatnonzero(self.roles.vetoing & ~self._reported)
+        files = ordinary, np.flatnonzero(self._reported), self.learnt.shared_keys
+        rules.background = with_files(rules.background, self._passes, *files, self._known)
+
+    def _raise_scores(self, files: np.ndarray, rules: RuleSet) -> None:
+        if len(rules):
+            found = best_scores(self._passes, "scoring", np.flatnonzero(files), rules)
+            self.scores[files] = np.maximum(self.scores[files], found)
 
 
 def _tolerance(detector: Detector, settings: RuleSettings) -> int:
-    tolerance = settings.tolerate_flips
-    if tolerance and len(detector.seen):
+    if settings.tolerate_flips and len(detector.seen):
         log.warning("one benign label can strip an inherited rule, so an update proves nothing about flips")
         return 0
-    return tolerance
+    return settings.tolerate_flips
 
 
-def _require_enough_readable(detector: Detector, samples: list[Sample], roles: Roles) -> None:
-    if not len(background_of(detector).keys):  # which stands for the benign files in an update
-        training = compress(samples, roles.readable & roles.training)
-        require_both_classes(training, "what could be read of the training split")
-    checking = roles.malicious & ~roles.training
-    if checking.any() and not roles.readable[checking].any():
-        raise BytewallError("no malicious validation file could be read, so the model cannot be checked")
+def _require_enough_readable(roles: Roles, lost: np.ndarray) -> None:
+    for part, files in ("training", roles.training), ("validation", ~roles.training):
+        for label, own in ("malicious", files & roles.malicious), ("benign", files & ~roles.malicious):
+            if own.any() and lost[own].all():
+                raise BytewallError(f"no {label} {part} file could be read; check that they are still there")
 
 
-def _fingerprint(detector: Detector, splits: Splits, settings: RuleSettings) -> str:
-    digest = hashlib.sha256(f"{_PLAN} {settings}".encode())
-    for part in splits.train, splits.validation:
-        digest.update(ascii([(sample.digest, sample.malicious, sample.family) for sample in part]).encode())
-    for array in *detector.scorer.arrays().values(), background_of(detector).keys, detector.cleared:
-        digest.update(array.data)
+def _fingerprint(
+    detector: Detector, samples: list[Sample], training_files: int, settings: RuleSettings, known: Goodware
+) -> str:
+    digest = hashlib.sha256(f"{_PLAN} {settings} {training_files}".encode())
+    digest.update(ascii([(each.digest, each.malicious, each.family, each.date) for each in samples]).encode())
+    for array in *detector.scorer.arrays().values(), *known.filters, detector.cleared:
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

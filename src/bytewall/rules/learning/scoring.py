@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bytewall.detectors.protocol import Arrays
+from bytewall.rules.extraction import CHUNK_BYTES
 from bytewall.rules.learning.passes import Job, Passes
-from bytewall.rules.learning.sampling import CHUNK_BYTES
 from bytewall.rules.matching import Matcher, Matches
 from bytewall.rules.ruleset import RuleSet
 

@@ -1,175 +1,150 @@
-"""Each seed's rules, and what each benign file would have scored had it been left out.
+"""Each seed's rules, and the rules that it would have got had a group of benign files been left out.
 
-A rule takes only grams that no benign file holds. So leaving one out changes just the grams that it alone
-holds: choosing again with those allowed gives the rule that would have been learnt without it.
+A rule takes only a family's *own* strings, which no goodware, benign file or other family holds. So leaving a
+benign group out changes just the strings that it alone vetoes. Choosing again with those allowed gives a
+*trial* rule, on which that group scores as new software would.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bytewall.compiling import jit
-from bytewall.rules.grams import keys_of
+from bytewall.corpus.sample import Sample
+from bytewall.rules.extraction import keys_of
 from bytewall.rules.learning.candidates import Candidates
-from bytewall.rules.learning.recipes import CORE, RECIPES, TRAIT_GROUPS, Facts, Recipe
-from bytewall.rules.learning.tally import NO_VETO, SEVERAL_VETOES, Tally
-from bytewall.rules.ruleset import Rule, RuleSet
+from bytewall.rules.learning.recipes import RECIPES, Recipe, by_merit
+from bytewall.rules.learning.seeds import COVERED
+from bytewall.rules.learning.tally import NOBODY, SEVERAL, Tally
+from bytewall.rules.rule import TAG_BYTES, Rule
+from bytewall.rules.strings import Strings
 
-_VETOERS_TRIED = 16  # for each rule: the benign files that alone veto the most of its candidates
-_FEWEST_GRAMS = 4
-_PAYLOAD_VARIANTS = 3
-# One benign file is outvoted if it holds this many of a core's grams, each against this many variants.
-_OUTVOTING_GRAMS, _OUTVOTING_VARIANTS = 10, 3
+_GROUPS_TRIED = 4  # for each rule: those that alone veto the most of its candidates
+_LEAST_EVIDENCE = 4  # strings times the files that hold them; less is as likely to be chance
+# A malicious file that looks benign may be a wrong label, or a benign program with a payload. So it teaches
+# only what this many files of its family hold.
+_PAYLOAD_HOLDERS = 3
+# A toolchain is unknown if the seed's family alone has this share of its start-up code. Its runtime then
+# passes for the family's own, so a file must hold nearly the whole of a rule.
+_UNKNOWN_STARTUP, NEARLY_WHOLE = 0.9, 0.9
 
 
 @dataclass(frozen=True)
-class Seed:
-    """A malicious file that gets rules of its own. It is `doubtful` if its label is distrusted."""
+class Findings:
+    """What was learnt of one seed."""
 
-    index: int  # among the seeds
-    length: int
-    family: str | None
-    doubtful: bool
-    caution: float  # from 1 up: it raises its rules' scales
-
-
-class _Choice:
-    """One recipe on one seed's usable candidates, which are held in order of merit."""
-
-    def __init__(self, recipe: Recipe, facts: Facts, length: int) -> None:
-        merit = recipe.merit(facts)
-        order = np.argsort(-merit, kind="stable")[: np.count_nonzero(merit > -np.inf)]
-        self.recipe, self.places, self.variants = recipe, facts.places[order], facts.variants[order]
-        self.vetoers, offsets = facts.vetoers[order], facts.offsets[order].astype(np.int64)
-        self._slots = (
-            np.unique(offsets // recipe.gap, return_inverse=True)[1]
-            if recipe.gap > 1
-            else np.arange(len(order))
-        )
-        self._parts = offsets * recipe.parts // length
-
-    def without(self, file: int) -> np.ndarray:
-        """The candidates that the rule takes if this benign file is left out."""
-        return _choose(self._slots, self._parts, self.vetoers, file, self.recipe.size, self.recipe.turns)
-
-    def main_vetoers(self) -> list[int]:
-        """The benign files that alone veto the most candidates."""
-        files, counts = _count_numbers(self.vetoers)
-        return files[np.argsort(-counts, kind="stable")[:_VETOERS_TRIED]].tolist()
-
-    def left_out(self, file: int) -> tuple[np.ndarray, np.ndarray]:
-        """What the rule takes without this benign file, and the part of that which the file holds."""
-        chosen = self.without(file)
-        return chosen, chosen[self.vetoers[chosen] == file]
+    rules: list[Rule]
+    explained: float  # the share of its strings that goodware or a benign file has
+    unknown_toolchain: bool
 
 
 class Selection:
-    """Gathers `rules`, and in `left_out` each benign training file's score, by its number."""
+    """Seeds are learnt one after another. One that holds most of an earlier rule gets none of that kind."""
 
-    def __init__(self, candidates: Candidates, tally: Tally, files: int) -> None:
+    def __init__(self, candidates: Candidates, tally: Tally, inherited: Iterable[Rule]) -> None:
         self._candidates, self._tally = candidates, tally
-        self.rules: list[Rule] = []
-        self.left_out = np.zeros(files, np.float32)
-        # For each kind, the last rule that took each gram.
-        self._takers: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(tally.vetoer), -1, np.int32))
+        self.trials: list[Rule] = []
+        # For each kind, the last rule that took each string; and the size of every rule.
+        self._takers = {recipe.kind: np.full(len(candidates.keys), -1, np.int32) for recipe in RECIPES}
+        self._sizes: list[int] = []
+        for rule in inherited:
+            if rule.kind in self._takers and len(candidates.keys):
+                keys = keys_of(Strings.of(rule.strings))
+                numbers = np.searchsorted(candidates.keys, keys).clip(max=len(candidates.keys) - 1)
+                self._record(rule.kind, numbers[candidates.keys[numbers] == keys], len(keys))
 
-    def cores(self, seeds: Iterable[Seed], suspects: np.ndarray) -> tuple[RuleSet, list[int]]:
-        """The seeds' core rules so far, and those suspect benign files that alone veto a family's core."""
-        cores, outvoted = {}, set()
-        for seed in seeds:
-            core = _Choice(CORE, self._facts(seed), seed.length)
-            grams = np.sort(self._candidates.grams(core.places[core.without(NO_VETO)]))
-            cores[grams.tobytes()] = Rule(grams, CORE.scale(len(grams), 0), CORE.kind)
-            for file in filter(suspects.item, core.main_vetoers()):
-                _, held = core.left_out(file)
-                if np.count_nonzero(core.variants[held] >= _OUTVOTING_VARIANTS) >= _OUTVOTING_GRAMS:
-                    outvoted.add(file)
-        return RuleSet.of(list(cores.values())), sorted(outvoted)
+    def learn(self, seed: int, sample: Sample, is_trusted: bool) -> Findings:
+        candidates, tally, entries = self._candidates, self._tally, self._candidates.entries(seed)
+        numbers, sorts = candidates.numbers[entries], candidates.sorts[entries]
+        vetoers = np.where(tally.family[numbers] == SEVERAL, SEVERAL, tally.vetoer[numbers])
+        own_startup = np.count_nonzero(candidates.in_startup[entries] & (vetoers == NOBODY))
+        is_unknown = own_startup > _UNKNOWN_STARTUP * candidates.startup_sizes[seed]
+        unvetoed = np.count_nonzero(tally.vetoer[numbers] == NOBODY) / max(1, len(numbers))
 
-    def inherit(self, rule: Rule) -> None:
-        """Keep an earlier model's rule, without the grams that the new benign files hold."""
-        places = self._candidates.table.places_of(keys_of(rule.grams))
-        vetoers = self._tally.vetoer[places]
-        files, counts = _count_numbers(vetoers)
-        np.maximum.at(self.left_out, files, counts.astype(np.float32) / np.float32(rule.scale))
-        self._keep(places[vetoers == NO_VETO], rule.scale, rule.kind, rule.family, rule.support)
-
-    def learn(self, seed: Seed) -> None:
-        facts = self._facts(seed)
-        free = facts.places[facts.vetoers == NO_VETO]
-        covered = {recipe.kind: self._is_covered(recipe, free) for recipe in RECIPES}
-        for recipe in RECIPES:
-            # What the variants share is better evidence than what this one file holds.
-            if not (covered[recipe.kind] or (covered["shared"] and recipe is not CORE)):
-                self._learn(_Choice(recipe, facts, seed.length), seed)
-
-    def _facts(self, seed: Seed) -> Facts:
-        candidates, tally = self._candidates, self._tally
-        entries = candidates.entries(seed.index)
-        places, variants = candidates.places[entries], tally.variants[entries]
-        usable = tally.vetoer[places] != SEVERAL_VETOES
-        if seed.doubtful:  # it may be a benign program with a payload, which its variants will show
-            usable &= (variants >= _PAYLOAD_VARIANTS) | (tally.groups[places] >= TRAIT_GROUPS)
-        places = places[usable]
-        return Facts(
-            places=places,
-            offsets=candidates.offsets[entries][usable],
-            is_text=candidates.is_text[entries][usable],
-            vetoers=tally.vetoer[places],
-            variants=variants[usable],
-            holders=tally.holders[places],
-            groups=tally.groups[places],
-            absences=tally.group_files[places] - tally.holders[places],
+        order = np.flatnonzero(
+            (vetoers != SEVERAL) & (is_trusted | (tally.holders[numbers] >= _PAYLOAD_HOLDERS))
         )
+        lengths, holders = candidates.strings.lengths[numbers[order]], tally.holders[numbers[order]]
+        order = order[by_merit(sorts[order], lengths, holders)]
+        usable = _Usable(numbers[order], candidates.offsets[entries][order], sorts[order], vetoers[order])
+        blank = Rule((), 1, "", sample.family, sample.digest[:TAG_BYTES], sample.date)
+        recipes = [_strict(each) for each in RECIPES if each.is_spread] if is_unknown else RECIPES
+        rules = [rule for recipe in recipes if (rule := self._learn(recipe, usable, sample.size, blank))]
+        return Findings(rules, float(1 - candidates.unknown_shares[seed] * unvetoed), bool(is_unknown))
 
-    def _is_covered(self, recipe: Recipe, places: np.ndarray) -> bool:
-        """Whether these candidates hold most of an earlier rule of this kind, and that rule is not small."""
-        rules, counts = _count_numbers(self._takers[recipe.kind][places])
-        sizes, full = (len(self.rules[rule].grams) for rule in rules.tolist()), min(recipe.size, len(places))
-        return any(
-            held >= recipe.covering * size and 2 * size > full
-            for held, size in zip(counts.tolist(), sizes, strict=True)
-        )
+    def _learn(self, recipe: Recipe, usable: "_Usable", length: int, blank: Rule) -> Rule | None:
+        def rule_of(chosen: np.ndarray) -> Rule:
+            strings = tuple(self._candidates.strings.take(usable.numbers[chosen]))
+            return replace(blank, strings=strings, scale=recipe.scale(len(chosen)), kind=recipe.kind)
 
-    def _learn(self, choice: _Choice, seed: Seed) -> None:
-        # What a doubtful seed may teach rests on its variants' labels.
-        recipe, caution = choice.recipe, 1 if seed.doubtful else seed.caution**choice.recipe.caution_power
-        trials = [(file, *map(len, choice.left_out(file))) for file in choice.main_vetoers()]
-        # A file's own match must not raise the scale that it is scored on, so it gets the runner-up's.
-        chance, next_chance, *_ = *sorted((held for _, _, held in trials), reverse=True), 0, 0
-        for file, size, held in trials:
-            if size >= _FEWEST_GRAMS:
-                scale = caution * recipe.scale(size, next_chance if held == chance else chance)
-                self.left_out[file] = max(self.left_out[file], np.float32(held) / np.float32(scale))
-        places = choice.places[choice.without(NO_VETO)]
-        self._keep(places, caution * recipe.scale(len(places), chance), recipe.kind, seed.family)
+        chosen = self._choose(recipe, usable, length, NOBODY)
+        if self._is_covered(recipe, usable.numbers[usable.vetoers == NOBODY], len(chosen)):
+            return None
+        vetoers = usable.vetoers[recipe.takes(usable.sorts, self._tally.holders[usable.numbers])]
+        groups, counts = np.unique(vetoers[vetoers >= 0], return_counts=True)
+        for group in groups[np.argsort(-counts, kind="stable")[:_GROUPS_TRIED]].tolist():
+            trial = self._choose(recipe, usable, length, group)
+            if 2 * np.count_nonzero(usable.vetoers[trial] == group) >= recipe.scale(len(trial)):
+                self.trials.append(rule_of(trial))
+        if len(chosen) < recipe.scale(len(chosen)):
+            return None
+        self._record(recipe.kind, usable.numbers[chosen], len(chosen))
+        return rule_of(chosen)
 
-    def _keep(
-        self, places: np.ndarray, scale: float, kind: str, family: str | None, support: int = 0
-    ) -> None:
-        if len(places) >= _FEWEST_GRAMS:
-            self._takers[kind][places] = len(self.rules)
-            self.rules.append(Rule(self._candidates.grams(places), scale, kind, family, support))
+    def _choose(self, recipe: Recipe, usable: "_Usable", length: int, left_out: int) -> np.ndarray:
+        """Indices into `usable`, as if that group of benign files were not there."""
+        free = np.flatnonzero((usable.vetoers == NOBODY) | (usable.vetoers == left_out))
+        holders = self._tally.holders[usable.numbers[free]]
+        taken = recipe.takes(usable.sorts[free], holders)
+        free, holders = free[taken], holders[taken]
+        lengths = self._candidates.strings.lengths[usable.numbers[free]]
+        parts = recipe.size if recipe.is_spread else 1
+        chosen = _in_turns(usable.offsets[free], lengths, length, parts, recipe.size)
+        return free[chosen if holders[chosen].sum() >= _LEAST_EVIDENCE else chosen[:0]]
+
+    def _is_covered(self, recipe: Recipe, own: np.ndarray, size: int) -> bool:
+        """Whether these strings hold most of an earlier rule that is not much smaller than a new one."""
+        takers = self._takers[recipe.kind][own]
+        rules, counts = np.unique(takers[takers >= 0], return_counts=True)
+        sizes = np.array([self._sizes[rule] for rule in rules.tolist()])
+        return bool(((counts >= COVERED * sizes) & (2 * sizes > size)).any())
+
+    def _record(self, kind: str, numbers: np.ndarray, size: int) -> None:
+        self._takers[kind][numbers] = len(self._sizes)
+        self._sizes.append(size)
 
 
-def _count_numbers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values from 0 up, and how often each occurs."""
-    return np.unique(values[values >= 0], return_counts=True)
+@dataclass(frozen=True)
+class _Usable:
+    """A seed's candidates that no other family holds, and one group of benign files at most, by merit."""
+
+    numbers: np.ndarray
+    offsets: np.ndarray
+    sorts: np.ndarray
+    vetoers: np.ndarray
+
+
+def _strict(recipe: Recipe) -> Recipe:
+    return replace(recipe, least=0, share=NEARLY_WHOLE)
 
 
 @jit
-def _choose(
-    slots: np.ndarray, parts: np.ndarray, vetoers: np.ndarray, absent: int, size: int, depth: int
-) -> np.ndarray:
-    """From candidates in order of merit, as if the file `absent` were not there. A slot gives one at most."""
-    turns, used = np.full(len(slots), depth), np.zeros(len(slots), np.bool_)
-    given = np.zeros(parts.max() + 1 if len(parts) else 0, np.int64)
-    for index, vetoer in enumerate(vetoers):
-        free = (vetoer == NO_VETO) | (vetoer == absent)
-        if free and not used[slots[index]] and given[parts[index]] < depth:
-            turns[index], used[slots[index]] = given[parts[index]], True
-            given[parts[index]] += 1
-    chosen = np.flatnonzero(turns < depth)
-    return chosen[np.argsort(turns[chosen] * len(slots) + chosen)[:size]]
+def _in_turns(offsets: np.ndarray, lengths: np.ndarray, length: int, parts: int, size: int) -> np.ndarray:
+    """Up to `size` strings that do not overlap. The file's parts give their best one in turn."""
+    chosen, count = np.empty(size, np.int64), 0
+    is_open, own_parts = np.ones(len(offsets), np.bool_), offsets * parts // length
+    while count < size and is_open.any():
+        has_given = np.zeros(parts, np.bool_)
+        for index, offset in enumerate(offsets):
+            if is_open[index] and not has_given[own_parts[index]]:
+                is_open[index], is_apart = False, True
+                for other in chosen[:count]:
+                    ends_before = offset + lengths[index] <= offsets[other]
+                    is_apart &= ends_before | (offsets[other] + lengths[other] <= offset)
+                if is_apart:
+                    chosen[count], has_given[own_parts[index]] = index, True
+                    count += 1
+                    if count == size:
+                        break
+    return chosen[:count]

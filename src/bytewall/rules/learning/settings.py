@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bytewall.errors import BytewallError
+from bytewall.rules.goodware import BUNDLED
 from bytewall.training.settings import Settings
 
 NO_BUNDLED_SET = "none"
@@ -29,5 +30,5 @@ class RuleSettings(Settings):
         return tuple(name for name in self.goodware or () if name != NO_BUNDLED_SET)
 
     @property
-    def uses_bundled_set(self) -> bool:
-        return NO_BUNDLED_SET not in (self.goodware or ())
+    def goodware_files(self) -> tuple[str, ...]:
+        return self.inputs if NO_BUNDLED_SET in (self.goodware or ()) else (str(BUNDLED), *self.inputs)

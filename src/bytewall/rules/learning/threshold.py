@@ -1,46 +1,51 @@
-"""The threshold of rules, from out-of-sample scores of the benign training and validation files."""
+"""The threshold of rules, from the scores that benign files would get if their whole group were new."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from bytewall.corpus.near_copies import highest_of_each
+from bytewall.corpus.near_copies import clusters, highest_of_each
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.calibration import Calibration, calibrate, clearly_exceed, kept
+from bytewall.detectors.calibration import Calibration, calibrate, clearly_exceed, expected_fpr, kept
 from bytewall.detectors.detector import Detector
-from bytewall.detectors.rates import share
+from bytewall.errors import BytewallError
 from bytewall.progress import log
-from bytewall.rules.learning.learner import Roles
 from bytewall.rules.learning.voting import VOTED_SCORE
 from bytewall.rules.ruleset import NATURAL_THRESHOLDS
 
 
 def set_threshold(
-    detector: Detector, samples: list[Sample], scores: np.ndarray, roles: Roles, fpr: float | None
+    detector: Detector, benign: list[Sample], scores: np.ndarray, groups: np.ndarray, fpr: float | None
 ) -> Calibration:
     # An earlier model's rules were made to miss the benign files that it has trained on.
-    benign = [samples[number] for number in np.flatnonzero(roles.readable & ~roles.malicious)]
     untrained = set(detector.untrained(benign))
-    numbers = np.flatnonzero([sample in untrained for sample in samples])
-    numbers = numbers[highest_of_each(roles.first_copies[numbers], scores[numbers])]
-    trusted, doubtful = numbers[~roles.distrusted[numbers]], scores[numbers[roles.distrusted[numbers]]]
-    files = [samples[number] for number in trusted]
-    return inherited_threshold(detector, files, scores[trusted], fpr) or calibrate(
-        scores[trusted], [each.path for each in files], fpr, natural=NATURAL_THRESHOLDS, set_aside=doubtful
-    )
+    numbers = np.flatnonzero([sample in untrained for sample in benign])
+    numbers = numbers[highest_of_each(clusters([benign[number] for number in numbers]), scores[numbers])]
+    files, scores, groups = [benign[number] for number in numbers], scores[numbers], groups[numbers]
+    if inherited := _inherited(detector, files, scores, fpr):
+        return inherited
+    if files:
+        return calibrate(
+            scores, [each.path for each in files], fpr, natural=NATURAL_THRESHOLDS, groups=groups
+        )
+    if fpr:
+        raise BytewallError(
+            "--fpr needs benign files that the model has not trained on; add some, or omit it"
+        )
+    return Calibration(NATURAL_THRESHOLDS[1], None, 0, [])  # with nothing to measure on, the cautious end
 
 
 def counting_voted(calibration: Calibration, benign_scores: np.ndarray) -> Calibration:
     """Unless a rate is asked for, voted rules' false positives raise the promised rate, not the threshold."""
     if calibration.threshold > VOTED_SCORE:
         log.warning("no voted rule reaches the threshold, so none proves anything; a higher --fpr lowers it")
-    passing = np.count_nonzero(benign_scores >= calibration.threshold)
-    return replace(calibration, fpr=max(calibration.fpr or 0, (passing + 1) / (len(benign_scores) + 1)))
+    if calibration.fpr is None:
+        return calibration
+    return replace(calibration, fpr=max(calibration.fpr, expected_fpr(benign_scores, calibration.threshold)))
 
 
-def inherited_threshold(
-    detector: Detector, benign: Sequence[Sample], scores: np.ndarray, fpr: float | None
+def _inherited(
+    detector: Detector, benign: list[Sample], scores: np.ndarray, fpr: float | None
 ) -> Calibration | None:
     """An update keeps its parent's threshold, which was set on far more files than an update brings.
 
@@ -50,16 +55,19 @@ def inherited_threshold(
     parent = detector.training.get("started_from", {})
     if "calibrated_fpr" not in parent or fpr != parent.get("fpr"):
         return None
-    unreported = scores[~detector.was_reported(benign)]  # the reported were picked for their high scores
-    promised, found = parent["calibrated_fpr"], share(unreported >= detector.threshold)
+    is_reported, promised = detector.was_reported(benign), parent["calibrated_fpr"]
+    unreported = scores[~is_reported]  # the reported were picked for their high scores
     if promised and clearly_exceed(unreported, detector.threshold, promised):
         log.warning(
             "%d of %d new benign files reach the threshold, more than its FPR of %.2f%% explains; "
             "`bytewall calibrate` sets a new one",
-            *(found.count, found.total, 100 * promised),
+            *(np.count_nonzero(unreported >= detector.threshold), len(unreported), 100 * promised),
         )
-    new = scores[~detector.was_reported(benign) & ~detector.has_seen(benign)]
-    pooled = kept(detector.threshold, detector.benign_evidence(), new)
-    if len(unreported) < len(scores):  # without its highest files, the rest cannot show a lower rate
+    pooled = kept(
+        detector.threshold, detector.benign_evidence(), scores[~is_reported & ~detector.has_seen(benign)]
+    )
+    if not pooled.files:
+        return replace(pooled, fpr=promised)
+    if is_reported.any():  # without its highest files, the rest cannot show a lower rate
         return replace(pooled, fpr=max(promised or 0, pooled.fpr or 0))
     return pooled

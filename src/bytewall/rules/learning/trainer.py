@@ -5,20 +5,15 @@ from dataclasses import fields
 from typing import Any, ClassVar
 
 from bytewall.corpus.loading import Sources, source_names
-from bytewall.corpus.splits import require_both_classes
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.progress import log
-from bytewall.rules.learning import fitting
-from bytewall.rules.learning.background import background_of
 from bytewall.rules.learning.settings import NO_BUNDLED_SET, RuleSettings
-from bytewall.rules.learning.updating import fit_updatable
 from bytewall.rules.ruleset import NATURAL_THRESHOLDS, RuleSet
 from bytewall.training.fit import Fit
 from bytewall.training.settings import Settings
-from bytewall.training.trainer import Run, is_leading_process
+from bytewall.training.trainer import Run
 
-_FEW = 0.1  # benign files, for each malicious or earlier file
 _NOTABLE_SHARE = 0.1  # of the rules
 _INHERITED = ("fpr", "tolerate_flips", "goodware")
 
@@ -41,29 +36,16 @@ class RuleTrainer:
         return RuleSettings(**chosen)
 
     def require_enough(self, run: Run) -> None:
-        if not run.parent:
-            require_both_classes(run.splits.everything(), "the data")
-            require_both_classes(run.splits.train, "the training split")
-            return
-        detector, train = run.detector, run.splits.train
-        malicious = sum(each.malicious for each in train)
-        ordinary = len(train) - malicious - int(detector.was_reported(train).sum())  # benign files
-        if malicious and not len(background_of(detector).keys) and ordinary <= _FEW * len(detector.seen):
+        if not (run.parent or any(each.malicious for each in run.splits.train)):
             raise BytewallError(
-                "the model to start from keeps no record of benign grams, so new rules would match any "
-                "program: give its benign training files beside the new files, this once"
-            )
-        if ordinary < _FEW * malicious:
-            log.warning(
-                "there are hardly any benign files, so new rules may match new compilers and libraries; "
-                "check the FPR on recent clean files"
+                "there is no malicious training file to learn from; name some with malicious=PATH, or see "
+                "how the data is read and split with `bytewall inspect`"
             )
 
     def fit(self, run: Run, settings: RuleSettings) -> Fit:
-        checkpoint = run.checkpoint if is_leading_process() else None
-        if run.updatable:
-            return fit_updatable(run.detector, run.splits, run.reported, settings, checkpoint, run.scheduler)
-        return fitting.fit(run.detector, run.splits, settings, checkpoint, run.scheduler)
+        from bytewall.rules.learning.fitting import fit  # which loads Numba
+
+        return fit(run, settings)
 
     def check_threshold(self, detector: Detector, threshold: float) -> None:
         """A rule that cannot reach the threshold is lost."""
