@@ -50,7 +50,9 @@ def test_without_useful_names_variants_are_found_and_a_library_is_still_left_out
 
 def test_two_names_for_one_family_do_not_veto_each_other(tmp_path):
     def steady(family, number):
-        return make_pe(0, size=9000, code=variant(family, 0)[512:-512] + random.Random(number).randbytes(300))
+        return make_pe(
+            number, size=9000, code=variant(family, 0)[512:-512] + random.Random(number).randbytes(300)
+        )
 
     labels = renamed(
         write_families(tmp_path, content=steady), lambda row: row[3] + "-alias" * (row[0][-1] in "45")
