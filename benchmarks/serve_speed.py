@@ -1,6 +1,8 @@
 """The server's latency and rate beside `scan`'s, on files of about 200 KB. The clients share its cores.
 
 `--soak` instead sends 100,000 requests, some of them broken, slow or oversized, and watches its memory.
+`--logging` measures what `--log` and `--metrics` cost.
+`--clamd PROGRAM` compares it with clamd on containers.
 """
 
 import argparse
@@ -8,6 +10,7 @@ import os
 import random
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -129,7 +132,7 @@ def soak(model, files, place):
         "no PE": (20, lambda n: ask(place, streamed(b"words %d" % n)) == b"stream: OK\0"),
         "cut short": (
             20,
-            lambda n: ask(place, streamed(files.paths[n].read_bytes()[:200])).endswith(b" ERROR\0"),
+            lambda n: ask(place, streamed(files.paths[n].read_bytes()[:200])) == b"stream: OK\0",
         ),
         "garbage": (
             20,
@@ -157,14 +160,106 @@ def soak(model, files, place):
     publish("serve-soak", rows)
 
 
+def cpu_seconds(server):
+    """With its readers, whether they still run or not."""
+    return sum(sum(each.cpu_times()[:4]) for each in [server, *server.children(recursive=True)])
+
+
+def cpu_for(server, place, requests):
+    before = cpu_seconds(server)
+    for request in requests:
+        ask(place, request)
+    return cpu_seconds(server) - before
+
+
+def logging_cost(model, files, place):
+    """The two servers take turns, so that other load on the machine falls on both."""
+    other = place.parent / "other" / "socket"
+    other.parent.mkdir()
+    clean, alerts = (
+        [
+            each
+            for each, end in zip(files.requests, files.endings, strict=True)
+            if (b"FOUND" in end) == flagged
+        ]
+        for flagged in (False, True)
+    )
+    rows = {}
+    with (
+        serving(model, place) as plain,
+        serving(model, other, "--log", other.with_name("alerts"), "--metrics", 0) as logged,
+    ):
+        for percent in 1, 10, 100:
+            requests = [*islice(cycle(alerts), 5 * percent), *islice(cycle(clean), 500 - 5 * percent)]
+            rounds = [(cpu_for(plain, place, requests), cpu_for(logged, other, requests)) for _ in range(31)]
+            without, with_them = np.sum(rounds[1:], 0) / (30 * len(requests))
+            rows[f"{percent}% of files are alerts"] = {
+                "CPU time a file": f"{1000 * without:.3f} ms",
+                "With the log and metrics": f"{1000 * with_them:.3f} ms",
+                "Cost": f"{with_them / without - 1:+.1%}",
+            }
+    publish("serve-logging", rows)
+
+
+def against_clamd(program, model, files, place):
+    """Every file is clean, so both read all of it. clamd has only one signature to match."""
+    sys.path.insert(0, str(Path(__file__).parent.parent))
+    from tests.corpus.containers import CONTAINERS, mail
+    from tests.corpus.packing import tarred, zipped
+
+    clean = [path.read_bytes() for path, end in zip(files.paths, files.endings, strict=True) if b"OK" in end][
+        :10
+    ]
+    kinds = {
+        "mail": mail,
+        "mail with a zip": lambda content: mail(zipped({"a": content})),
+        "mail with a document": lambda content: mail(
+            zipped({f"{n}.xml": content[n::200].hex() for n in range(17)})
+        ),
+        "tar.gz": lambda content: tarred({"a": content}, "gz"),
+    } | {name: CONTAINERS[name] for name in ("PDF", "7z", "RAR 5", "ISO", "MSI")}
+    other, settings = place.with_name("clamd"), place.with_name("clamd.conf")
+    place.with_name("one.ndb").write_text(f"One:0:*:{random.Random(0).randbytes(16).hex()}\n")
+    settings.write_text(
+        f"DatabaseDirectory {place.parent}\nLocalSocket {other}\nForeground yes\nDisableCache yes\n"
+    )
+    times = {}
+    with (
+        serving(model, place) as ours,
+        subprocess.Popen([program, "-c", settings], stdout=subprocess.DEVNULL) as theirs,
+    ):
+        try:
+            while not other.exists() and theirs.poll() is None:
+                time.sleep(0.05)
+            for name, pack in kinds.items():
+                requests = [streamed(pack(content)) for content in clean]
+                assert {ask(at, each) for each in requests for at in (place, other)} == {b"stream: OK\0"}
+                servers = (ours, place), (psutil.Process(theirs.pid), other)
+                times[name] = [cpu_for(*server, requests * 20) / (20 * len(requests)) for server in servers]
+        finally:
+            theirs.terminate()
+    times["all of these equally"] = np.mean(list(times.values()), 0)
+    publish(
+        "serve-clamd",
+        {
+            name: {"`serve`": f"{1000 * a:.1f} ms", "`clamd`": f"{1000 * b:.1f} ms"}
+            for name, (a, b) in times.items()
+        },
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--soak", action="store_true")
+    parser.add_argument("--logging", action="store_true")
+    parser.add_argument("--clamd", metavar="PROGRAM")
     parser.add_argument("--model", type=Path, help="one that is trained already, in place of the draw a's")
     options, labels = parser.parse_args(), family_labels("a")
     with tempfile.TemporaryDirectory() as folder:
         model = options.model or bytewall.train(labels, Path(folder, "model")).model
-        (soak if options.soak else speed)(model, Files(model, labels.parent / "pe"), Path(folder, "socket"))
+        measure = soak if options.soak else logging_cost if options.logging else speed
+        measure = partial(against_clamd, options.clamd) if options.clamd else measure
+        measure(model, Files(model, labels.parent / "pe"), Path(folder, "socket"))
 
 
 if __name__ == "__main__":

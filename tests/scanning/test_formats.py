@@ -183,6 +183,8 @@ def test_a_bomb_is_over_the_limit(name):
 def test_sectors_that_lead_in_a_circle_are_refused_at_once():
     looped = patched(containers.compound({"a": GOOD}), 512 + 8, "<I", 2)
     assert alarms(patched(looped, 1024 + 128 + 120, "<I", 2**31), max_scan_seconds=5) == {BROKEN}
+    root_as_sibling = patched(containers.compound({"a": BAD}), 1024 + 128 + 72, "<I", 0)
+    assert alarms(root_as_sibling, max_scan_seconds=5) == {"malicious"}
 
 
 def test_a_pdf_stream_is_not_unpacked_past_the_limit():

@@ -65,7 +65,9 @@ def heuristic_for(error: BaseException) -> str | None:
 
 def harmless(path: str, reason: str, searching: bool, layers: tuple[Layer, ...]) -> Problem:
     """A problem that hides no program from a scan."""
-    return Unexamined(path, reason, "not-pe", None, layers) if searching else Problem(path, reason)
+    if searching:
+        return Unexamined(path, reason, "not-pe", None, layers)
+    return Problem(path, reason, "not-pe" if reason.startswith("not a PE file") else "unreadable")
 
 
 def problem_of(path: str, error: Exception, searching: bool, layers: tuple[Layer, ...] = ()) -> Problem:

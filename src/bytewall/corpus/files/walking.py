@@ -13,7 +13,8 @@ from bytewall.corpus.files.containers.opening import LARGEST_IN_MEMORY
 from bytewall.corpus.files.entries import OPEN_FLAGS, Entry
 from bytewall.corpus.files.failures import LimitError, problem_of
 from bytewall.corpus.files.locations import File, Memory
-from bytewall.corpus.files.signatures import SHORT_SNIFF_SIZE, packing_of, sniff
+from bytewall.corpus.files.recognisers import SHORT_SNIFF_SIZE
+from bytewall.corpus.files.signatures import packing_of, sniff
 from bytewall.corpus.files.unpacking import unpack
 from bytewall.corpus.options import MEBIBYTE, ReadOptions
 from bytewall.corpus.sample import Problem

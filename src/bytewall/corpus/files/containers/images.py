@@ -5,8 +5,8 @@ import hashlib
 from bytewall.corpus.files.containers import seven_zip
 from bytewall.corpus.files.containers.opening import Opening, Parts
 from bytewall.corpus.files.locations import Memory
+from bytewall.corpus.files.recognisers import VOLUME_DESCRIPTORS_AT
 from bytewall.corpus.files.regions import Member
-from bytewall.corpus.files.signatures import VOLUME_DESCRIPTORS_AT
 
 _SECTOR, _MOST_DESCRIPTORS = 2048, 64
 _FILE_SYSTEMS = {"udf": {b"NSR02", b"NSR03"}, "iso": {b"CD001"}}

@@ -49,7 +49,10 @@ def parts(opening: Opening) -> Parts:
                 yield held(str(message["name"]), content)
         is_reusable = message.get("failure") != "limit" and len(_idle) < _MOST_IDLE
     finally:
-        _idle.append(child) if is_reusable else child.close()
+        if is_reusable:
+            _idle.append(child)
+        else:
+            child.close()
     if message.get("failure") == "locked":
         raise LockedError(opening.kind)
     if "failure" in message:

@@ -103,7 +103,7 @@ def _read_ole(data: bytes, request: dict[str, Any], send: Send) -> int:
         pending = [("", document.root)]
         while pending:
             folder, storage = pending.pop()
-            for entry in storage.kids:
+            for entry in (kid for kid in storage.kids if kid is not document.root):  # which can be its own
                 name = folder + _MSI_LETTER_PAIR.sub(_msi_letters, entry.name).lstrip("\1\5\u4840")
                 pending.append((f"{name}/", entry))
                 if entry.entry_type == olefile.STGTY_STREAM and entry.size:

@@ -12,8 +12,9 @@ from itertools import count
 from bytewall.corpus.files import pe
 from bytewall.corpus.files.containers import encodings, mime_headers
 from bytewall.corpus.files.containers.opening import Opening, Parts, held
+from bytewall.corpus.files.recognisers import SNIFF_SIZE, UUENCODE_BEGIN
 from bytewall.corpus.files.regions import Member
-from bytewall.corpus.files.signatures import MAIL, SNIFF_SIZE, UUENCODE_BEGIN, packing_of
+from bytewall.corpus.files.signatures import MAIL, packing_of
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _ENVELOPE = re.compile(rb"\nFrom [^\n]{1,999}\n(?=[!-9;-~]{1,99}:)")
