@@ -9,13 +9,11 @@ if TYPE_CHECKING:
     from bytewall.attacks.attack import Attack as Attack
     from bytewall.attacks.splices import Splice as Splice
     from bytewall.attacks.target import Target as Target
-    from bytewall.corpus.inspection import inspect as inspect
     from bytewall.corpus.options import ReadOptions as ReadOptions
     from bytewall.detectors.detector import Detector as Detector
     from bytewall.detectors.exporting import export as export
     from bytewall.detectors.model_file import load as load
     from bytewall.errors import BytewallError as BytewallError
-    from bytewall.evaluation.comparison import compare as compare
     from bytewall.evaluation.evaluate import evaluate as evaluate
     from bytewall.explain.verdict import explain as explain
     from bytewall.labels.audit import audit as audit
@@ -23,6 +21,9 @@ if TYPE_CHECKING:
     from bytewall.networks.importing import import_checkpoint as import_checkpoint
     from bytewall.report.scores import write_scores as write_scores
     from bytewall.report.writing import write_report as write_report
+    from bytewall.review.comparison import compare as compare
+    from bytewall.review.inspection import inspect as inspect
+    from bytewall.review.rule_list import drop_rules as drop_rules
     from bytewall.rules.goodware.building import goodware as goodware
     from bytewall.scanning.scanner import Scanner as Scanner
     from bytewall.scanning.scanner import scan as scan
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BytewallError": "errors",
     "ReadOptions": "corpus.options",
-    "inspect": "corpus.inspection",
+    "inspect": "review.inspection",
     "Detector": "detectors.detector",
     "load": "detectors.model_file",
     "scan": "scanning.scanner",
@@ -48,7 +49,8 @@ _HOMES = {
     "explain": "explain.verdict",
     "evaluate": "evaluation.evaluate",
     "calibrate": "training.calibrating",
-    "compare": "evaluation.comparison",
+    "compare": "review.comparison",
+    "drop_rules": "review.rule_list",
     "write_scores": "report.scores",
     "Attack": "attacks.attack",
     "Splice": "attacks.splices",

@@ -8,13 +8,13 @@ import numpy as np
 from bytewall.attacks.results import AttackResult, Flag
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.rates import Detection
-from bytewall.evaluation.comparison import Compared, Comparison
 from bytewall.evaluation.paired import Change
 from bytewall.evaluation.results import Detecting, Evaluation, FileScore, SizeBand
 from bytewall.explain.verdict import Block, Explanation, Part
 from bytewall.labels.flipping.curves import draw_curves
 from bytewall.labels.results import AuditResult, DataSummary, Fit, FlipResult, Suspect
 from bytewall.results import Rate
+from bytewall.review.comparison import Compared, Comparison
 from bytewall.search.results import Candidate, PredictorSummary, Round, SearchResult, Standing
 
 

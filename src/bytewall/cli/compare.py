@@ -25,9 +25,14 @@ def compare_command(
     ],
     *,
     data: Annotated[
-        list[Path],
-        Option("--data", metavar="DATA", help="Class folders, an archive or a label file; may be repeated."),
-    ],
+        list[Path] | None,
+        Option(
+            "--data",
+            metavar="DATA",
+            help="Class folders, an archive or a label file; may be repeated. "
+            "Without it, only the rules are compared.",
+        ),
+    ] = None,
     strict: Annotated[
         bool,
         Option("--strict", help="Call it worse for one newly missed or newly flagged file, seen or not."),
@@ -41,17 +46,17 @@ def compare_command(
     json: Json = False,
     read_options: ReadOptions,
 ) -> None:
-    """Compare models' rates and verdicts. Exits with 1 if the last is worse than the first."""
-    from bytewall.evaluation.comparison import compare
-    from bytewall.report.comparison import comparison_page
+    """Compare models' rules, rates and verdicts. Exits with 1 if the last is worse than the first."""
+    from bytewall.report.writing import page_of
+    from bytewall.review.comparison import Comparison, compare
 
     with reporting(out, overwrite, models, data, read_options) as save_report:
         result = compare(
-            models, data, strict=strict, allow_fpr=allow_fpr, device=device, read_options=read_options
+            models, data or None, strict=strict, allow_fpr=allow_fpr, device=device, read_options=read_options
         )
         if json:
             print_json(result)
         else:
-            print_page(comparison_page(result))
+            print_page(page_of(result))
         save_report(result)
-    raise Exit(FOUND_EXIT if result.worse else 0)
+    raise Exit(FOUND_EXIT if isinstance(result, Comparison) and result.worse else 0)

@@ -1,17 +1,20 @@
 """`bytewall inspect`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from bytewall.cli.app import command
-from bytewall.cli.options import Data, Json, Seed
+from bytewall.cli.options import Json, Seed
 from bytewall.cli.output import print_json, print_line, print_table
 from bytewall.cli.reading import with_read_options
 from bytewall.corpus.options import ReadOptions
+from bytewall.text import counted
 
 if TYPE_CHECKING:
     from bytewall.corpus.inspection import Inspection
+    from bytewall.review.inspection import ModelInspection
 
 _KINDS = {
     "missing": "missing",
@@ -25,7 +28,14 @@ _KINDS = {
 @command("inspect")
 @with_read_options
 def inspect_command(
-    data: Data,
+    data: Annotated[
+        list[Path],
+        Argument(
+            metavar="DATA...|MODEL",
+            help="Class folders, archives or label files; or a model.",
+            show_default=False,
+        ),
+    ],
     *,
     families: Annotated[
         bool, Option("--families", help="Read labels as families; admit opcode lists.")
@@ -34,13 +44,36 @@ def inspect_command(
     json: Json = False,
     read_options: ReadOptions,
 ) -> None:
-    """Check a corpus before training: classes, splits, duplicates, bad files, shortcuts."""
-    from bytewall.corpus.inspection import inspect
+    """Check a corpus (classes, splits, duplicates, bad files, shortcuts), or list a model's rules."""
+    from bytewall.review.inspection import ModelInspection, inspect
 
     result = inspect(data, families=families, seed=seed, read_options=read_options)
     if json:
         print_json(result)
-        return
+    elif isinstance(result, ModelInspection):
+        _print_model(result)
+    else:
+        _print_corpus(result)
+
+
+def _print_model(result: "ModelInspection") -> None:
+    from bytewall.report.page import cell_text
+    from bytewall.report.rule_list import rules_table
+
+    kind = result.architecture
+    if result.rules is not None:
+        table = rules_table("rules", "Rules (--json has all their strings)", result.rules)
+        print_table(table.header, (list(map(cell_text, row)) for row in table.rows), table.title)
+        kind = counted(len(result.rules), "rule")
+    promise = "not measured" if result.calibrated_fpr is None else f"{result.calibrated_fpr:.2%}"
+    until = f", with malicious ones up to {result.trained_until}" if result.trained_until else ""
+    print_line(f"{result.model} ({kind})")
+    print_line(f"  threshold  {result.threshold:.3f}; its FPR is {promise}")
+    print_line(f"  has seen   {counted(result.files_seen, 'file')}{until}")
+    print_line(f"  SHA-256    {result.model_sha256}")
+
+
+def _print_corpus(result: "Inspection") -> None:
     _print_classes(result)
     _print_left_out(result)
     if result.near_copy_groups:

@@ -45,7 +45,7 @@ class Inspection:
     skipped: list[Problem]
 
 
-def inspect(
+def inspect_corpus(
     data: Sources, *, families: bool = False, seed: int = 0, read_options: ReadOptions | None = None
 ) -> Inspection:
     """Read and split `data` as `train` would, or with `families` as the label tools would."""

@@ -100,8 +100,12 @@ def tpr_at(scores: np.ndarray, malicious: np.ndarray, fpr: float) -> Rate | None
     return share(scores[malicious] > benign[allowed]) if allowed else None
 
 
+def day_of(date: float | None) -> str | None:
+    return None if date is None else (_EPOCH + timedelta(seconds=date)).date().isoformat()
+
+
 def month_of(date: float | None) -> str | None:
-    return None if date is None else (_EPOCH + timedelta(seconds=date)).isoformat()[:7]
+    return (day := day_of(date)) and day[:7]
 
 
 def _by_size(scored: Scored, threshold: float) -> list[SizeBand]:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from bytewall.evaluation.comparison import Comparison
 from bytewall.evaluation.paired import Change
 from bytewall.report import detection
 from bytewall.report.detection import PREVIEW, class_of
 from bytewall.report.detection_charts import detection_charts
 from bytewall.report.page import Cell, Page, Table, listed, percent, skipped_cautions, skipped_table
+from bytewall.report.rule_list import change_tables, changes_in_words
+from bytewall.review.comparison import Comparison
 
 _NOTES = [
     "A rate is followed by its counts and its 95% Wilson interval. A change is from the first model, with "
@@ -28,7 +29,7 @@ def comparison_page(result: Comparison) -> Page:
             *(("Model", detection.model_line(each)) for each in result.models),
             ("Data", ", ".join(result.data)),
         ],
-        answer=list(_answer(result)),
+        answer=[*_answer(result), *(changes_in_words(result.rules) if result.rules else ())],
         cautions=list(_cautions(result)),
         tables=[
             _rates_table(result),
@@ -38,6 +39,7 @@ def comparison_page(result: Comparison) -> Page:
         ],
         charts=detection_charts({each.model: each for each in result.models}),
         details=[
+            *(change_tables(result.rules) if result.rules else ()),
             _family_table(result),
             _month_table(result),
             _files_table(result, "scores", "Every file's scores", [each.path for each in first.file_scores]),

@@ -24,6 +24,7 @@ ROWS_SHOWN = 200  # of a table in the page; its CSV file has them all
 _PAGES = {
     "Evaluation": "evaluation.evaluation_page",
     "Comparison": "comparison.comparison_page",
+    "RuleChanges": "rule_list.rule_changes_page",
     "Explanation": "explanation.explanation_page",
     "DemoResult": "demo.demo_page",
     "SearchResult": "search.search_page",

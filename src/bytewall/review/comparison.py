@@ -21,6 +21,7 @@ from bytewall.evaluation.detection import file_scores, measure_detection, splits
 from bytewall.evaluation.naming import model_name, short_names
 from bytewall.evaluation.paired import Change, auc_change, rate_change
 from bytewall.evaluation.results import Detecting, FileScore
+from bytewall.review.rule_changes import RuleChanges, rule_changes
 from bytewall.storage import StrPath
 
 Model = StrPath | Detector
@@ -59,21 +60,23 @@ class Comparison:
     skipped: list[Problem]
     stand_in: bool = False
     changed_seen: list[str] = field(default_factory=list)
+    rules: RuleChanges | None = None  # if the first and the last are made of rules
 
 
 def compare(
     models: Sequence[Model] | Mapping[str, Model],
-    data: Sources,
+    data: Sources | None = None,
     *,
     strict: bool = False,
     allow_fpr: float = 0,
     device: str | None = None,
     read_options: ReadOptions | None = None,
-) -> Comparison:
+) -> Comparison | RuleChanges:
     """The last model is `worse` if its TPR is lower than the first's, or its FPR higher, by more than chance.
 
     With `strict`, one file that it newly misses or flags makes it so, whether a model has seen it or not.
     An FPR of up to `allow_fpr` is never held against it. A mapping names the models.
+    Without `data`, the result is only how the rules of two models differ.
     """
     if isinstance(models, str | os.PathLike | Detector) or len(models) < 2:
         raise BytewallError("name at least two models to compare; `evaluate` measures one")
@@ -81,6 +84,15 @@ def compare(
         raise BytewallError(f"allow_fpr is a fraction below 1 (0.001 is 0.1%), not {allow_fpr}")
     named = dict(models) if isinstance(models, Mapping) else dict(zip(_names(models), models, strict=True))
     detectors = [load(model, device=device) for model in named.values()]
+    rules = rule_changes(detectors[0], detectors[-1])
+    if data is None:
+        if strict or allow_fpr:
+            raise BytewallError("--strict and --allow-fpr judge verdicts; name the files with --data")
+        if rules is None or len(detectors) > 2:
+            raise BytewallError(
+                "only two models of rules can be compared without files; name some with --data"
+            )
+        return rules
     corpus = load_corpus(data, options=read_options)
     whole = _scores_on_same_files(detectors, corpus.samples)
     new = whole[0].samples
@@ -123,6 +135,7 @@ def compare(
         newly_detected=paths(gained & malicious),
         newly_cleared=paths(lost & ~malicious),
         changed_seen=sorted(each.path for each in changed_seen),
+        rules=rules,
         left_out_as_seen=len(samples) - len(new),
         data=short_names(data),
         skipped=list(dict.fromkeys(chain(corpus.skipped, *(each.skipped for each in whole)))),

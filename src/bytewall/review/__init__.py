@@ -1,0 +1,1 @@
+"""What a model holds, and how one model differs from another."""
