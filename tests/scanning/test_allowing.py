@@ -8,6 +8,7 @@ from bytewall import BytewallError, Scanner
 from tests.corpus.containers import mail
 from tests.corpus.packing import write, zipped
 from tests.imitations import make_pe
+from tests.rules.families import detector_of as rules_of
 from tests.scanning.exact import detector_of
 from tests.scanning.test_server import ask, rules, streamed
 
@@ -60,6 +61,19 @@ def test_a_list_as_people_write_it(tmp_path, encoding):
 def test_a_bad_list_is_refused(tmp_path, text, message):
     with pytest.raises(BytewallError, match=message):
         Scanner(DETECTOR, allow=write(tmp_path / "allow", text))
+
+
+def test_an_allowed_rule_hides_no_match_of_another(tmp_path, caplog):
+    detector = rules_of(([b"NEEDLE!?"], 1), ([b"HAYSTACK"], 1))
+    both = make_pe(1, marker=b"NEEDLE!? HAYSTACK")
+    (first,) = Scanner(detector).scan_bytes(both)
+    (other,) = {rule.name for rule in detector.scorer} - {first.rule}
+    allow = write(tmp_path / "allow", f"Bytewall.{first.rule}\nmistyped_1")
+    (second,) = Scanner(detector, allow=allow).scan_bytes(both)
+    assert (second.verdict, second.rule, "mistyped_1" in caplog.text) == ("malicious", other, True)
+    allow.write_text(f"{first.rule}\n{other}")
+    assert Scanner(detector, allow=allow).scan_bytes(both)[0].verdict == "benign"
+    assert len(detector.scorer) == 2
 
 
 def test_the_command(cli, tmp_path):

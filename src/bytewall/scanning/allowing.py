@@ -4,11 +4,14 @@ import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from bytewall.corpus.sample import Problem
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
+from bytewall.progress import log
 from bytewall.storage import StrPath
+from bytewall.text import first_few
 
 REPLY_PREFIX = "Bytewall."  # before a rule's name in the server's replies
 _SHA256 = re.compile(r"\\?([0-9a-f]{64})(?:\s.*)?", re.IGNORECASE)  # sha256sum puts the file's name after it
@@ -51,4 +54,7 @@ class AllowList:
                 f"the allow-list names {min(self.rules)}, but a {detector.architecture} model has no rules; "
                 "allow files by their SHA-256"
             )
-        return replace(detector, scorer=detector.scorer.without(self.rules))
+        rules: Any = detector.scorer
+        if unknown := sorted(self.rules - {rule.name for rule in rules}):  # mistyped, or retired by an update
+            log.warning("the allow-list names rules that this model does not have: %s", first_few(unknown, 5))
+        return replace(detector, scorer=rules.without(self.rules))
