@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-PAGES = "README.md", "docs/results.md", "docs/speed.md"
+PAGES = "README.md", "docs/results.md", "docs/speed.md", "docs/labels.md"
 
 
 def _place(name):

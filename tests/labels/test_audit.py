@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import NearestNeighbors
@@ -16,38 +16,23 @@ import bytewall
 from benchmarks.labels_synthetic import many_families
 from bytewall.corpus.loading import load_corpus
 from bytewall.errors import BytewallError
-from bytewall.labels.auditing import shortlist, smoothing
-from bytewall.labels.auditing.shortlist import Shortlist
-from bytewall.labels.auditing.smoothing import Geometry, Smoother
+from bytewall.labels.auditing.by_features import nearest_points
 from bytewall.labels.data.dataset import Dataset
 from bytewall.labels.data.samples import read_samples
 from bytewall.labels.flipping.defences import by_neighbours
 from bytewall.labels.flipping.protocol import Target, flip_labels
+from bytewall.rules.judging import judge
 from tests.labels.families import blobs, write_families
 
-BOTH = Shortlist(np.tile([0, 1], (20, 1)), 2)
 
-
-def test_the_closed_form_equals_refitting_without_each_sample():
-    points, labels = blobs([12, 8])
-    geometry, targets, weights = Geometry(points, 0), np.eye(2)[labels], np.arange(20) % 3 + 1
-    features, mean = geometry.kernel_features, targets.mean(axis=0)
-    for row, predicted in enumerate(Smoother(geometry, weights, BOTH).ridge(targets, 0.5)):
-        others = np.arange(20) != row
-        plain = Ridge(0.5, fit_intercept=False).fit(features[others], targets[others] - mean, weights[others])
-        np.testing.assert_allclose(predicted, mean + plain.predict(features[[row]])[0], atol=1e-4)
-
-
-def test_distances_to_centres_equal_refitting_without_each_sample(monkeypatch):
-    monkeypatch.setattr(smoothing, "_SHRINKAGE", 0)
-    points, labels = blobs([12, 8], width=4)
-    distances = Smoother(Geometry(points, 0), np.ones(20), BOTH).centre_distances(np.eye(2)[labels])
-    for row in range(20):
-        others, families = np.delete(points, row, 0), np.delete(labels, row)
-        centres = np.array([others[families == family].mean(axis=0) for family in (0, 1)])
-        residuals = others - centres[families]
-        plain = cdist(points[[row]], centres, "mahalanobis", VI=np.linalg.inv(residuals.T @ residuals / 20))
-        np.testing.assert_allclose(distances[row], plain[0] ** 2, rtol=0.03)
+def test_neighbours_are_the_nearest_and_then_some_from_other_clusters():
+    points, clusters = blobs([80] * 6)
+    neighbours, similarities = nearest_points(points)
+    assert (neighbours[:, :11] == cdist(points, points).argsort()[:, 1:12]).all()
+    assert (np.diff(similarities) <= 0).all()
+    for own, (others, found) in enumerate(zip(neighbours, similarities > 0, strict=True)):
+        assert len({own, *others[found]}) == found.sum() + 1
+        assert (clusters[others[found]] != clusters[own]).any()
 
 
 def test_neighbour_relabelling_equals_a_plain_loop():
@@ -79,7 +64,7 @@ def test_a_shortlist_finds_what_weighing_every_family_does(monkeypatch):
     counts, truth = many_families(900, 30, seed=3, mnemonics=100, distinctness=0.5)
     labels = flip_labels(truth, 30, 0.2, 3)
     short = bytewall.audit(counts, labels=labels, min_family_size=2).labels
-    monkeypatch.setattr(shortlist, "_LENGTH", 30)
+    monkeypatch.setattr(judge, "NEIGHBOURS", 30)
     whole = bytewall.audit(counts, labels=labels, min_family_size=2).labels
     assert np.mean(short == whole) > 0.99 and np.mean(short == truth) > 0.98
 

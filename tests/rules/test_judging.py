@@ -11,8 +11,8 @@ import bytewall
 from bytewall.corpus.loading import load_corpus
 from bytewall.networks.training import loop
 from bytewall.rules.judging import likeness
-from bytewall.rules.judging.evidence import candidate_classes, from_relatives
-from bytewall.rules.judging.judge import judge_labels
+from bytewall.rules.judging.files import judge_files
+from bytewall.rules.judging.tree import Tree
 from bytewall.rules.learning.sketches import Sketches
 from tests.rules.families import variant, write_families
 
@@ -34,7 +34,7 @@ def test_neighbours_are_the_nearest_by_weighted_cosine(seed, files):
     sketches = sketches_of(1 + np.random.default_rng(seed).random((files, 80)).argsort()[:, :12])
     held = np.eye(len(sketches.keys))[sketches.grams].sum(axis=1)[:, 1:]
     counts = held.sum(axis=0)
-    weights = np.log((files + 1) / counts) ** 2 / counts * np.where(counts > 1, 1, likeness._OWN_WEIGHT)
+    weights = np.log((files + 1) / counts) * np.where(counts > 1, 1, likeness._OWN_WEIGHT)
     plain = cosine_similarity(np.hstack([held * np.sqrt(weights), np.eye(files)])) - np.eye(files)
     found = likeness.Likeness.of(sketches)
     np.testing.assert_allclose(found.similarities, np.take_along_axis(plain, found.neighbours, 1), atol=1e-5)
@@ -43,22 +43,37 @@ def test_neighbours_are_the_nearest_by_weighted_cosine(seed, files):
     )
 
 
-@given(st.integers(0, 999), st.integers(1, 6), st.integers(2, 3))
+@given(st.integers(0, 999), st.integers(1, 4), st.integers(2, 3))
 def test_belief_propagation_equals_summing_over_every_truth(seed, files, classes):
     rng = np.random.default_rng(seed)
-    parents = np.array([rng.integers(-1, file) for file in range(files)])
-    labels, links, votes = rng.integers(classes, size=files), rng.random(files), 4 * rng.random(files)
-    priors, candidates = rng.dirichlet(np.ones(classes)), candidate_classes(labels, None, classes, 6)
-    plain = np.zeros((files, classes))
-    for truth in map(np.array, itertools.product(range(classes), repeat=files)):
-        linked = np.where(parents < 0, 0, links)
-        chance = np.prod(linked * (truth == truth[parents]) + (1 - linked) * priors[truth])
-        heard = votes * (truth == labels)
-        plain[np.arange(files), truth] += chance * np.exp(heard.sum() - heard)
-    order = np.arange(files, dtype=np.int32)
-    evidence = from_relatives(order, parents.astype(np.int32), links, candidates, priors[candidates], votes)
-    found, plain = priors[candidates] * np.exp(evidence), np.take_along_axis(plain, candidates, 1)
-    np.testing.assert_allclose(found / found.sum(1, keepdims=True), plain / plain.sum(1, keepdims=True))
+    grown = Tree.grow(rng.integers(files, size=(files, 2)), rng.random((files, 2)).round(1) ** 4, rng)
+    fresh = np.where(grown.parents < 0, 1, 1 - 1 / (1 + (grown.looseness / 2) ** 3))
+    priors, likelihoods = rng.dirichlet(np.ones(classes)), 0.01 + rng.random((files, classes))
+    truths = np.array(list(itertools.product(range(classes), repeat=len(fresh))))
+    chances = np.prod(fresh * priors[truths] + (1 - fresh) * (truths == truths[:, grown.parents]), axis=1)
+    own = likelihoods[np.arange(files), truths[:, :files]]
+    chances *= own.prod(axis=1)
+    plain = np.array([np.bincount(truths[:, file], chances / own[:, file]) for file in range(files)])
+
+    # The last class stands as the unlisted one, and each file lists the others in its own order.
+    order = np.column_stack([rng.random((files, classes - 1)).argsort(), np.full(files, -1)])
+    given = (2, 3), order, priors[order], np.take_along_axis(likelihoods, order, 1)
+    plain = np.take_along_axis(plain / plain.sum(axis=1, keepdims=True), order, 1)
+    np.testing.assert_allclose(grown.predict(*given), plain, atol=1e-5)
+    assert grown.log_likelihood(*given) == pytest.approx(np.log(chances.sum()), abs=1e-5)
+
+
+def test_variants_join_before_their_families_do():
+    rng = np.random.default_rng(0)
+    sketches, families = in_families([3, 5, 8, 4] * 5, rng)
+    found = likeness.Likeness.of(sketches)
+    grown = Tree.grow(found.neighbours, found.similarities, rng)
+    members = [{node} if node < len(families) else set() for node in range(len(grown.parents))]
+    for node, parent in enumerate(grown.parents):
+        assert grown.leaders[node] in members[node] and not 0 <= parent <= node
+        if parent >= 0:
+            members[parent] |= members[node]
+    assert all(set(np.flatnonzero(families == each)) in members for each in range(20))
 
 
 @pytest.mark.parametrize("classes", [2, 300])
@@ -70,7 +85,7 @@ def test_the_chances_of_being_wrong_are_calibrated(classes, rate):
     labels = np.where(
         rng.random(len(truth)) < rate, (truth + rng.integers(1, classes, len(truth))) % classes, truth
     )
-    chances, wrong = judge_labels(sketches, labels, np.arange(len(truth))).wrong, labels != truth
+    chances, wrong = judge_files(sketches, labels, np.arange(len(truth))).wrong, labels != truth
     assert chances.mean() == pytest.approx(wrong.mean(), abs=0.002 + rate / 5)
     assert not rate or (wrong[chances > 0.9].mean() > 0.9 and np.mean(chances[wrong] > 0.7) > 0.7)
     assert rate or chances.max() < 0.25
@@ -81,8 +96,8 @@ def test_near_copies_cannot_vouch_for_each_other():
     labels, copies = families % 2, np.arange(400)
     labels[::40] = 1
     sketches.grams[1:4], labels[1:4], copies[1:4] = sketches.grams[0], 1, 0
-    assert (judge_labels(sketches, labels, copies).wrong[:4] > 0.7).all()
-    assert (judge_labels(sketches, labels, np.arange(400)).wrong[:4] < 0.3).all()
+    assert (judge_files(sketches, labels, copies).wrong[:4] > 0.7).all()
+    assert (judge_files(sketches, labels, np.arange(400)).wrong[:4] < 0.3).all()
 
 
 @settings(max_examples=15)
@@ -90,7 +105,25 @@ def test_near_copies_cannot_vouch_for_each_other():
 def test_labels_that_ignore_content_are_not_corrected(seed, files):
     rng = np.random.default_rng(seed)
     sketches = sketches_of(1 + rng.random((files, 400)).argsort()[:, :40])
-    assert np.mean(judge_labels(sketches, np.arange(files) % 2, np.arange(files)).wrong > 0.7) <= 0.2
+    assert np.mean(judge_files(sketches, np.arange(files) % 2, np.arange(files)).wrong > 0.7) <= 0.2
+
+
+def test_a_few_malicious_files_without_relatives_are_not_doubted():
+    sketches, families = in_families([3] * 40 + [1] * 40, np.random.default_rng(0))
+    assert judge_files(sketches, families >= 75, np.arange(len(families))).wrong.max() < 0.25
+
+
+@pytest.mark.parametrize("relatives", [0, 3])
+def test_neither_originals_nor_their_infected_copies_are_doubted(relatives):
+    sketches, families = in_families([1 + relatives] * 9 + [4] * 40, np.random.default_rng(0))
+    originals = np.flatnonzero(np.diff(families, prepend=-1))[:9]
+    labels = np.append((families >= 9) & (families % 2 == 1), [True] * 9)
+    copies = np.append(np.arange(len(families)), originals)
+    rows = sketches.grams[copies]
+    without_payload = judge_files(sketches_of(rows), labels, copies).wrong
+    assert (without_payload[originals] + without_payload[-9:]).min() > 0.9
+    rows[-9:, :2] = 10**6, 10**6 + 1
+    assert judge_files(sketches_of(rows), labels, copies).wrong.max() < 0.25
 
 
 def test_a_payload_that_many_programs_carry_is_no_wrong_label(tmp_path):

@@ -9,13 +9,14 @@ from bytewall.corpus.labels.vocabulary import TEST, VALIDATION, identity_of
 from bytewall.corpus.loading import Corpus, Sources
 from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
+from bytewall.labels.auditing.auditors import auditor_for
 from bytewall.labels.auditing.corrected_file import claim_label_file, write_label_file
-from bytewall.labels.auditing.findings import Findings, auditor_for
 from bytewall.labels.data.dataset import MIN_FAMILY_SIZE, Dataset
 from bytewall.labels.data.features import Matrix
 from bytewall.labels.data.samples import SampleSet, read_samples
 from bytewall.labels.results import AuditResult, Neighbour, Suspect
 from bytewall.progress import log
+from bytewall.rules.judging.judge import Judgement
 from bytewall.storage import StrPath
 from bytewall.text import first_few
 
@@ -23,7 +24,7 @@ MIN_CONFIDENCE = 0.7
 _LEAST_SKILL = 0.02  # the share of the labels that content must explain
 _LEAST_LEAD = 0.15  # of a family's own label over its commonest wrong one
 _LEAST_CONTESTED = 10  # samples; in a smaller family, one or two flips look like a contest
-_FAMILIES_NAMED = 10
+_FAMILIES_NAMED, _NEIGHBOURS_SHOWN = 10, 5
 
 
 def audit(
@@ -68,10 +69,10 @@ def _write_corrections(out: StrPath, corpus: Corpus, suspects: list[Suspect]) ->
 
 
 def _audit(found: SampleSet, dataset: Dataset, labels: Any, min_confidence: float, seed: int) -> AuditResult:
-    findings = auditor_for(dataset, np.arange(len(dataset.samples)), seed)(dataset.labels)
+    judged = auditor_for(dataset, np.arange(len(dataset.samples)), seed)(dataset.labels)
     # A score must not be measured against labels that a model chose. This holds for copies too.
     held_out = {sample.digest for sample in found.samples if sample.split in (VALIDATION, TEST)}
-    suspects = _suspects(dataset, findings, held_out, min_confidence)
+    suspects = _suspects(dataset, judged, held_out, min_confidence)
 
     # The user's labels keep their type, so a correction is a copy of a label that some sample has.
     corrected = np.array([sample.label for sample in found.samples] if labels is None else labels)
@@ -81,29 +82,27 @@ def _audit(found: SampleSet, dataset: Dataset, labels: Any, min_confidence: floa
     for number, suspect in suspects.items():
         if suspect.corrected:
             corrected[dataset.members[number]] = as_given[suspect.suggested]
-    noise = _noise(findings, len(dataset.families))
+    noise = _noise(judged, len(dataset.families))
     return AuditResult(
         data=dataset.summary,
         suspects=sorted(suspects.values(), key=lambda suspect: (-suspect.confidence, suspect.path)),
-        noise_rate=float(findings.wrong.mean()),
+        noise_rate=float(judged.wrong.mean()),
         noise=_as_lists(noise),
-        flags=_reasons_for_doubt(findings.skill, noise, dataset.summary.families),
+        flags=_reasons_for_doubt(judged.skill, noise, dataset.summary.families),
         paths=[sample.path for sample in found.samples],
         labels=corrected,
     )
 
 
 def _suspects(
-    dataset: Dataset, findings: Findings, held_out: set[str], min_confidence: float
+    dataset: Dataset, judged: Judgement, held_out: set[str], min_confidence: float
 ) -> dict[int, Suspect]:
     """Keyed by index in the dataset. `held_out` holds the digests of validation and test samples."""
     samples, families = dataset.samples, dataset.families
-    suggested, confidences = findings.suggestions()
-    numbers = np.flatnonzero(suggested != dataset.labels)
-    if not len(numbers):
-        return {}
+    suggested, confidences = judged.suggestions()
     suspects = {}
-    for number, others, similarities in zip(numbers.tolist(), *findings.nearest(numbers), strict=True):
+    for number in np.flatnonzero(suggested != dataset.labels).tolist():
+        shown = np.s_[number, :_NEIGHBOURS_SHOWN]
         sample, confidence = samples[number], float(confidences[number])
         suspects[number] = Suspect(
             path=sample.path,
@@ -114,18 +113,20 @@ def _suspects(
             corrected=bool(confidence >= min_confidence) and sample.digest not in held_out,
             neighbours=[
                 Neighbour(samples[other].path, samples[other].label, min(1.0, float(similarity)))
-                for other, similarity in zip(others, similarities, strict=True)
+                for other, similarity in zip(
+                    judged.neighbours[shown], judged.similarities[shown], strict=True
+                )
                 if similarity
             ],
         )
     return suspects
 
 
-def _noise(findings: Findings, families: int) -> sparse.csr_array:
+def _noise(judged: Judgement, families: int) -> sparse.csr_array:
     """For each true family, the shares of its samples under each label."""
-    samples, slots = np.nonzero(findings.candidates >= 0)
-    cells = findings.candidates[samples, slots], findings.labels[samples]
-    tally = sparse.csr_array((findings.probabilities[samples, slots], cells), (families, families))
+    samples, slots = np.nonzero(judged.candidates >= 0)
+    cells = judged.candidates[samples, slots], judged.candidates[samples, 0]
+    tally = sparse.csr_array((judged.beliefs[samples, slots], cells), (families, families))
     tally += 1e-9 * sparse.eye_array(families)
     return sparse.csr_array(tally / tally.sum(axis=1)[:, None])
 

@@ -1,1 +1,1 @@
-"""The parts of `audit`: judging labels by features, and writing the corrected label file."""
+"""The parts of `audit`: finding the samples' neighbours, and writing the corrected label file."""

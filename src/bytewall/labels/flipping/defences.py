@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bytewall.labels.auditing.findings import auditor_for
+from bytewall.labels.auditing.auditors import auditor_for
 from bytewall.labels.data.dataset import Dataset
 
 _NEIGHBOURS = 10

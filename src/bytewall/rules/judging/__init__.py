@@ -1,1 +1,1 @@
-"""Which labels of PE files are wrong, judging by shared grams. `audit` and all training use it."""
+"""Which labels are wrong, judging by each sample's neighbours. `audit` and all training use it."""

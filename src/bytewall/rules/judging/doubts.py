@@ -9,13 +9,12 @@ import numpy as np
 
 from bytewall.corpus.near_copies import clusters, clusters_by_class
 from bytewall.corpus.sample import Sample
-from bytewall.rules.judging.judge import judge_labels
+from bytewall.rules.judging.files import judge_files
 from bytewall.rules.learning.passes import Passes
 from bytewall.rules.learning.sketches import Sketches
 
-# Of two variants that disagree, the benign one is trusted: a false alarm costs more than a miss.
-_DISTRUSTED_BENIGN, _DISTRUSTED_MALICIOUS = 0.6, 0.25
-_LEANING = 0.6
+# A false alarm costs as much as so many misses. So of two variants that disagree, the benign one is trusted.
+_ALARM_COST = 2.0
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,6 @@ class Doubts:
 
     chances: np.ndarray  # the probability that its label is wrong
     distrusted: np.ndarray
-    leaning: np.ndarray  # the other files suggest the other class, if only weakly
 
     @classmethod
     def of(cls, samples: Sequence[Sample], sketches: Sketches, vouched: np.ndarray) -> "Doubts":
@@ -36,13 +34,13 @@ class Doubts:
         first_copies = clusters_by_class(samples)
         doubtable = ~np.isin(first_copies, first_copies[vouched])
         if len(np.unique(malicious[doubtable])) < 2:
-            return cls(np.zeros(len(samples)), *np.zeros((2, len(samples)), bool))
-        judgement = judge_labels(sketches, malicious, clusters(samples))
+            return cls(np.zeros(len(samples)), np.zeros(len(samples), bool))
+        judgement = judge_files(sketches, malicious, clusters(samples))
         chances = doubtable * judgement.wrong[first_copies]
-        distrusted = chances > np.where(malicious, _DISTRUSTED_MALICIOUS, _DISTRUSTED_BENIGN)
+        distrusted = chances > np.where(malicious, 1, _ALARM_COST) / (1 + _ALARM_COST)
         for members in malicious, ~malicious:
             distrusted[members] &= not distrusted[members].all()
-        return cls(chances, distrusted, doubtable & (judgement.expected[:, 1] > _LEANING)[first_copies])
+        return cls(chances, distrusted)
 
 
 @lru_cache(1)  # a search trains many networks on the same files
