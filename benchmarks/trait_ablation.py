@@ -82,7 +82,7 @@ def ranking(samples, draw):
 
 
 def toolchain_alarms(draw):
-    """Which other programs are suspicious, with six families of every toolchain in the many-family task."""
+    """Six families of every toolchain join the many-family task. Of other programs: suspicious, and high."""
     learnt, _, clean = deal(draw, 6, [name for name in TOOLCHAINS if name != "pascal"])
     files = defaultdict(list, malicious=[(each.path, each.package) for each in learnt])
     for row in wheel_rows(draw):
@@ -91,7 +91,7 @@ def toolchain_alarms(draw):
     traits = learning.calibrated_traits(
         examples_of(files["malicious"]), examples_of(files["benign"]), goodware()
     )
-    return [score(traits, each.path) >= traits.threshold for each in clean]
+    return np.array([score(traits, each.path) for each in clean])[:, None] >= [traits.threshold, 0.5]
 
 
 def main():
@@ -103,7 +103,8 @@ def main():
         rows[title] = {
             "New families: AUC; TPR at 5%": "{:.3f}; {:.2f}".format(*first),
             "Three other labellings": "{:.3f}; {:.2f}".format(*np.mean(others, 0)),
-            "Toolchains: suspicious": f"{alarms.sum()}/{len(alarms)}",
+            "Toolchains: suspicious": f"{alarms[:, 0].sum()}/{len(alarms)}",
+            "Scoring over 0.5": f"{alarms[:, 1].mean():.0%}",
         }
     publish("trait-ablation", rows)
 
