@@ -5,6 +5,8 @@ It runs on the tuning draws, and learns the traits alone, from files that are gr
 
 from collections import defaultdict
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -15,7 +17,7 @@ from toolchains import TOOLCHAINS, deal, wheel_rows
 
 from bytewall.detectors.rates import auc
 from bytewall.evaluation.detection import tpr_at
-from bytewall.rules.traits import learner, learning, words
+from bytewall.rules.traits import examples, learner, learning, words
 from bytewall.rules.traits.examples import Examples, joined, ranks_within
 
 DRAWS = "tune1", "tune2", "tune3"
@@ -45,15 +47,17 @@ CHANGES = {
 
 @cache
 def keys_in(path, shortest):
-    """By the plain code, since the compiled code has the shortest length built in."""
-    content = np.append(np.fromfile(path, np.uint8), words.new_tail())
-    return np.unique(words.find_words(content, words.new_tail())[0])
+    return examples.words_of([Path(path).read_bytes()])
 
 
 @cache
-def goodware(*without):
-    """Its words keep their usual length."""
-    return joined(Examples.restore(examples_in(each)) for each in all_packages() if each.name not in without)
+def package_words(shortest):
+    return {each.name: Examples.restore(examples_in(each)) for each in all_packages()}
+
+
+@cache
+def goodware(shortest, without=None):
+    return joined(each for name, each in package_words(shortest).items() if name != without)
 
 
 def examples_of(files):
@@ -74,7 +78,7 @@ def ranking(samples, draw):
     scores = {}
     for learnt, test in folds(samples, draw):
         classes = (examples_of((s.path, s.family) for s in learnt if s.malicious == y) for y in (True, False))
-        fitter = learner.Learner(*classes, goodware("pyinstaller"))
+        fitter = learner.Learner(*classes, goodware(words.SHORTEST, "pyinstaller"))
         traits, _ = fitter.fit(np.ones(len(fitter.sources), bool))
         scores |= {sample: score(traits, sample.path) for sample in test}
     found, malicious = np.array(list(scores.values())), np.array([sample.malicious for sample in scores])
@@ -89,11 +93,13 @@ def toolchain_alarms(draw):
         if row["split"] != "test":
             files[row["label"]].append((row["path"], row["family"]))
     traits = learning.calibrated_traits(
-        examples_of(files["malicious"]), examples_of(files["benign"]), goodware()
+        examples_of(files["malicious"]), examples_of(files["benign"]), goodware(words.SHORTEST)
     )
     return np.array([score(traits, each.path) for each in clean])[:, None] >= [traits.threshold, 0.5]
 
 
+# The compiled code has the shortest length of a word built in, so the plain code stands in for it.
+@patch.object(examples, "compiled", lambda: SimpleNamespace(find_keys=lambda *a: words.find_words(*a)[0]))
 def main():
     tasks, rows = list(map(task, LABELLINGS)), {}
     for title, change in CHANGES.items():
