@@ -155,7 +155,7 @@ def unknown_library():
     return b"".join(sections[name][len(sections[name]) // 2 :][: 1 << 16] for name in (b".text", b".rdata"))
 
 
-def shared_library(draws):
+def shared_library(draws, named=True):
     """Nine families link one library, and so do 40 benign test files. Appending it stands for linking."""
     library, found = unknown_library(), defaultdict(list)
     for draw in draws:
@@ -176,7 +176,7 @@ def shared_library(draws):
                 "test files of the nine families": [e["path"] for e in members if is_test(e, "malicious")],
             }
             rows = members + [each for each in rows if each["family"] not in families]
-            verdicts = rules_verdicts(rows, [path for paths in scanned.values() for path in paths])
+            verdicts = rules_verdicts(rows, [path for paths in scanned.values() for path in paths], named)
         for title, paths in scanned.items():
             found[title] += [verdicts[path] for path in paths]
     return {
@@ -199,7 +199,8 @@ def table(part, draws, toolchains):
         return measure(draws, alone, lambda rows, paths, group: rules_verdicts(rows, paths, without=group))
     if part == "ember":
         return measure(draws, [toolchains], lambda rows, paths, _: ember_verdicts(rows, paths), False)
-    return shared_library(draws)
+    unnamed = shared_library(draws, named=False)
+    return shared_library(draws) | {f"{title}, without family names": row for title, row in unnamed.items()}
 
 
 def main():

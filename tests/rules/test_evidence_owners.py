@@ -5,11 +5,9 @@ import random
 import struct
 from functools import partial
 
-import numpy as np
 import pytest
 
 import bytewall
-from bytewall.detectors.calibration import calibrate
 from bytewall.rules.learning.recipes import MOST_STRINGS
 from bytewall.rules.learning.startup import startup_code
 from tests.corpus.packing import write
@@ -70,14 +68,39 @@ def test_a_benign_group_scores_as_it_would_had_it_been_left_out(tmp_path):
     assert as_new > 1.5 and result.detector.score([content(0, 0)]) == 0
     assert result.detector.benign_scores.max() == pytest.approx(as_new, rel=0.1)
     # Five of the 30 benign files are in that group. They cost no family its rules.
-    assert (result.calibrated_fpr, result.threshold, result.tpr) == (6 / 31, 1.5, 1)
+    assert (result.calibrated_fpr, result.threshold, result.tpr) == (6 / 31, 1, 1)
 
 
-def test_the_default_threshold_lets_a_few_groups_pass_however_many_files_they_have():
-    groups = np.repeat(np.arange(100), 10)
-    scores = np.where(groups < 4, 3.0, np.where(groups == 4, 1.2, 0))
-    found = calibrate(scores, [""] * 1000, natural=(1, 1.5), groups=groups)
-    assert (found.threshold, found.fpr) == (pytest.approx(1.201), 41 / 1001)
+def test_the_highest_default_threshold_costs_no_rule(tmp_path, monkeypatch):
+    monkeypatch.setattr("bytewall.rules.learning.threshold.HANDFUL", 0)  # as with thousands of benign files
+
+    def content(family, number):
+        if family == 3:
+            return with_startup(family, number, startup=random.Random(3).randbytes(8000))
+        return variant(family, number, extra=LARGE_LIBRARY * (family in (0, 1)))
+
+    result = bytewall.train(write_families(tmp_path, content=content))
+    assert result.threshold == 1.5 and result.detector.scorer.can_reach(1.5).all()
+    assert flagged(result, content(3, 9)) == [True]
+
+
+def test_code_is_evidence_only_if_benign_files_have_the_toolchain(tmp_path):
+    """Each version of a runtime has the same text, but code of its own."""
+    text, new_version = (
+        b"".join(words(random.Random("runtime's text"), 200)),
+        random.Random(4).randbytes(9000),
+    )
+    bytewall.goodware(write(tmp_path / "clean", make_pe(0) + b"\0" + text), tmp_path / "set")
+    for users, has_code_rules in ((1,), False), ((0, 1), True):
+
+        def content(family, number, users=users):
+            return variant(family, number, extra=text * (family in users) + new_version * (family == 1))
+
+        result = bytewall.train(write_families(tmp_path / "data", content=content), goodware=tmp_path / "set")
+        kinds = {rule.kind for rule in result.detector.scorer if rule.family == "fam1"}
+        record = next(each for each in result.families if each.family == "fam1")
+        assert ("code" in kinds, record.like_benign_files, result.tpr) == (has_code_rules, has_code_rules, 1)
+        assert flagged(result, variant(40, 0, extra=text + new_version)) == [has_code_rules]
 
 
 def test_a_large_program_that_is_nearly_all_runtime_gets_rules_from_its_own_part(tmp_path):
@@ -87,7 +110,7 @@ def test_a_large_program_that_is_nearly_all_runtime_gets_rules_from_its_own_part
         write(tmp_path / "family" / str(number), variant(1, number, extra=runtime))
     result = bytewall.train(tmp_path / "family", family="big", goodware=tmp_path / "set")
     assert flagged(result, variant(1, 9, extra=runtime), variant(22, 0, extra=runtime)) == [True, False]
-    assert result.families[0].explained > 0.99 and result.calibrated_fpr is None
+    assert result.families[0].explained > 0.5 and result.calibrated_fpr is None
 
 
 def with_startup(family, number, *, startup):

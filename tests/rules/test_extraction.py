@@ -18,6 +18,10 @@ def rank(content, at):
     return int.from_bytes(content[at : at + 8], "little") * int(RANK_FACTOR) % 2**64
 
 
+def is_wordlike(text):
+    return len(re.findall(rb"[A-Z]+[a-z]*|[a-z]+|[0-9]+|[^0-9A-Za-z]+", text)) - 1 <= len(text) / 3
+
+
 def plain_strings(content):
     found, in_text = set(), set()
     for width, pattern in (1, rb"[ -~]{11,}"), (2, rb"(?:[ -~]\0){8,}"):
@@ -30,12 +34,14 @@ def plain_strings(content):
             for first, last in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
                 if len(piece := content[first:last][: 64 * width]) < shortest:
                     continue
-                found.add((first, len(piece), TEXT))
+                found.add((first, len(piece), TEXT if is_wordlike(piece[::width]) else CODE))
                 words = [width * word.start() for word in re.finditer(rb"[0-9A-Za-z]+", piece[::width])]
                 for at in words:
                     end = next((each for each in (*words, len(piece)) if each >= at + shortest), None)
                     if end and end - at < len(piece):
-                        found.add((first + at, end - at, PHRASE))
+                        found.add(
+                            (first + at, end - at, PHRASE if is_wordlike(piece[at:end:width]) else CODE)
+                        )
     for at in set(range(len(content) - 15)) - in_text:
         if 0 < rank(content, at) < 2**60 and len({byte & 63 for byte in content[at : at + 16]}) >= 6:
             found.add((at, 16, CODE))
@@ -46,7 +52,12 @@ def plain_strings(content):
 def test_the_kernel_finds_the_plain_strings(seed):
     rng, content = random.Random(seed), b""
     for _ in range(30):
-        text = "".join(rng.choices("abcXYZ09 _./", k=rng.choice([3, 8, 10, 11, 30, 64, 65, 300])))
+        text = "".join(
+            rng.choices(
+                rng.choice(["abcXYZ09 _./", "abcdefghijklmnopqrsT0 "]),
+                k=rng.choice([3, 8, 10, 11, 30, 64, 65, 300]),
+            )
+        )
         binary = bytes(rng.choices([*range(128, 256), *range(9)], k=rng.randrange(60)))
         content += rng.choice([text.encode(), text.encode("utf-16-le"), bytes(40), binary]) + b"\1"
     (found,) = extract([content := content[: rng.choice([None, -1, 5])]])

@@ -71,10 +71,8 @@ def test_a_set_of_ones_own_keeps_a_runtime_out_of_the_rules(cli, tmp_path):
     sample, stranger = write(tmp_path / "sample", variant(1, 0, extra=RUNTIME)), variant(22, 0, extra=RUNTIME)
     for goodware, flagged in (None, [True, True]), ([tmp_path / "own"], [True, False]):
         detector = bytewall.train(sample, family="one", goodware=goodware).detector
-        assert (
-            detector.score([variant(1, 1), stranger] if goodware else [sample.read_bytes(), stranger])
-            >= detector.threshold
-        ).tolist() == flagged
+        relative = variant(1, 0, extra=RUNTIME[::-1] if goodware else RUNTIME)
+        assert (detector.score([relative, stranger]) >= detector.threshold).tolist() == flagged
 
 
 @pytest.mark.parametrize(("source", "cause"), [("missing", "no such file"), ("text", "no PE file")])

@@ -73,7 +73,9 @@ def test_the_least_explained_families_are_printed_and_all_are_in_the_json(cli, r
     command = "train", f"malicious={marked(tmp_path / 'found', 2)}", "--out", tmp_path / "model"
     lines = [line.strip() for line in cli(*command).stdout.splitlines() if "% known" in line]
     assert [line[:4] for line in lines] == ["fam6", "fam5", "fam4", "fam3", "fam2"]
-    assert lines[0] == "fam6: 1 file, 2 rules, 30% known software; its toolchain is unknown (see --goodware)"
+    assert lines[0].startswith(
+        "fam6: 1 file, 2 rules, 30% of its text is known software; its toolchain is unknown"
+    )
     families = json.loads(cli(*command, "--overwrite", "--json").stdout)["families"]
     assert len(families) == 7 and families[-1] == vars(FamilyRecord("fam0", 1, 2, 0.9, False))
 

@@ -200,10 +200,14 @@ def _print_training(result: "Training") -> None:
 
 
 def _describe_family(record: "FamilyRecord") -> str:
-    toolchain = "; its toolchain is unknown (see --goodware)" if record.unknown_toolchain else ""
+    toolchain = (
+        "" if record.like_benign_files else "; no benign file has its toolchain, so its rules are stricter"
+    )
+    if record.unknown_toolchain:
+        toolchain = "; its toolchain is unknown, so only near-copies match (see --goodware)"
     return (
         f"{record.family or 'unnamed'}: {counted(record.files, 'file')}, {counted(record.rules, 'rule')}, "
-        f"{record.explained:.0%} known software{toolchain}"
+        f"{record.explained:.0%} of its text is known software{toolchain}"
     )
 
 

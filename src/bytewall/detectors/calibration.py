@@ -10,9 +10,9 @@ from bytewall.errors import BytewallError
 TARGET_FPR = 0.001
 # Keeps the benign file that sets the threshold below it on every path and device.
 _CLEARANCE = 1e-3
-# Some benign programs share a library with one family alone, and score as its variants do. No threshold
-# clears them at a fair price, so the default lets this many groups of related files pass, at most.
-_LOOK_ALIKES, _LOOK_ALIKE_SHARE = 4, 0.05
+# Some benign programs share a library with one family alone, and score as its variants do. Among a few
+# hundred files, one such would decide the default rate. So a handful may pass, if they are a small share.
+HANDFUL, _HANDFUL_SHARE = 4, 0.01
 # A few of the files whose benign label is distrusted are benign after all, and so count as false positives.
 _WRONGLY_SET_ASIDE_SHARE, _MOST_WRONGLY_SET_ASIDE = 0.005, 3
 _BY_CHANCE = 0.025  # as at one end of a 95% interval
@@ -39,13 +39,12 @@ def calibrate(
     fpr: float | None = None,
     *,
     natural: tuple[float, float] | None = None,
-    groups: np.ndarray | None = None,
     set_aside: np.ndarray | None = None,
 ) -> Calibration:
     """The lowest threshold that gives `fpr` on new files, or the lowest rate that these scores resolve.
 
-    By default it stays in the scorer's `natural` range, if that has one. Related files share a number in
-    `groups`. `set_aside` are the scores of files whose benign label is distrusted.
+    By default it stays in the scorer's `natural` range, if that has one.
+    `set_aside` are the scores of files whose benign label is distrusted.
     """
     if not (files := len(benign_scores)):
         raise BytewallError("no benign file could be read, so no threshold can be set")
@@ -58,10 +57,8 @@ def calibrate(
     threshold = letting_pass[allowed]
     if natural is not None:
         if fpr is None:
-            ranked = order if groups is None else groups[order]
-            tops = np.sort(np.unique(ranked, return_index=True)[1])  # each group's highest file
-            passing = tops[min(_LOOK_ALIKES, int(_LOOK_ALIKE_SHARE * len(tops)))]
-            threshold = np.clip(letting_pass[max(allowed, passing)], *natural)
+            handful = min(HANDFUL, int(_HANDFUL_SHARE * files))
+            threshold = np.clip(letting_pass[max(allowed, handful)], *natural)
         elif fpr * (files + 1) < 1:
             threshold = max(natural[0], threshold)
         threshold = np.float32(threshold)  # as exports hold it

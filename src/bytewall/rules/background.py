@@ -20,6 +20,11 @@ class Background:
     filters: list[np.ndarray] = field(default_factory=list)
     grams: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32))
 
+    def knows(self, keys: np.ndarray) -> np.ndarray:
+        from bytewall.rules.goodware.bloom import any_holds  # which loads Numba
+
+        return any_holds(self.filters, keys)
+
     def has_ends_of(self, content: np.ndarray, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
         """For strings of a file, whether `grams` has the grams at both of these offsets."""
         if not len(self.grams):

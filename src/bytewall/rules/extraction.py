@@ -2,7 +2,7 @@
 
 - *Text* is a run of printable characters, in ASCII or UTF-16. A long run is cut into pieces.
 - A *phrase* is a few words from inside such text, like the project's name in a source path.
-- *Code* is 16 bytes of anything else.
+- *Code* is 16 bytes of anything else, or a printable run that looks nothing like words.
 
 Content alone decides where each starts and stops, so files that share some bytes agree on the strings there.
 """

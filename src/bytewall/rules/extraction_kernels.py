@@ -17,6 +17,7 @@ _SHORTEST_TEXT = 11  # bytes; with these, the matcher tests only every fourth of
 _CODE_BYTES = 16
 _CODE_SPACING = 16  # on average, one offset in so many starts a code string
 _FEWEST_DISTINCT_BYTES = 6  # in a code string; with fewer, it is padding or a table of small numbers
+_MOST_JUMPS = 1 / 3  # for each character of text; a printable run with more counts as code
 RANK_FACTOR = np.uint64(0xD6E8FEB86659FD93)
 _EACH_BYTE = np.uint64(0x0101010101010101)
 _ODD_BYTES = np.uint64(0xFF00FF00FF00FF00)
@@ -36,7 +37,12 @@ def find_strings(content: np.ndarray, grams: np.ndarray) -> tuple[np.ndarray, ..
             end = _end_of_piece(grams, start, stop, width) if is_long else stop
             length = min(end - start, LONGEST // 2 * width)
             if length >= shortest:
-                offsets[count], lengths[count], sorts[count] = start, length, TEXT
+                piece = content[start : start + length]
+                offsets[count], lengths[count], sorts[count] = (
+                    start,
+                    length,
+                    TEXT * _is_wordlike(piece, width),
+                )
                 count += 1
                 for first in range(start, start + length - shortest + 1, width):
                     if _starts_word(content[first], content[first - width] if first > start else 0):
@@ -45,7 +51,8 @@ def find_strings(content: np.ndarray, grams: np.ndarray) -> tuple[np.ndarray, ..
                             content[last], content[last - width]
                         ):
                             last += width
-                        offsets[count], lengths[count], sorts[count] = first, last - first, PHRASE
+                        offsets[count], lengths[count] = first, last - first
+                        sorts[count] = PHRASE * _is_wordlike(content[first:last], width)
                         count += last - first < length
             start = end
     run = 0
@@ -117,6 +124,20 @@ def _starts_word(byte: int, before: int) -> bool:
 @inlined
 def _is_alphanumeric(byte: int) -> bool:
     return ((byte | 32 >= 97) & (byte | 32 <= 122)) | ((byte >= 48) & (byte <= 57))
+
+
+@jit
+def _is_wordlike(text: np.ndarray, width: int) -> bool:
+    """Compressed data and tables hold printable runs too, which jump between letters, digits and signs."""
+    jumps, last = 0, -1
+    for byte in text[::width]:
+        is_lower, is_upper = (byte >= 97) & (byte <= 122), (byte >= 65) & (byte <= 90)
+        kind = is_lower + 2 * is_upper + 3 * ((byte >= 48) & (byte <= 57))
+        jumps, last = (
+            jumps + ((kind != last) & ((kind != 1) | (last != 2))),
+            kind,
+        )  # a capital may start a word
+    return jumps - 1 <= _MOST_JUMPS * len(text) / width
 
 
 @inlined

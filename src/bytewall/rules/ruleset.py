@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from bytewall.networks.engine.net import Net
     from bytewall.proofs.evidence import Evidence
 
-NATURAL_THRESHOLDS = 1.0, 1.5  # the range of the default threshold, which every core rule can reach
+NATURAL_THRESHOLDS = 1.0, 1.5  # the range of the default threshold
 _BACKGROUND, _TRAITS = "background.", "traits."
 _STRING_TYPES = {"content": np.uint8, "lengths": np.uint8}
 _PAIR_TYPES = {"members": np.int32, "owners": np.int32}

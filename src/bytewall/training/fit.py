@@ -34,8 +34,9 @@ class FamilyRecord:
     family: str | None
     files: int
     rules: int
-    explained: float  # the share of its content that known software has too
+    explained: float  # the share of its text that known software has too
     unknown_toolchain: bool  # its runtime is not known software, and so cannot be told from its own code
+    like_benign_files: bool = True  # benign training files have its toolchain; if not, its rules need more
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,13 @@ def filter_of(keys: np.ndarray, keys_per_word: float = 4) -> np.ndarray:
     return words
 
 
+def any_holds(filters: list[np.ndarray], keys: np.ndarray) -> np.ndarray:
+    held = np.zeros(len(keys), bool)
+    for words in filters:
+        held |= holds(words, keys)
+    return held
+
+
 @partial(jit, inline="always")
 def _place(words: np.ndarray, key: np.uint64) -> tuple[np.uint64, np.uint64]:
     """The key's word, and its bits there. Its lowest byte plays no part, so that it can hold a count."""

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from bytewall.detectors.model_file import under
 from bytewall.errors import BytewallError
-from bytewall.rules.goodware.bloom import holds
+from bytewall.rules.goodware.bloom import any_holds
 from bytewall.rules.traits.examples import Examples, joined
 from bytewall.storage import StrPath, write_atomically
 
@@ -31,10 +31,7 @@ class Goodware:
         return cls([words for words, _ in sets], joined(examples for _, examples in sets) if sets else None)
 
     def knows(self, keys: np.ndarray) -> np.ndarray:
-        known = np.zeros(len(keys), bool)
-        for words in self.filters:
-            known |= holds(words, keys)
-        return known
+        return any_holds(self.filters, keys)
 
 
 def write_set(path: StrPath, words: np.ndarray, examples: Examples) -> None:

@@ -1,4 +1,8 @@
-"""The second pass: from each seed, a bounded number of strings that its rules may be made of."""
+"""The second pass: from each seed, a bounded number of strings that its rules may be made of.
+
+Two samples of its strings come along as *probes*, which show how well its toolchain is known: its start-up
+code, and some of its text whether or not goodware has that.
+"""
 
 from dataclasses import dataclass
 
@@ -9,7 +13,7 @@ from bytewall.detectors.protocol import Arrays
 from bytewall.proofs.threat import GRAM_BYTES
 from bytewall.rules.background import Background
 from bytewall.rules.extraction import CHUNK_BYTES, Extracted, extract
-from bytewall.rules.extraction_kernels import CODE
+from bytewall.rules.extraction_kernels import CODE, TEXT
 from bytewall.rules.goodware.bloom import filter_of, holds
 from bytewall.rules.goodware.sets import Goodware
 from bytewall.rules.learning.passes import Job, Passes
@@ -21,13 +25,16 @@ _ALL_CANDIDATES = 1 << 22
 _SEEDS_COMPARED = 8
 _MOST_COMPARED = 1 << 17  # strings of either sort, from each of those
 
+# An entry is a probe of either kind; goodware has it; an earlier model's benign files had it.
+STARTUP_PROBE, TEXT_PROBE, IN_GOODWARE, IN_BACKGROUND = 1, 2, 4, 8
+
 
 @dataclass(frozen=True)
 class Candidates:
     """`strings` are distinct, and in the order of their `keys`.
 
-    Seed `i` has the entries from `starts[i]` to `starts[i + 1]`. An entry has a string's number, and its
-    offset and sort in that seed.
+    Seed `i` has the entries from `starts[i]` to `starts[i + 1]`. An entry has a string's number, its offset
+    and sort in that seed, and its `flags`.
     """
 
     strings: Strings
@@ -36,10 +43,7 @@ class Candidates:
     numbers: np.ndarray
     offsets: np.ndarray
     sorts: np.ndarray
-    in_startup: np.ndarray
-    # For each seed, the share of its strings that goodware lacks, and its number of start-up strings.
-    unknown_shares: np.ndarray
-    startup_sizes: np.ndarray
+    flags: np.ndarray
 
     @classmethod
     def take(
@@ -59,7 +63,7 @@ class Candidates:
             keys,
             np.append(0, np.cumsum(every["counts"])),
             numbers.astype(np.int32),
-            *(every[name] for name in ("offsets", "sorts", "in_startup", "unknown_shares", "startup_sizes")),
+            *(every[name] for name in ("offsets", "sorts", "flags")),
         )
 
     def entries(self, seed: int) -> slice:
@@ -69,41 +73,42 @@ class Candidates:
 def _candidates(shared: tuple[int, Goodware, Background], job: Job) -> Arrays:
     """Strings that the seeds beside it have too come first, so a short stub in a long file is not missed."""
     quota, goodware, background = shared
+    files = dict(job.each(lambda sample: _sampled(sample, goodware, background)))
     nothing = Extracted.joined([])
-    unknown = dict(job.each(lambda sample: _unknown_strings(sample, goodware)))
-    together = np.sort(np.concatenate([nothing.keys, *(strings.keys for strings, _ in unknown.values())]))
+    together = np.sort(np.concatenate([nothing.keys, *(unknown.keys for unknown, _ in files.values())]))
     recurring = filter_of(together[1:][together[1:] == together[:-1]])
 
-    def entries_of(content: bytes, strings: Extracted, unknown_share: float) -> Arrays:
-        window, bytes_ = startup_code(content), np.frombuffer(content, np.uint8)
+    def entries_of(content: bytes, unknown: Extracted, text: Extracted) -> Arrays:
+        window, values = startup_code(content), np.frombuffer(content, np.uint8)
         startup = Extracted.joined(extract([content[window.start : window.stop]])).distinct()
         startup = startup[startup.sorts == CODE]
         startup.offsets[:] += window.start
-        sampled = strings.lowest(quota, quota, holds(recurring, strings.keys))
-        chosen = Extracted.joined([startup[~goodware.knows(startup.keys)], sampled]).distinct()
-        lasts = chosen.offsets + (chosen.lengths - GRAM_BYTES) * (
-            chosen.sorts != CODE
-        )  # code goes by its start
-        chosen = chosen[~background.has_ends_of(bytes_, chosen.offsets, lasts)]
+        chosen = unknown.lowest(quota, quota, holds(recurring, unknown.keys))
+        chosen = Extracted.joined([startup, text, chosen]).distinct()
+        lasts = chosen.offsets + (chosen.lengths - GRAM_BYTES) * (chosen.sorts != CODE)
+        in_background = background.knows(chosen.keys) | background.has_ends_of(values, chosen.offsets, lasts)
+        flags = IN_GOODWARE * goodware.knows(chosen.keys) + IN_BACKGROUND * in_background
+        flags[: len(startup)] += STARTUP_PROBE
+        flags[len(startup) : len(startup) + len(text)] += TEXT_PROBE
         return vars(chosen) | {
-            "content": Strings.cut_from(bytes_, chosen.offsets, chosen.lengths).content,
-            "in_startup": np.isin(chosen.keys, startup.keys, assume_unique=True),
+            "content": Strings.cut_from(values, chosen.offsets, chosen.lengths).content,
+            "flags": flags.astype(np.uint8),
             "counts": np.array([len(chosen)]),
-            "unknown_shares": np.array([unknown_share]),
-            "startup_sizes": np.array([len(startup)]),
         }
 
-    parts = [entries_of(b"", nothing, 0.0)] * len(job.samples)  # for a file that cannot be read
+    parts = [entries_of(b"", nothing, nothing)] * len(job.samples)  # for a file that cannot be read
     for index, content in job.each(Sample.read):
-        parts[index] = entries_of(content, *unknown.get(index, (nothing, 0.0)))
+        parts[index] = entries_of(content, *files.get(index, (nothing, nothing)))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _unknown_strings(sample: Sample, goodware: Goodware) -> tuple[Extracted, float]:
-    """A bounded sample of those that goodware lacks, and their share of all."""
-    parts, total = [], 0
+def _sampled(sample: Sample, goodware: Goodware, background: Background) -> tuple[Extracted, Extracted]:
+    """A bounded sample of the strings that are not known, and the probes of text."""
+    unknown, text = [], []
     for found in extract(sample.chunks(CHUNK_BYTES)):
-        parts.append(found[~goodware.knows(found.keys)])
-        total += len(found)
-    unknown = Extracted.joined(parts)
-    return unknown.distinct().lowest(_MOST_COMPARED, _MOST_COMPARED), len(unknown) / max(1, total)
+        unknown.append(found[~(goodware.knows(found.keys) | background.knows(found.keys))])
+        text.append(found[found.sorts == TEXT])
+    return (
+        Extracted.joined(unknown).distinct().lowest(_MOST_COMPARED, _MOST_COMPARED),
+        Extracted.joined(text).distinct().lowest(_QUOTAS[0], 0),
+    )

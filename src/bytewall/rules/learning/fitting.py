@@ -41,14 +41,13 @@ def fit(run: Run, settings: RuleSettings) -> Fit:
     train = list(dict.fromkeys([*run.splits.train, *run.reported]))
     validation = calibration_files(detector, run.splits)
     samples, goodware = [*train, *validation], Goodware.load(settings.goodware_files)
-    known = replace(goodware, filters=[*goodware.filters, *parent.background.filters])
     checkpoint = run.checkpoint if is_leading_process() else None
-    fingerprint = _fingerprint(detector, samples, len(train), settings, known) if checkpoint else ""
+    fingerprint = _fingerprint(detector, samples, len(train), settings, goodware) if checkpoint else ""
     with Passes(samples, checkpoint, fingerprint, run.scheduler) as passes:
-        fitting = _Fitting(passes, detector, parent, len(train), known)
+        fitting = _Fitting(passes, detector, parent, len(train), goodware)
         voted = voted_rules(passes, len(train), _tolerance(detector, settings), goodware)
         calibration = fitting.calibrate(settings.fpr, voted)
-        rules, retired = fitting.finished_rules(calibration.threshold, voted)
+        rules, retired = fitting.finished_rules(calibration.threshold, voted, settings.fpr)
         roles, lost = fitting.roles, np.isin(np.arange(len(samples)), list(passes.lost))
         trusted = np.flatnonzero(roles.trusted & ~lost)
         rules.traits = learn_traits(passes, trusted, roles.groups, goodware.examples, parent.traits)
@@ -78,9 +77,9 @@ class _Fitting:
     """The steps that share the files' roles. `scores` are what each file would get if it were new."""
 
     def __init__(
-        self, passes: Passes, detector: Detector, parent: RuleSet, training_files: int, known: Goodware
+        self, passes: Passes, detector: Detector, parent: RuleSet, training_files: int, goodware: Goodware
     ) -> None:
-        self._passes, self._detector, self._parent, self._known = passes, detector, parent, known
+        self._passes, self._detector, self._parent, self._goodware = passes, detector, parent, goodware
         samples = passes.samples
         self._reported, self.scores = detector.was_reported(samples), np.zeros(len(samples), np.float32)
         benign = np.array([not sample.malicious for sample in samples])
@@ -89,34 +88,36 @@ class _Fitting:
         self._contradicted = (
             benign & ~self._reported & (self.scores >= detector.threshold) & bool(len(parent))
         )
-        sketches = Sketches.take(passes, known)
+        sketches = Sketches.take(
+            passes, replace(goodware, filters=[*goodware.filters, *parent.background.filters])
+        )
         self.roles = Roles.of(samples, training_files, sketches, self._reported, self._contradicted)
         seeds = seeds_of(samples, sketches, self.roles)
         del sketches
-        self.learnt: Learnt = learn(passes, self.roles, seeds, known, parent)
+        self.learnt: Learnt = learn(passes, self.roles, seeds, goodware, parent)
 
     def calibrate(self, fpr: float | None, voted: list[Rule]) -> Calibration:
         roles, learnt, samples = self.roles, self.learnt, self._passes.samples
         self._raise_scores(roles.malicious & ~roles.training, self._parent)
         scored = ~(roles.malicious & roles.training)
-        self._raise_scores(scored, RuleSet.of([*learnt.rules, *learnt.strict, *learnt.trials]))
+        self._raise_scores(scored, RuleSet.of([*learnt.rules, *learnt.trials]))
         before_votes = self.scores.copy()
         self._raise_scores(scored, RuleSet.of(voted))  # which no benign file vetoes, so they need no trials
         benign = ~roles.malicious & (roles.trusted | self._contradicted)
         benign[list(self._passes.lost)] = False
         scores = (self.scores if fpr else before_votes)[benign]
-        found = set_threshold(
-            self._detector, list(compress(samples, benign)), scores, roles.groups[benign], fpr
-        )
+        found = set_threshold(self._detector, list(compress(samples, benign)), scores, fpr)
         return counting_voted(found, self.scores[benign]) if voted else found
 
-    def finished_rules(self, threshold: float, voted: list[Rule]) -> tuple[RuleSet, list[Retired]]:
+    def finished_rules(
+        self, threshold: float, voted: list[Rule], fpr: float | None
+    ) -> tuple[RuleSet, list[Retired]]:
         """The parent's without the false positives' strings, and the new ones, with their support."""
         passes, learnt = self._passes, self.learnt
         inherited, retired = cleared(passes, np.flatnonzero(self._reported), self._parent, threshold)
-        # A strict rule needs nearly all its strings, whatever the threshold.
-        strict = [replace(rule, scale=rule.scale / max(1, threshold)) for rule in learnt.strict]
-        by_name = {rule.name: rule for rule in (*inherited, *learnt.rules, *strict, *voted)}
+        # Unless a rate was asked for, a whole match always counts, so that no threshold costs a whole family.
+        new = [rule if fpr else _within_reach(rule, threshold) for rule in learnt.rules]
+        by_name = {rule.name: rule for rule in (*inherited, *new, *voted)}
         teaching = np.flatnonzero(self.roles.teaching)
         counts = count_matches(
             passes, "counting support", teaching, RuleSet.of([*by_name.values()]), threshold
@@ -128,12 +129,16 @@ class _Fitting:
     def remember_benign_files(self, rules: RuleSet) -> None:
         ordinary = np.flatnonzero(self.roles.vetoing & ~self._reported)
         files = ordinary, np.flatnonzero(self._reported), self.learnt.shared_keys
-        rules.background = with_files(rules.background, self._passes, *files, self._known)
+        rules.background = with_files(rules.background, self._passes, *files, self._goodware)
 
     def _raise_scores(self, files: np.ndarray, rules: RuleSet) -> None:
         if len(rules):
             found = best_scores(self._passes, "scoring", np.flatnonzero(files), rules)
             self.scores[files] = np.maximum(self.scores[files], found)
+
+
+def _within_reach(rule: Rule, threshold: float) -> Rule:
+    return replace(rule, scale=min(rule.scale, (len(rule.strings) - 0.01) / threshold))
 
 
 def _tolerance(detector: Detector, settings: RuleSettings) -> int:
@@ -151,10 +156,15 @@ def _require_enough_readable(roles: Roles, lost: np.ndarray) -> None:
 
 
 def _fingerprint(
-    detector: Detector, samples: list[Sample], training_files: int, settings: RuleSettings, known: Goodware
+    detector: Detector, samples: list[Sample], training_files: int, settings: RuleSettings, goodware: Goodware
 ) -> str:
     digest = hashlib.sha256(f"{_PLAN} {settings} {training_files}".encode())
     digest.update(ascii([(each.digest, each.malicious, each.family, each.date) for each in samples]).encode())
-    for array in *detector.scorer.arrays().values(), *known.filters, detector.cleared:
+    for array in (
+        *detector.scorer.arrays().values(),
+        *detector.scorer.records().values(),
+        *goodware.filters,
+        detector.cleared,
+    ):
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

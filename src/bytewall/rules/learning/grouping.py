@@ -12,7 +12,9 @@ from bytewall.rules.judging.likeness import Likeness
 from bytewall.rules.learning.sketches import Sketches
 
 # The overlap from which two files are variants: if a name does not say so, and even if their names differ.
-_VARIANTS, _DESPITE_NAMES = 0.2, 0.7
+_VARIANTS, _DESPITE_NAMES = 0.1, 0.7
+# They must also be this alike by their rare strings, or an unknown runtime would join all that use it.
+_ALIKE = 0.15
 
 
 def groups_of(samples: Sequence[Sample], sketches: Sketches, trusted: np.ndarray) -> np.ndarray:
@@ -27,9 +29,11 @@ def groups_of(samples: Sequence[Sample], sketches: Sketches, trusted: np.ndarray
     numbers = {key: number for number, key in enumerate(sizes)}
     names = np.array([numbers[key] if key[1] and sizes[key] > 1 else -1 for key in keys])
 
-    neighbours = Likeness.of(sketches).neighbours
+    likeness = Likeness.of(sketches)
+    neighbours = likeness.neighbours
     files, others = np.repeat(np.arange(len(samples)), neighbours.shape[1]), neighbours.ravel()
     comparable = (malicious[files] == malicious[others]) & trusted[files] & trusted[others]
+    comparable &= likeness.similarities.ravel() >= _ALIKE
     files, others = files[comparable], others[comparable]
     # What both classes have is a runtime that the goodware lacks, and makes no files alike.
     counts = (sketches.holders(trusted & malicious) == 0) | (sketches.holders(trusted & ~malicious) == 0)

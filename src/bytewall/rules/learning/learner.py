@@ -16,6 +16,7 @@ import numpy as np
 from bytewall.rules.goodware.sets import Goodware
 from bytewall.rules.learning.candidates import Candidates
 from bytewall.rules.learning.passes import Passes
+from bytewall.rules.learning.recipes import Toolchain
 from bytewall.rules.learning.roles import Roles
 from bytewall.rules.learning.selection import Findings, Selection
 from bytewall.rules.learning.tally import SEVERAL, Tally
@@ -27,7 +28,6 @@ from bytewall.training.fit import FamilyRecord
 @dataclass(frozen=True)
 class Learnt:
     rules: list[Rule] = field(default_factory=list)
-    strict: list[Rule] = field(default_factory=list)  # those of unknown toolchains, which need nearly all
     trials: list[Rule] = field(default_factory=list)  # for scoring benign files as if they were new
     families: list[FamilyRecord] = field(default_factory=list)
     shared_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # by several families
@@ -42,7 +42,7 @@ def learn(
     candidates = Candidates.take(passes, seeds, goodware, parent.background)
     tally = Tally(passes, candidates, roles)
     selection, sizes = Selection(candidates, tally, parent), np.bincount(roles.groups[roles.teaching])
-    rules: dict[bool, list[Rule]] = {False: [], True: []}
+    rules: list[Rule] = []
     families, first = [], 0
     for family in seeds:
         samples = [passes.samples[number] for number in family]
@@ -51,12 +51,11 @@ def learn(
             for index, sample in enumerate(samples)
         ]
         first += len(family)
-        for each in found:
-            rules[each.unknown_toolchain] += each.rules
+        rules += (rule for each in found for rule in each.rules)
         name = Counter(sample.family for sample in samples).most_common(1)[0][0]
         families.append(_record(name, int(sizes[roles.groups[family[0]]]), found))
     shared_keys = candidates.keys[tally.family == SEVERAL]
-    return Learnt(rules[False], rules[True], selection.trials, families, shared_keys)
+    return Learnt(rules, selection.trials, families, shared_keys)
 
 
 def _record(name: str | None, files: int, found: list[Findings]) -> FamilyRecord:
@@ -65,5 +64,6 @@ def _record(name: str | None, files: int, found: list[Findings]) -> FamilyRecord
         files=files,
         rules=sum(len(each.rules) for each in found),
         explained=float(np.mean([each.explained for each in found])),
-        unknown_toolchain=any(each.unknown_toolchain for each in found),
+        unknown_toolchain=any(each.toolchain == Toolchain.UNKNOWN for each in found),
+        like_benign_files=any(each.toolchain == Toolchain.FAMILIAR for each in found),
     )

@@ -11,7 +11,7 @@ from bytewall.indices import ranges
 from bytewall.proofs.threat import GRAM_BYTES
 from bytewall.rules.background import Background, gram_hashes
 from bytewall.rules.extraction import CHUNK_BYTES, Extracted, extract
-from bytewall.rules.extraction_kernels import text_runs
+from bytewall.rules.extraction_kernels import TEXT, text_runs
 from bytewall.rules.goodware.bloom import filter_of
 from bytewall.rules.goodware.counting import MOST_COUNT, KeyCounter
 from bytewall.rules.goodware.sets import Goodware
@@ -38,7 +38,9 @@ def with_files(
     counter = KeyCounter(_MOST_KEYS + int(sizes[reported].sum()) // 4)
     counter.add(shared_keys, 2)
     for files, count in (reported, MOST_COUNT), (benign[np.cumsum(sizes[benign]) <= _MOST_BYTES], 1):
-        for _, result in passes.run("recording benign strings", _keys, passes.batches(files), goodware):
+        for _, result in passes.run(
+            "recording benign strings", _keys, passes.batches(files), (goodware, background)
+        ):
             counter.add(result["keys"], count)
     filters = [filter_of(keys)] if len(keys := counter.keys()) else []
     results = passes.run("recording false positives", _text_grams, passes.batches(reported))
@@ -57,10 +59,17 @@ def _text_grams(shared: None, job: Job) -> Arrays:
     return {"grams": np.concatenate([np.zeros(0, np.uint32), *(grams for _, grams in job.each(grams_of))])}
 
 
-def _keys(goodware: Goodware, job: Job) -> Arrays:
-    files = job.each(
-        lambda sample: Extracted.joined(
-            found[~goodware.knows(found.keys)] for found in extract(sample.chunks(CHUNK_BYTES))
+def _keys(shared: tuple[Goodware, Background], job: Job) -> Arrays:
+    """Text is kept even if goodware has it, since it shows which toolchains the benign files have."""
+    goodware, background = shared
+
+    def new_keys(sample: Sample) -> np.ndarray:
+        chunks = extract(sample.chunks(CHUNK_BYTES))
+        keys = (
+            Extracted.joined(each[(each.sorts == TEXT) | ~goodware.knows(each.keys)] for each in chunks)
+            .distinct()
+            .keys
         )
-    )
-    return {"keys": Extracted.joined(found.distinct() for _, found in files).keys}
+        return keys[~background.knows(keys)]
+
+    return {"keys": np.concatenate([np.zeros(0, np.uint64), *(keys for _, keys in job.each(new_keys))])}

@@ -6,17 +6,18 @@ benign group out changes just the strings that it alone vetoes. Choosing again w
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from bytewall.compiling import jit
 from bytewall.corpus.sample import Sample
 from bytewall.rules.extraction import keys_of
-from bytewall.rules.learning.candidates import Candidates
-from bytewall.rules.learning.recipes import RECIPES, Recipe, by_merit
+from bytewall.rules.learning.candidates import IN_BACKGROUND, IN_GOODWARE, Candidates
+from bytewall.rules.learning.recipes import CORE, RECIPES, TEXT_RULE, Recipe, Toolchain, by_merit
 from bytewall.rules.learning.seeds import COVERED
 from bytewall.rules.learning.tally import NOBODY, SEVERAL, Tally
+from bytewall.rules.learning.toolchains import toolchain_of
 from bytewall.rules.rule import TAG_BYTES, Rule
 from bytewall.rules.strings import Strings
 
@@ -25,9 +26,6 @@ _LEAST_EVIDENCE = 4  # strings times the files that hold them; less is as likely
 # A malicious file that looks benign may be a wrong label, or a benign program with a payload. So it teaches
 # only what this many files of its family hold.
 _PAYLOAD_HOLDERS = 3
-# A toolchain is unknown if the seed's family alone has this share of its start-up code. Its runtime then
-# passes for the family's own, so a file must hold nearly the whole of a rule.
-_UNKNOWN_STARTUP, NEARLY_WHOLE = 0.9, 0.9
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,8 @@ class Findings:
     """What was learnt of one seed."""
 
     rules: list[Rule]
-    explained: float  # the share of its strings that goodware or a benign file has
-    unknown_toolchain: bool
+    explained: float  # the share of its text that goodware or a benign file has
+    toolchain: Toolchain
 
 
 class Selection:
@@ -57,51 +55,47 @@ class Selection:
     def learn(self, seed: int, sample: Sample, is_trusted: bool) -> Findings:
         candidates, tally, entries = self._candidates, self._tally, self._candidates.entries(seed)
         numbers, sorts = candidates.numbers[entries], candidates.sorts[entries]
-        vetoers = np.where(tally.family[numbers] == SEVERAL, SEVERAL, tally.vetoer[numbers])
-        own_startup = np.count_nonzero(candidates.in_startup[entries] & (vetoers == NOBODY))
-        is_unknown = own_startup > _UNKNOWN_STARTUP * candidates.startup_sizes[seed]
-        unvetoed = np.count_nonzero(tally.vetoer[numbers] == NOBODY) / max(1, len(numbers))
-
-        order = np.flatnonzero(
-            (vetoers != SEVERAL) & (is_trusted | (tally.holders[numbers] >= _PAYLOAD_HOLDERS))
+        flags, vetoers, is_shared = (
+            candidates.flags[entries],
+            tally.vetoer[numbers],
+            tally.family[numbers] == SEVERAL,
         )
-        lengths, holders = candidates.strings.lengths[numbers[order]], tally.holders[numbers[order]]
-        order = order[by_merit(sorts[order], lengths, holders)]
-        usable = _Usable(numbers[order], candidates.offsets[entries][order], sorts[order], vetoers[order])
-        blank = Rule((), 1, "", sample.family, sample.digest[:TAG_BYTES], sample.date)
-        recipes = [_strict(each) for each in RECIPES if each.is_spread] if is_unknown else RECIPES
-        rules = [rule for recipe in recipes if (rule := self._learn(recipe, usable, sample.size, blank))]
-        return Findings(rules, float(1 - candidates.unknown_shares[seed] * unvetoed), bool(is_unknown))
+        toolchain, explained = toolchain_of(flags, vetoers != NOBODY, is_shared)
+        holders, lengths = tally.holders[numbers], candidates.strings.lengths[numbers]
+        is_usable = ~is_shared & (vetoers != SEVERAL) & (flags & (IN_GOODWARE | IN_BACKGROUND) == 0)
+        order = np.flatnonzero(is_usable & (is_trusted | (holders >= _PAYLOAD_HOLDERS)))
+        order = order[by_merit(sorts[order], lengths[order], holders[order])]
+        columns = numbers, candidates.offsets[entries], lengths, sorts, holders, vetoers
+        usable = _Usable(sample, toolchain, *(column[order] for column in columns))
+        # Much of a program's code is its runtime, in a version that nothing here may have. So unless benign
+        # files vouch for the toolchain, code is evidence only for a seed with no text of its own.
+        has_text = len(usable.choose(TEXT_RULE, NOBODY)) > 0
+        recipes = RECIPES if toolchain == Toolchain.FAMILIAR or not has_text else (CORE, TEXT_RULE)
+        return Findings(
+            [rule for recipe in recipes if (rule := self._learn(recipe, usable))], explained, toolchain
+        )
 
-    def _learn(self, recipe: Recipe, usable: "_Usable", length: int, blank: Rule) -> Rule | None:
+    def _learn(self, recipe: Recipe, usable: "_Usable") -> Rule | None:
         def rule_of(chosen: np.ndarray) -> Rule:
+            sample, scale = usable.sample, recipe.scale(len(chosen), usable.toolchain)
             strings = tuple(self._candidates.strings.take(usable.numbers[chosen]))
-            return replace(blank, strings=strings, scale=recipe.scale(len(chosen)), kind=recipe.kind)
+            return Rule(strings, scale, recipe.kind, sample.family, sample.digest[:TAG_BYTES], sample.date)
 
-        chosen = self._choose(recipe, usable, length, NOBODY)
+        chosen = usable.choose(recipe, NOBODY)
         if self._is_covered(recipe, usable.numbers[usable.vetoers == NOBODY], len(chosen)):
             return None
-        vetoers = usable.vetoers[recipe.takes(usable.sorts, self._tally.holders[usable.numbers])]
+        vetoers = usable.vetoers[recipe.takes(usable.sorts, usable.holders)]
         groups, counts = np.unique(vetoers[vetoers >= 0], return_counts=True)
         for group in groups[np.argsort(-counts, kind="stable")[:_GROUPS_TRIED]].tolist():
-            trial = self._choose(recipe, usable, length, group)
-            if 2 * np.count_nonzero(usable.vetoers[trial] == group) >= recipe.scale(len(trial)):
+            trial = usable.choose(recipe, group)
+            if 2 * np.count_nonzero(usable.vetoers[trial] == group) > recipe.scale(
+                len(trial), usable.toolchain
+            ):
                 self.trials.append(rule_of(trial))
-        if len(chosen) < recipe.scale(len(chosen)):
+        if not len(chosen):
             return None
         self._record(recipe.kind, usable.numbers[chosen], len(chosen))
         return rule_of(chosen)
-
-    def _choose(self, recipe: Recipe, usable: "_Usable", length: int, left_out: int) -> np.ndarray:
-        """Indices into `usable`, as if that group of benign files were not there."""
-        free = np.flatnonzero((usable.vetoers == NOBODY) | (usable.vetoers == left_out))
-        holders = self._tally.holders[usable.numbers[free]]
-        taken = recipe.takes(usable.sorts[free], holders)
-        free, holders = free[taken], holders[taken]
-        lengths = self._candidates.strings.lengths[usable.numbers[free]]
-        parts = recipe.size if recipe.is_spread else 1
-        chosen = _in_turns(usable.offsets[free], lengths, length, parts, recipe.size)
-        return free[chosen if holders[chosen].sum() >= _LEAST_EVIDENCE else chosen[:0]]
 
     def _is_covered(self, recipe: Recipe, own: np.ndarray, size: int) -> bool:
         """Whether these strings hold most of an earlier rule that is not much smaller than a new one."""
@@ -119,23 +113,30 @@ class Selection:
 class _Usable:
     """A seed's candidates that no other family holds, and one group of benign files at most, by merit."""
 
+    sample: Sample
+    toolchain: Toolchain
     numbers: np.ndarray
     offsets: np.ndarray
+    lengths: np.ndarray
     sorts: np.ndarray
+    holders: np.ndarray
     vetoers: np.ndarray
 
-
-def _strict(recipe: Recipe) -> Recipe:
-    return replace(recipe, least=0, share=NEARLY_WHOLE)
+    def choose(self, recipe: Recipe, left_out: int) -> np.ndarray:
+        """The indices of a rule's strings, as if that group of benign files were not there."""
+        free = np.flatnonzero((self.vetoers == NOBODY) | (self.vetoers == left_out))
+        free = free[recipe.takes(self.sorts[free], self.holders[free])]
+        chosen = free[_in_turns(self.offsets[free], self.lengths[free], self.sample.size, recipe.size)]
+        return chosen if self.holders[chosen].sum() >= _LEAST_EVIDENCE else chosen[:0]
 
 
 @jit
-def _in_turns(offsets: np.ndarray, lengths: np.ndarray, length: int, parts: int, size: int) -> np.ndarray:
-    """Up to `size` strings that do not overlap. The file's parts give their best one in turn."""
+def _in_turns(offsets: np.ndarray, lengths: np.ndarray, length: int, size: int) -> np.ndarray:
+    """Up to `size` strings that do not overlap. As many parts of the file give their best in turn."""
     chosen, count = np.empty(size, np.int64), 0
-    is_open, own_parts = np.ones(len(offsets), np.bool_), offsets * parts // length
+    is_open, own_parts = np.ones(len(offsets), np.bool_), offsets * size // length
     while count < size and is_open.any():
-        has_given = np.zeros(parts, np.bool_)
+        has_given = np.zeros(size, np.bool_)
         for index, offset in enumerate(offsets):
             if is_open[index] and not has_given[own_parts[index]]:
                 is_open[index], is_apart = False, True

@@ -6,7 +6,15 @@ import numpy as np
 
 from bytewall.corpus.near_copies import clusters, highest_of_each
 from bytewall.corpus.sample import Sample
-from bytewall.detectors.calibration import Calibration, calibrate, clearly_exceed, expected_fpr, kept
+from bytewall.detectors.calibration import (
+    HANDFUL,
+    TARGET_FPR,
+    Calibration,
+    calibrate,
+    clearly_exceed,
+    expected_fpr,
+    kept,
+)
 from bytewall.detectors.detector import Detector
 from bytewall.errors import BytewallError
 from bytewall.progress import log
@@ -15,24 +23,26 @@ from bytewall.rules.ruleset import NATURAL_THRESHOLDS
 
 
 def set_threshold(
-    detector: Detector, benign: list[Sample], scores: np.ndarray, groups: np.ndarray, fpr: float | None
+    detector: Detector, benign: list[Sample], scores: np.ndarray, fpr: float | None
 ) -> Calibration:
     # An earlier model's rules were made to miss the benign files that it has trained on.
     untrained = set(detector.untrained(benign))
     numbers = np.flatnonzero([sample in untrained for sample in benign])
     numbers = numbers[highest_of_each(clusters([benign[number] for number in numbers]), scores[numbers])]
-    files, scores, groups = [benign[number] for number in numbers], scores[numbers], groups[numbers]
+    files, scores = [benign[number] for number in numbers], scores[numbers]
     if inherited := _inherited(detector, files, scores, fpr):
         return inherited
-    if files:
-        return calibrate(
-            scores, [each.path for each in files], fpr, natural=NATURAL_THRESHOLDS, groups=groups
-        )
-    if fpr:
-        raise BytewallError(
-            "--fpr needs benign files that the model has not trained on; add some, or omit it"
-        )
-    return Calibration(NATURAL_THRESHOLDS[1], None, 0, [])  # with nothing to measure on, the cautious end
+    if not files:
+        if fpr:
+            raise BytewallError(
+                "--fpr needs benign files that the model has not trained on; add some, or omit it"
+            )
+        return Calibration(NATURAL_THRESHOLDS[0], None, 0, [])
+    # Among few files, the highest are those that share code with a family. They would raise the threshold to
+    # the top of its range, at every family's cost, and still be flagged.
+    are_few = fpr is None and TARGET_FPR * len(files) < HANDFUL
+    natural = NATURAL_THRESHOLDS[0], NATURAL_THRESHOLDS[0 if are_few else 1]
+    return calibrate(scores, [each.path for each in files], fpr, natural=natural)
 
 
 def counting_voted(calibration: Calibration, benign_scores: np.ndarray) -> Calibration:
