@@ -106,19 +106,22 @@ def gravest(verdicts):
     return max((each.verdict for each in (whole, *inner) if not each.error), key=GRAVITY.index)
 
 
+def samples_of(rows):
+    with tempfile.TemporaryDirectory() as folder:
+        return load_corpus(write_labels(Path(folder, "labels.csv"), rows)).samples
+
+
 def ember_verdicts(rows, paths):
     """With a threshold from the validation files, as in detection.py."""
-    with tempfile.TemporaryDirectory() as folder:
-        splits = split(load_corpus(write_labels(Path(folder, "labels.csv"), rows)).samples, 0)
-        unseen = [row(path, "benign", "", "test") for path in paths]
-        scanned = load_corpus(write_labels(Path(folder, "scanned.csv"), unseen)).samples
+    splits = split(samples_of(rows), 0)
+    # One at a time, since a corpus keeps only one of several copies.
+    scanned = [samples_of([row(path, "benign", "", "test")])[0] for path in paths]
     cache = family_labels(DRAWS[0]).with_name("ember-features.npz")
     score = ember.fitted(ember.features([*splits.train, *splits.validation, *scanned], cache), splits.train)
     benign = [sample for sample in splits.validation if not sample.malicious]
     threshold = calibrate(score(benign), [sample.path for sample in benign]).threshold
-    scores = dict(zip((sample.digest for sample in scanned), score(scanned), strict=True))
-    digests = {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
-    return {path: "malicious" if scores[digests[path]] >= threshold else "benign" for path in paths}
+    verdicts = ["malicious" if each >= threshold else "benign" for each in score(scanned)]
+    return dict(zip(paths, verdicts, strict=True))
 
 
 def share(verdicts, wanted):
