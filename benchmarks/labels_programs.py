@@ -1,17 +1,20 @@
 """Wrong labels on the many-family task: what they cost, what the audit finds, and what can be proved.
 
-No default was chosen on these draws. None of the files is malware.
+No default was chosen on these draws, except by `cost`, which has its own. None of the files is malware.
 """
 
 import argparse
 import csv
 import logging
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+from build_goodware import for_wheel_tasks
 from cleanlab.filter import find_label_issues
 from detection import all_draws, detected, ember_features, ours, theirs, without_families
 from pages import publish
@@ -22,16 +25,25 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
 import bytewall
-from bytewall.corpus.splits import Splits
+from bytewall.corpus.loading import load_corpus
+from bytewall.corpus.splits import Splits, split
 from bytewall.detectors.rates import share
 from bytewall.detectors.readings import Reading
 from bytewall.labels.flipping.detectors import relabelled
 from bytewall.labels.flipping.protocol import flip_labels
+from bytewall.rules.judging import doubts
+from bytewall.rules.learning import sketches
 from bytewall.rules.learning.passes import Passes
 from bytewall.rules.learning.sketches import Sketches
+from bytewall.standin.families import family_labels
 
 FLIP_SEEDS = 0, 1
+RATES = 0, 0.03, 0.1, 0.2
 SURVIVED = 1, 2, 3
+
+
+def rules(splits, **settings):
+    return ours(splits, certify=False, goodware=for_wheel_tasks(), **settings)
 
 
 def flipped(samples, rate, seed):
@@ -42,12 +54,12 @@ def flipped(samples, rate, seed):
 
 @cache
 def cosines(samples):
-    """On the audit's own grams, weighted as it weighs them, which suits cleanlab better than TF-IDF."""
+    """On the audit's own strings, weighted as it weighs them."""
     with Passes(samples) as passes:
         grams = Sketches.take(passes).grams
     held = sparse.csr_array((np.ones(np.count_nonzero(grams)), (np.nonzero(grams)[0], grams[grams > 0])))
     counts = np.maximum(1, held.sum(axis=0))
-    rows = normalize(held * ((counts > 1) * np.log(len(grams) / counts) / np.sqrt(np.minimum(counts, 32))))
+    rows = normalize(held * ((counts > 1) * np.sqrt(np.log((len(grams) + 1) / counts))))
     similarities = (rows @ rows.T).toarray()
     values, vectors = np.linalg.eigh(similarities)
     return similarities, vectors * np.sqrt(np.maximum(values, 0))  # the rows again, in fewer columns
@@ -87,10 +99,8 @@ def detection(draws):
             for each in draws
             for seed in FLIP_SEEDS[: 1 + bool(rate)]
         ]
-        rows["rules", rate] = [ours(each, certify=False) for each, _ in cases]
-        rows["rules without family names", rate] = [
-            ours(without_families(each), certify=False) for each, _ in cases
-        ]
+        rows["rules", rate] = [rules(each) for each, _ in cases]
+        rows["rules without family names", rate] = [rules(without_families(each)) for each, _ in cases]
         if vectors:
             rows["EMBER 2024", rate] = [theirs(vectors, each) for each, _ in cases]
         if vectors and rate:
@@ -101,6 +111,20 @@ def detection(draws):
         "flips-detection",
         {f"{name}, {rate:.0%} flipped": detected(rows[name, rate]) for name, rate in sorted(rows)},
     )
+
+
+def cost(_):
+    """What the cost of a false alarm, which decides when training distrusts a label, is worth."""
+    draws = [split(load_corpus(family_labels(draw)).samples, 0) for draw in ("tune1", "tune2", "tune3")]
+    cases = [
+        Splits(flipped(each.train, 0.1, seed), flipped(each.validation, 0.1, seed), each.test)
+        for seed, each in enumerate(draws, 10)
+    ]
+    rows = {}
+    for value in 0.5, 1, 2, 4:
+        with patch.object(doubts, "_ALARM_COST", value):
+            rows[f"a false alarm costs {value}"] = detected([rules(each) for each in cases])
+    publish("judge-cost", rows)
 
 
 def audited(samples, labels):
@@ -116,16 +140,26 @@ def audited(samples, labels):
             return np.array([row["label"] for row in csv.DictReader(file)]), suspects
 
 
+def in_small_families(samples):
+    sizes = Counter(sample.family for sample in samples)
+    return [sample for sample in samples if sizes[sample.family] <= 5]
+
+
 def audit(draws):
     rows = {}
-    for kind, name_of in {
-        "classes": lambda sample: sample.label,
-        "families": lambda sample: f"family {sample.family}" if sample.malicious else sample.label,
+    for kind, (name_of, chosen, rates) in {
+        "classes": (lambda sample: sample.label, list, RATES),
+        "families": (
+            lambda sample: f"family {sample.family}" if sample.malicious else sample.label,
+            list,
+            RATES,
+        ),
+        "classes of small families": (lambda sample: sample.label, in_small_families, [0, 0.1]),
     }.items():
-        for rate in 0, 0.03, 0.1, 0.2:
+        for rate in rates:
             counts, sure, cleanlab = [], [], []
             for seed, splits in enumerate(draws):
-                samples = sorted(splits.everything(), key=lambda sample: sample.digest)
+                samples = sorted(chosen(splits.everything()), key=lambda sample: sample.digest)
                 names, truth = np.unique(list(map(name_of, samples)), return_inverse=True)
                 rng = np.random.default_rng(seed)  # not by family, since most are too small for a share
                 labels = (
@@ -135,10 +169,11 @@ def audit(draws):
                 counts.append([np.sum(labels != truth) or len(truth), np.sum(corrected != names[truth])])
                 true_of = dict(zip((each.path for each in samples), names[truth], strict=True))
                 sure += [each.suggested == true_of[each.path] for each in suspects if each.confidence > 0.9]
-                if kind == "classes":
+                if kind != "families":
                     cleanlab.append(
                         [np.sum(labels ^ each != truth) for each in cleanlabs_flags(samples, labels).values()]
                     )
+            print(kind, rate, "before and after, in each draw:", np.array(counts).tolist(), flush=True)
             total, left = np.sum(counts, axis=0)
             rows[f"{kind}, {rate:.0%} flipped"] = {
                 "Wrong before": total if rate else 0,
@@ -147,11 +182,10 @@ def audit(draws):
                 "Right, of confidence over 0.9": f"{sum(sure)}/{len(sure)}",
             }
     publish("flips-audit", rows)
-    print(f"of {3 * len(truth)} labels")
 
 
 def voted(splits, tolerance):
-    detector = ours(splits, certify=False, tolerate_flips=tolerance)["detector"]
+    detector = rules(splits, tolerate_flips=tolerance)["detector"]
     readings = detector.scorer.read(
         (Reading([each.read()]) for each in splits.test), certify_at=detector.threshold
     )
@@ -163,7 +197,7 @@ def partitioned(splits, parts):
     votes = np.zeros(len(splits.test), int)
     for part in range(parts):
         own = [each for each in splits.train if int(each.digest, 16) % parts == part]
-        detector = ours(Splits(own, splits.validation, splits.test), certify=False)["detector"]
+        detector = rules(Splits(own, splits.validation, splits.test))["detector"]
         votes += detector.score_samples(splits.test).scores >= detector.threshold
     return votes - parts // 2 - 1
 
@@ -187,12 +221,14 @@ def poisoning(draws):
 
 
 def main():
-    parts = {"detection": detection, "audit": audit, "poisoning": poisoning}
+    parts = {"detection": detection, "audit": audit, "cost": cost, "poisoning": poisoning}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]
     logging.disable(logging.WARNING)
-    part(all_draws())
+    # `audit` takes the bundled goodware, which holds one of this task's packages.
+    with patch.object(sketches, "BUNDLED", for_wheel_tasks()[-1]):
+        part(all_draws())
 
 
 if __name__ == "__main__":
