@@ -7,12 +7,13 @@ Each column counts the labels that are wrong after the audit's corrections:
 PE files     the many-family task, as classes and as families, with 10% of the labels flipped
 Threes       its families of at most five files, most of which have three, as classes, with 10% flipped
 Small        corpora of 15 of those families, with 10% flipped
-Lone         clean corpora of 100 files from different families, of which 10 are malicious
+Lone         clean corpora of 100 files from different families, of which 10 are malicious; half also have
+             two whole malicious families
 Infected     clean labels, where nine benign files also have a malicious copy with one payload of 4 KB
 Opcodes      20% and 60% of the labels flipped at random, and 40% of one family aimed at another
 Matrix       made-up counts of 30 overlapping families, clean and with 10% flipped
 
-The twelfth constant, the cost of a false alarm, only matters in training: see `labels_programs.py cost`.
+The last constant, the cost of a false alarm, only matters in training: see `labels_programs.py cost`.
 """
 
 import argparse
@@ -51,8 +52,8 @@ CHANGES = {
     "least steepness of 2: none": ([judge], "_LEAST_STEEPNESS", 0.2),
     "usual steepness of 6: 2": ([judge], "_USUAL_STEEPNESS", 2),
     "usual reach of 4: 12": ([judge], "_USUAL_REACH", 12),
-    "prior of 10 right labels: none": ([judge], "_RIGHT_LABELS", 0),
-    "unshared strings weigh 0.01: 1": ([likeness], "_OWN_WEIGHT", 1),
+    "unshared strings weigh 0.1: 1": ([likeness], "_OWN_WEIGHT", 1),
+    "the same: 0.01": ([likeness], "_OWN_WEIGHT", 0.01),
     "payloads weigh 10,000: 1": ([files], "_PAYLOAD_EMPHASIS", 1),
     "similarity falls as power 4: 1": ([by_features], "_FALL", 1),
 }
@@ -95,6 +96,11 @@ def program_tasks():
         some = np.flatnonzero(np.isin(families, chosen))
         return case(some, classes[seed % len(DRAWS)][some], 0.1, seed)
 
+    def lone(whole):
+        chosen = random.permutation(len(sizes))
+        some = np.append(np.flatnonzero(np.isin(families, chosen[:whole])), one_of_each[chosen[-100:]])
+        return case(some, np.arange(len(some)) < len(some) - 90, 0, 0)
+
     random = np.random.default_rng(0)
     return {
         "PE files": [
@@ -103,7 +109,7 @@ def program_tasks():
         ],
         "Threes": [of_families(small, seed) for seed in range(4)],
         "Small": [of_families(random.permutation(small)[:15], seed) for seed in range(16)],
-        "Lone": [case(random.permutation(one_of_each)[:100], np.arange(100) < 10, 0, 0) for _ in range(8)],
+        "Lone": [lone(whole) for whole in [0, 2] * 6],
         "Infected": [case(np.arange(len(samples)), np.append(classes[0], [1] * len(copies)), 0, 0)],
     }
 
@@ -158,7 +164,6 @@ def main():
                 for name, cases in tasks.items()
                 if modules not in ([[by_features]] if name in programs else [[likeness], [files]])
             }
-        print(title, rows[title], flush=True)
     publish("judge-ablation", rows)
 
 

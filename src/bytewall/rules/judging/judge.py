@@ -20,8 +20,7 @@ _TREES = 12
 _ROUNDS = 4  # of expectation-maximisation, for the noise between each two classes
 # With a gentler slope, wrong labels among close variants could pass for different classes.
 _LEAST_STEEPNESS = 2.0
-# Priors, which decide where the data is too small to: the usual link, and a count of further right labels.
-_USUAL_REACH, _USUAL_STEEPNESS, _RIGHT_LABELS = 4.0, 6.0, 10
+_USUAL_REACH, _USUAL_STEEPNESS = 4.0, 6.0  # a prior on the link, which matters most on small data
 _LABELS_FITTED = 1000  # a limit on the work: with more labels, one tree is enough to fit the link
 _NEXT_TO_NONE = 1e-4
 
@@ -90,8 +89,7 @@ def _infer(neighbours: np.ndarray, similarities: np.ndarray, labels: np.ndarray)
 
     def misfit(link: np.ndarray, likelihoods: np.ndarray) -> float:
         unusual = np.sum(np.log(link / (_USUAL_REACH, _USUAL_STEEPNESS)) ** 2)
-        log_prior = _RIGHT_LABELS * np.log(likelihoods[:, 0]).mean() - unusual
-        return -log_prior - np.mean(
+        return unusual - np.mean(
             [each.log_likelihood(link, candidates, priors, likelihoods) for each in fitted]
         )
 
@@ -108,7 +106,11 @@ def _infer(neighbours: np.ndarray, similarities: np.ndarray, labels: np.ndarray)
         link = _minimum(partial(misfit, likelihoods=likelihoods), link, bounds[:2])
         expected = np.mean([each.predict(link, candidates, priors, likelihoods) for each in trees], axis=0)
         likelihoods = _refitted_noise(expected, likelihoods, candidates, classes)
-    return candidates, _normalised(expected * likelihoods), -np.log((expected * likelihoods).sum(axis=1))
+    surprises = -np.log((expected * likelihoods).sum(axis=1))
+    # Labels that the neighbours predict hardly better than chance cannot be judged by them.
+    if -np.log(priors[:, 0]).sum() - surprises.sum() < np.log(len(labels)):
+        return candidates, 1.0 * (candidates == labels[:, None]), -np.log(priors[:, 0])
+    return candidates, _normalised(expected * likelihoods), surprises
 
 
 def _minimum(function: Callable[[np.ndarray], float], start: np.ndarray, bounds: list) -> np.ndarray:
@@ -151,7 +153,7 @@ def _refitted_noise(
     They are drawn toward even noise, as far as predicts the labels best.
     """
     beliefs = _normalised(expected * likelihoods)
-    rate = max(_NEXT_TO_NONE, np.sum(1 - beliefs[:, 0]) / (len(beliefs) + _RIGHT_LABELS))
+    rate = max(_NEXT_TO_NONE, np.mean(1 - beliefs[:, 0]))
 
     def others_in(cells: np.ndarray) -> np.ndarray:
         cells = np.unique(cells, return_inverse=True)[1].reshape(cells.shape)

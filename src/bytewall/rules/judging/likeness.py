@@ -13,7 +13,7 @@ from bytewall.threads import shared_pool
 NEIGHBOURS = 12
 _COMPARED = 32  # other holders of each key, at most, so that the work is linear in the number of files
 # A key that no other file holds counts just enough that a chance match does not make a relative.
-_OWN_WEIGHT = 0.01
+_OWN_WEIGHT = 0.1
 _BATCH = 256  # files
 
 
