@@ -159,8 +159,10 @@ def test_a_name_that_makes_a_folder_malicious_is_its_family(tmp_path):
     [
         "{a}\t-\t[]\n{b}\tzbot\n{c}\tSINGLETON:{c}\n{d}\tramnit",
         "{a}\t-\t[]\n{b}\t40\tFILE:os:windows|20,FAM:zbot|9,FAM:ramnit|2\n{c}\t3\tCLASS:worm|2\n{d}\t9\tFAM:ramnit|4",
+        "{a}\t0/70\tFAM:SINGLETON:{a}|0.00%\n{b}\t63/76\tFAM:zbot|99.88%,CLASS:worm|17\n"
+        "{c}\t9/70\tFAM:SINGLETON:{c}|0.00%\n{d}\t50/70\tFAM:ramnit|64.01%",
     ],
-    ids=["families", "tags"],
+    ids=["families", "tags", "claravy"],
 )
 def test_avclass_output(load, text):
     assert by_name(load(text, "l.tsv"), "label", "family") == {
@@ -186,6 +188,26 @@ def test_a_hash_picks_one_file_in_a_folder(tmp_path, header, form):
         FILES["c"]: B,
     }
     assert [each.kind for each in corpus.skipped if "f" * 64 in each.path] == ["missing"]
+
+
+def test_motifs_numbers_are_families_although_it_has_embers_columns(load):
+    rows = [f"{MD5[name]},{{{name}}},family{at},{at},2020-01" for at, name in enumerate("abc")]
+    corpus = load("\n".join(["md5,sha256,reported_family,label,appeared", *rows]))
+    assert by_name(corpus, "label", "family") == {name: (M, f"family{at}") for at, name in enumerate("abc")}
+
+
+@pytest.mark.parametrize("in_zip", "/\\")
+@pytest.mark.parametrize("in_rows", "/\\")
+@pytest.mark.parametrize("prefix", ["", "s.zip!"])
+def test_rows_match_members_whichever_slash_each_has(tmp_path, in_zip, in_rows, prefix):
+    samples = write(
+        tmp_path / "s.zip", zipped({in_zip.join(["set", name, "x"]): FILES[name] for name in "ab"})
+    )
+    rows = f"path,label\n{prefix}set/a/x,0\n{prefix}set/b,1".replace("/", in_rows)
+    corpus = load_corpus(
+        write(tmp_path / "l.csv", rows), options=ReadOptions(samples=None if prefix else samples)
+    )
+    assert {each.read(): each.label for each in corpus.samples} == {FILES["a"]: B, FILES["b"]: M}
 
 
 def test_a_row_without_a_hash_labels_a_whole_folder(tmp_path):

@@ -63,7 +63,7 @@ class RowMatcher:
             roots = sorted([self._samples, row.root], key=os.path.isfile) if self._samples else [row.root]
             if located := row.path and _locate(row, roots):
                 files[located[0]] = None
-                wanted[located[1]].append(row)
+                wanted[_with_slashes(located[1])].append(row)
             else:
                 yield from self._by_key(row, sheet)
         # A row means all that is in a folder or archive, unless its hash or name picks one file there.
@@ -86,7 +86,7 @@ class RowMatcher:
         """By the row's hash or name: first `within` the folder or archive that its path leads to."""
         root, hashes = self._samples or row.root, list(filter(_HASH.fullmatch, row.keys))
         near = self._look_up(within if os.path.exists(within) else root, row.keys) if within else []
-        contents = [each for each in near if each.path.startswith(within)]
+        contents = [each for each in near if _with_slashes(each.path).startswith(within)]
         contents = contents or self._look_up(root, hashes if row.path else row.keys)
         if contents or (row.keys and not row.path):
             self._indexer.problems += self._strays.pop(root, [])
@@ -139,6 +139,12 @@ def _locate(row: Row, roots: list[str]) -> tuple[str, str] | None:
     return None
 
 
+def _with_slashes(path: str) -> str:
+    """Some archivers, such as older PowerShell, write backslashes in their members' names."""
+    archive, mark, member = path.partition(MEMBER_MARK)
+    return archive + mark + member.replace("\\", "/")
+
+
 def _means_all(path: str, rows: list[Row]) -> bool:
     """Whether these rows label all that is in the folder or archive at `path`."""
     has_hash = any(map(_HASH.fullmatch, rows[0].keys))
@@ -147,6 +153,6 @@ def _means_all(path: str, rows: list[Row]) -> bool:
 
 def _named_by(path: str, wanted: dict[str, list[Row]], whole: set[str]) -> list[str]:
     """The wanted paths that stand for this file: its own, or those of folders and archives around it."""
-    if path in wanted:
+    if (path := _with_slashes(path)) in wanted:
         return [path]
     return [path[: mark.start()] for mark in _SEPARATOR.finditer(path) if path[: mark.start()] in whole]

@@ -19,6 +19,7 @@ from bytewall.corpus.options import ReadOptions
 from bytewall.errors import BytewallError
 
 _FRACTION = re.compile(r"\d*[.,]?\d+(e-?\d+)?", re.IGNORECASE)
+_NO_DETECTION = re.compile(r"0(/\d+)?")
 _MALICE_THRESHOLD = 0.4  # the cut that DikeDataset's description suggests
 _BIG_2015 = ". If this is BIG 2015: each of its files is a text dump, which byte models cannot use"
 
@@ -38,6 +39,9 @@ class Interpreter:
         self._known: dict[tuple[str, ...], Meaning] = {}
         self.has_families = bool(layout.places["family"]) and not options.label_column
         self._not_flags: set[str] = set()
+        self._engines = [
+            at for at, name in enumerate(self._header) if name and plain(name) == layout.preset.engines
+        ]
         self.states_classes, self.numbers_families = bool(self._labels), False
         if self._labels and (families or layout.preset.numbers_families):
             self._survey(families)
@@ -45,6 +49,8 @@ class Interpreter:
     def meaning(self, cells: Sequence[Any]) -> Meaning:
         texts = (self._layout.text("family", cells), *[text_of(cells[place]) for place in self._labels])
         meaning = self._known.get(texts) or self._known.setdefault(texts, self._interpret(*texts))
+        if not meaning.is_stated and any(_NO_DETECTION.fullmatch(text_of(cells[at])) for at in self._engines):
+            return Meaning(None, None, None)
         if meaning.family and meaning.family not in self._layout.text("path", cells):
             require_text(meaning.family)
         if meaning.label and not meaning.is_stated and not self._options.label_column:

@@ -41,9 +41,9 @@ def flag_named(word: str) -> bool | None:
 
 
 def family_named(text: str) -> str | None:
-    """AVClass gives a sample without a family a SINGLETON name, and may list tags with their votes."""
-    if re.search(r"\|\d+(,|$)", text):
-        return found[1] if (found := re.search(r"\b(?:FAM|UNK):([^|,]+)", text)) else None
+    """AVClass and ClarAVy call a sample without a family SINGLETON, and may list tags with their scores."""
+    if re.search(r"\|\d[\d.]*%?(,|$)", text):
+        text = found[1] if (found := re.search(r"\b(?:FAM|UNK):([^|,]+)", text)) else ""
     is_none = is_unknown(text) or text.casefold().startswith("singleton:")
     return None if is_none or class_named(text) else text
 
