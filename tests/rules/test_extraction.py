@@ -19,7 +19,8 @@ def rank(content, at):
 
 
 def is_wordlike(text):
-    return len(re.findall(rb"[A-Z]+[a-z]*|[a-z]+|[0-9]+|[^0-9A-Za-z]+", text)) - 1 <= len(text) / 3
+    jumps = {each.start() for each in re.finditer(rb"[A-Z]+[a-z]*|[a-z]+|[0-9]+|[^0-9A-Za-z]+", text)}
+    return len(jumps | {at for at in range(2, len(text)) if text[at] == text[at - 2]}) - 1 <= len(text) / 3
 
 
 def plain_strings(content):
@@ -30,18 +31,20 @@ def plain_strings(content):
             start, stop = run.span()
             in_text.update(range(start, stop))
             inner = range(start + width, stop, width) if stop - start > 64 * width else ()
+            is_ended = (
+                not start or content[start - 1] < 32 or content[stop : stop + 1] in (b"", b"\0", b"\n", b"\r")
+            )
+            is_text = is_wordlike if inner or width == 2 or is_ended else lambda text: False
             cuts = [start, *(at for at in inner if at >= 8 and rank(content, at - 8) < 2**59), stop]
             for first, last in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
                 if len(piece := content[first:last][: 64 * width]) < shortest:
                     continue
-                found.add((first, len(piece), TEXT if is_wordlike(piece[::width]) else CODE))
+                found.add((first, len(piece), TEXT if is_text(piece[::width]) else CODE))
                 words = [width * word.start() for word in re.finditer(rb"[0-9A-Za-z]+", piece[::width])]
                 for at in words:
                     end = next((each for each in (*words, len(piece)) if each >= at + shortest), None)
                     if end and end - at < len(piece):
-                        found.add(
-                            (first + at, end - at, PHRASE if is_wordlike(piece[at:end:width]) else CODE)
-                        )
+                        found.add((first + at, end - at, PHRASE if is_text(piece[at:end:width]) else CODE))
     for at in set(range(len(content) - 15)) - in_text:
         if 0 < rank(content, at) < 2**60 and len({byte & 63 for byte in content[at : at + 16]}) >= 6:
             found.add((at, 16, CODE))
@@ -59,7 +62,9 @@ def test_the_kernel_finds_the_plain_strings(seed):
             )
         )
         binary = bytes(rng.choices([*range(128, 256), *range(9)], k=rng.randrange(60)))
-        content += rng.choice([text.encode(), text.encode("utf-16-le"), bytes(40), binary]) + b"\1"
+        content += rng.choice([text.encode(), text.encode("utf-16-le"), bytes(40), binary]) + rng.choice(
+            [b"\1", b"\xff"]
+        )
     (found,) = extract([content := content[: rng.choice([None, -1, 5])]])
     assert sorted(zip(found.offsets, found.lengths, found.sorts, strict=True)) == sorted(
         plain_strings(content)

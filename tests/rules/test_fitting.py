@@ -17,7 +17,7 @@ from bytewall.rules.learning.settings import RuleSettings
 from bytewall.training.train import new_detector, train_on_splits
 from tests.clusters import dask_cluster  # noqa: F401
 from tests.imitations import make_pe
-from tests.rules.families import variant, write_families
+from tests.rules.families import RUNTIME, variant, write_families
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,9 @@ def test_it_needs_neither_family_names_nor_text(tmp_path, named, text):
 def test_a_short_stub_in_a_long_file_is_enough(tmp_path):
     def packed(family, number):
         stub, payload = random.Random(family).randbytes(400), random.Random(f"{family} {number}")
-        return make_pe(payload.getrandbits(30), size=61_024, code=payload.randbytes(59_600) + stub)
+        return make_pe(
+            payload.getrandbits(30), size=61_624, code=payload.randbytes(59_600) + stub + b"\0" + RUNTIME
+        )
 
     result = bytewall.train(write_families(tmp_path, range(8), content=packed))
     assert (result.tpr, result.fpr) == (1, 0)

@@ -71,7 +71,7 @@ def test_malicious_files_alone_need_no_rate(cli, runs, tmp_path, arguments, coun
 
 def test_the_least_explained_families_are_printed_and_all_are_in_the_json(cli, runs, tmp_path):
     command = "train", f"malicious={marked(tmp_path / 'found', 2)}", "--out", tmp_path / "model"
-    lines = [line.strip() for line in cli(*command).stdout.splitlines() if "% known" in line]
+    lines = [line.strip() for line in cli(*command).stdout.splitlines() if "% of its text" in line]
     assert [line[:4] for line in lines] == ["fam6", "fam5", "fam4", "fam3", "fam2"]
     assert lines[0].startswith(
         "fam6: 1 file, 2 rules, 30% of its text is known software; its toolchain is unknown"

@@ -33,6 +33,7 @@ def find_strings(content: np.ndarray, grams: np.ndarray) -> tuple[np.ndarray, ..
     count = 0
     for start, stop, width in runs:
         is_long, shortest = stop - start > LONGEST // 2 * width, _shortest(width)
+        may_be_text = is_long or width == 2 or _is_terminated(content, start, stop)
         while start < stop:
             end = _end_of_piece(grams, start, stop, width) if is_long else stop
             length = min(end - start, LONGEST // 2 * width)
@@ -41,7 +42,7 @@ def find_strings(content: np.ndarray, grams: np.ndarray) -> tuple[np.ndarray, ..
                 offsets[count], lengths[count], sorts[count] = (
                     start,
                     length,
-                    TEXT * _is_wordlike(piece, width),
+                    TEXT * (may_be_text and _is_wordlike(piece, width)),
                 )
                 count += 1
                 for first in range(start, start + length - shortest + 1, width):
@@ -52,7 +53,7 @@ def find_strings(content: np.ndarray, grams: np.ndarray) -> tuple[np.ndarray, ..
                         ):
                             last += width
                         offsets[count], lengths[count] = first, last - first
-                        sorts[count] = PHRASE * _is_wordlike(content[first:last], width)
+                        sorts[count] = PHRASE * (may_be_text and _is_wordlike(content[first:last], width))
                         count += last - first < length
             start = end
     run = 0
@@ -127,16 +128,25 @@ def _is_alphanumeric(byte: int) -> bool:
 
 
 @jit
+def _is_terminated(content: np.ndarray, start: int, stop: int) -> bool:
+    """Text follows a control byte, such as its length, or ends in one. Compressed data seldom does."""
+    before, after = content[start - 1] if start else 0, content[stop] if stop < len(content) else 0
+    return before < 32 or after in (0, 10, 13)
+
+
+@jit
 def _is_wordlike(text: np.ndarray, width: int) -> bool:
-    """Compressed data and tables hold printable runs too, which jump between letters, digits and signs."""
+    """Compressed data and tables hold printable runs too.
+
+    Those jump between letters, digits and signs, or repeat every second character.
+    """
     jumps, last = 0, -1
-    for byte in text[::width]:
+    for at in range(0, len(text), width):
+        byte = text[at]
         is_lower, is_upper = (byte >= 97) & (byte <= 122), (byte >= 65) & (byte <= 90)
         kind = is_lower + 2 * is_upper + 3 * ((byte >= 48) & (byte <= 57))
-        jumps, last = (
-            jumps + ((kind != last) & ((kind != 1) | (last != 2))),
-            kind,
-        )  # a capital may start a word
+        is_jump = (kind != last) & ((kind != 1) | (last != 2))  # a capital may start a word
+        jumps, last = jumps + (is_jump or (at >= 2 * width and byte == text[at - 2 * width])), kind
     return jumps - 1 <= _MOST_JUMPS * len(text) / width
 
 

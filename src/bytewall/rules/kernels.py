@@ -16,6 +16,7 @@ from bytewall.rules.strings import HASH_FACTOR
 Array = np.ndarray
 _ONE, _SIX, _LOW_SIX = np.uint64(1), np.uint64(6), np.uint64(63)
 _WIDEST_WINDOW = 12
+_ENTRY = np.dtype([("start", "i8"), ("number", "i4"), ("tag", "u2"), ("length", "u1"), ("place", "u1")])
 _RUN = 2048  # offsets that are tested at a time
 
 inlined = partial(jit, inline="always")
@@ -90,20 +91,23 @@ def index(grams: Array, starts: Array, lengths: Array) -> tuple:
         keys[number] = key = _window_key(grams, first, window)
         words[key >> shift] |= _filter_mask(key)
         firsts[key >> shift] += 1
-    # The strings are listed word by word of the filter. An entry is 32 bits of a key, and a string's number.
-    firsts[:], entries = np.cumsum(firsts), np.empty(len(starts), np.uint64)
+    # The strings are listed word by word of the filter, with all that a comparison needs in one place.
+    firsts[:], entries = np.cumsum(firsts), np.empty(len(starts), _ENTRY)
     for number, key in enumerate(keys):
         firsts[key >> shift] -= 1
-        entries[firsts[key >> shift]] = _tag(key) | np.uint64(number)
-    return window, sieve, words, firsts, entries, grams, starts, lengths, places
+        entry = entries[firsts[key >> shift]]
+        entry.start, entry.number, entry.tag = starts[number], number, _tag(key)
+        entry.length, entry.place = lengths[number], places[number]
+    return window, sieve, words, firsts, entries, grams
 
 
 @inlined
-def _tag(key: np.uint64) -> np.uint64:
-    return key >> np.uint64(16) << np.uint64(32)
+def _tag(key: np.uint64) -> np.uint16:
+    """Bits of the key that neither the filter's word nor its mask is made of."""
+    return np.uint16(key >> np.uint64(13))
 
 
-@inlined
+@jit
 def _is_copy(grams: Array, offset: int, known: Array, start: int, length: int) -> bool:
     last = length - GRAM_BYTES
     if offset < 0 or offset + last >= len(grams) or grams[offset + last] != known[start + last]:
@@ -123,9 +127,6 @@ def find(
     firsts: Array,
     entries: Array,
     known: Array,
-    starts: Array,
-    lengths: Array,
-    places: Array,
 ) -> tuple[Array, Array]:
     """The first stages are loops without branches, so that their cache misses overlap."""
     stride, factor = _steps(window)
@@ -133,6 +134,7 @@ def find(
     numbers, offsets, found = np.empty(_RUN, np.int64), np.empty(_RUN, np.int64), 0
     run, windows = _RUN * np.int64(stride), max(0, len(grams) - window + GRAM_BYTES)
     sieved, passed = np.empty(_RUN + 1, np.uint64), np.empty(run + 1, np.uint64)
+    listed = np.empty((len(passed), 2), np.uint32)
     for first in range(0, windows, run):
         # The test at an offset serves the windows that start there, and at the offsets just before it.
         stop, tests = np.uint64(np.minimum(first + run, windows)), np.uint64(0)
@@ -149,18 +151,47 @@ def find(
         for start in range(stop - stop % stride, stop):  # the last few windows have no test
             passed[count] = start
             count += _ONE
-        for start in passed[:count]:
-            key = _window_key(grams, start, window)
-            for entry in entries[firsts[key >> shift] : firsts[(key >> shift) + _ONE]]:
-                number = np.int64(entry ^ _tag(key))
-                if 0 <= number < len(starts):
-                    copy = np.int64(start) - places[number]
-                    if _is_copy(grams, copy, known, starts[number], lengths[number]):
-                        if found == len(numbers):
-                            numbers, offsets = np.append(numbers, numbers), np.append(offsets, offsets)
-                        numbers[found], offsets[found] = number, copy
-                        found += 1
+        for index in range(count):
+            word = _window_key(grams, passed[index], window) >> shift
+            listed[index, 0], listed[index, 1] = firsts[word], firsts[word + _ONE]
+        most = 0
+        for index in range(count):
+            most += listed[index, 1] - listed[index, 0]
+        if found + most >= len(numbers):
+            numbers, offsets = _grown(numbers, found + most), _grown(offsets, found + most)
+        found = _compare(grams, window, passed[:count], listed, entries, known, numbers, offsets, found)
     return numbers[:found], offsets[:found]
+
+
+@jit
+def _grown(array: Array, least: int) -> Array:
+    return np.concatenate((array, np.empty(least + 1, array.dtype)))
+
+
+@jit
+def _compare(
+    grams: Array,
+    window: int,
+    passed: Array,
+    listed: Array,
+    entries: Array,
+    known: Array,
+    numbers: Array,
+    offsets: Array,
+    found: int,
+) -> int:
+    """Add the copies whose windows start at the offsets that `passed`, and return how many there are now."""
+    pending = found
+    for index, start in enumerate(passed):
+        tag = _tag(_window_key(grams, start, window))
+        for at in range(listed[index, 0], listed[index, 1]):
+            numbers[pending], offsets[pending] = at, np.int64(start) - entries[at].place
+            pending += entries[at].tag == tag
+    for index in range(found, pending):
+        entry, offset = entries[numbers[index]], offsets[index]
+        numbers[found], offsets[found] = entry.number, offset
+        found += _is_copy(grams, offset, known, entry.start, entry.length)
+    return found
 
 
 @jit

@@ -11,7 +11,7 @@ from bytewall.rules.learning.sketches import Sketches
 from bytewall.threads import shared_pool
 
 NEIGHBOURS = 12
-_COMPARED = 32  # other holders of each key, at most, so that the work is linear in the number of files
+COMPARED = 32  # other holders of each key, at most, so that the work is linear in the number of files
 # A key that no other file holds counts just enough that a chance match does not make a relative.
 _OWN_WEIGHT = 0.1
 _BATCH = 256  # files
@@ -34,7 +34,7 @@ class Likeness:
         lengths = np.sqrt(1 + held @ weights)
         found = cls(np.repeat(np.arange(files)[:, None], NEIGHBOURS, 1), np.zeros((files, NEIGHBOURS)))
         arrays = sketches.grams, held.indptr, held.indices, weights, lengths
-        compare = partial(_compare, *arrays, found.neighbours, found.similarities, _COMPARED)
+        compare = partial(_compare, *arrays, found.neighbours, found.similarities, COMPARED)
         list(shared_pool().map(compare, range(0, files, _BATCH)))
         return found
 

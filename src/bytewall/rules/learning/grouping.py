@@ -8,7 +8,7 @@ from scipy.sparse import csgraph, csr_array
 
 from bytewall.compiling import jit
 from bytewall.corpus.sample import Sample
-from bytewall.rules.judging.likeness import Likeness
+from bytewall.rules.judging.likeness import COMPARED, Likeness
 from bytewall.rules.learning.sketches import Sketches
 
 # The overlap from which two files are variants: if a name does not say so, and even if their names differ.
@@ -29,7 +29,8 @@ def groups_of(samples: Sequence[Sample], sketches: Sketches, trusted: np.ndarray
     numbers = {key: number for number, key in enumerate(sizes)}
     names = np.array([numbers[key] if key[1] and sizes[key] > 1 else -1 for key in keys])
 
-    likeness = Likeness.of(sketches)
+    holders = sketches.holders(np.ones(len(samples), bool))
+    likeness = Likeness.of(sketches, emphasis=1 / np.clip(holders, 1, COMPARED))
     neighbours = likeness.neighbours
     files, others = np.repeat(np.arange(len(samples)), neighbours.shape[1]), neighbours.ravel()
     comparable = (malicious[files] == malicious[others]) & trusted[files] & trusted[others]

@@ -1,7 +1,7 @@
 """The kinds of rule: which of a seed's own strings each takes, and how many of them a file must hold."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from bytewall.rules.extraction_kernels import CODE, TEXT
 
 MOST_STRINGS = 64  # ClamAV loads no longer rule
-NEARLY_WHOLE = 0.9
 _CORE_HOLDERS = 0.5  # a core's strings are in this share of the files that hold the family's commonest
 
 
@@ -21,35 +20,59 @@ class Toolchain(IntEnum):
     UNKNOWN = 2
 
 
+def _text_core(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
+    return _commonest(sorts != CODE, holders)
+
+
 def _core(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
-    """The text that the family rarely does without; such code, if its variants have no text in common."""
-    usable = sorts != CODE
-    if holders.max(initial=0, where=usable) < 2:
-        usable |= holders > 1
+    """The text that the family rarely does without; such code too, if its variants have no text in common."""
+    is_text = sorts != CODE
+    return _commonest(
+        is_text if holders.max(initial=0, where=is_text) > 1 else is_text | (holders > 1), holders
+    )
+
+
+def _commonest(usable: np.ndarray, holders: np.ndarray) -> np.ndarray:
     return usable & (holders >= _CORE_HOLDERS * holders.max(initial=0, where=usable))
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A file scores 1 with `least` of a rule's strings, plus a share of all of them."""
+    """A file scores 1 with `least` of a rule's strings, plus the `share` of all of them."""
 
     kind: str
     takes: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from the strings' sorts and numbers of holders
     size: int
     least: float
-    shares: tuple[float, ...]  # by `Toolchain`
+    share: float
 
-    def scale(self, strings: int, toolchain: Toolchain) -> float:
-        return min(strings, self.least + self.shares[toolchain] * strings)
+    def scale(self, strings: int) -> float:
+        return min(strings, self.least + self.share * strings)
 
 
 # A core detects. The larger rules prove, since a few rewritten blocks cannot cover their strings.
-CORE = Recipe("core", _core, 16, 0.25, (0.4, 0.65, NEARLY_WHOLE))
-TEXT_RULE = Recipe("text", lambda sorts, _: sorts != CODE, MOST_STRINGS, 2, (0.15, 0.5, NEARLY_WHOLE))
-CODE_RULE = Recipe(
-    "code", lambda sorts, _: sorts == CODE, MOST_STRINGS, 2, (0.125, NEARLY_WHOLE, NEARLY_WHOLE)
-)
-RECIPES = CORE, TEXT_RULE, CODE_RULE
+CORE = Recipe("core", _core, size=16, least=0.25, share=0.4)
+TEXT_RULE = Recipe("text", lambda sorts, _: sorts != CODE, MOST_STRINGS, least=2, share=0.15)
+CODE_RULE = Recipe("code", lambda sorts, _: sorts == CODE, MOST_STRINGS, least=2, share=0.125)
+_STRICTER_CORE, _STRICTER_TEXT, _NEARLY_WHOLE = 0.65, 0.5, 0.9
+
+
+def recipes_for(toolchain: Toolchain, has_text: bool) -> list[Recipe]:
+    """Much of a program's code is its runtime, perhaps in a version that nothing here has.
+
+    So unless benign files have the toolchain, code is evidence only for a seed with no text of its own, and
+    then finds only near-copies.
+    """
+    if toolchain == Toolchain.FAMILIAR:
+        return [CORE, TEXT_RULE, CODE_RULE]
+    if toolchain == Toolchain.KNOWN:
+        recipes = [
+            replace(CORE, takes=_text_core, share=_STRICTER_CORE),
+            replace(TEXT_RULE, share=_STRICTER_TEXT),
+        ]
+    else:
+        recipes = [replace(each, share=_NEARLY_WHOLE) for each in (CORE, TEXT_RULE)]
+    return recipes if has_text else [*recipes, replace(CODE_RULE, share=1)]
 
 
 def by_merit(sorts: np.ndarray, lengths: np.ndarray, holders: np.ndarray) -> np.ndarray:

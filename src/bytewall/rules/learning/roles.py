@@ -13,7 +13,7 @@ from bytewall.rules.learning.sketches import Sketches
 
 @dataclass(frozen=True)
 class Roles:
-    """Each array has a value for each file. A benign file whose label is not `trusted` vetoes nothing."""
+    """Each array has a value for each file. A file whose label is not `trusted` plays no part."""
 
     malicious: np.ndarray
     training: np.ndarray
@@ -37,7 +37,7 @@ class Roles:
 
     @property
     def teaching(self) -> np.ndarray:
-        return self.training & self.malicious
+        return self.training & self.trusted & self.malicious
 
     @property
     def vetoing(self) -> np.ndarray:

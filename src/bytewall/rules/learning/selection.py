@@ -14,7 +14,15 @@ from bytewall.compiling import jit
 from bytewall.corpus.sample import Sample
 from bytewall.rules.extraction import keys_of
 from bytewall.rules.learning.candidates import IN_BACKGROUND, IN_GOODWARE, Candidates
-from bytewall.rules.learning.recipes import CORE, RECIPES, TEXT_RULE, Recipe, Toolchain, by_merit
+from bytewall.rules.learning.recipes import (
+    CODE_RULE,
+    CORE,
+    TEXT_RULE,
+    Recipe,
+    Toolchain,
+    by_merit,
+    recipes_for,
+)
 from bytewall.rules.learning.seeds import COVERED
 from bytewall.rules.learning.tally import NOBODY, SEVERAL, Tally
 from bytewall.rules.learning.toolchains import toolchain_of
@@ -23,9 +31,6 @@ from bytewall.rules.strings import Strings
 
 _GROUPS_TRIED = 4  # for each rule: those that alone veto the most of its candidates
 _LEAST_EVIDENCE = 4  # strings times the files that hold them; less is as likely to be chance
-# A malicious file that looks benign may be a wrong label, or a benign program with a payload. So it teaches
-# only what this many files of its family hold.
-_PAYLOAD_HOLDERS = 3
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,9 @@ class Selection:
         self._candidates, self._tally = candidates, tally
         self.trials: list[Rule] = []
         # For each kind, the last rule that took each string; and the size of every rule.
-        self._takers = {recipe.kind: np.full(len(candidates.keys), -1, np.int32) for recipe in RECIPES}
+        self._takers = {
+            each.kind: np.full(len(candidates.keys), -1, np.int32) for each in (CORE, TEXT_RULE, CODE_RULE)
+        }
         self._sizes: list[int] = []
         for rule in inherited:
             if rule.kind in self._takers and len(candidates.keys):
@@ -52,7 +59,7 @@ class Selection:
                 numbers = np.searchsorted(candidates.keys, keys).clip(max=len(candidates.keys) - 1)
                 self._record(rule.kind, numbers[candidates.keys[numbers] == keys], len(keys))
 
-    def learn(self, seed: int, sample: Sample, is_trusted: bool) -> Findings:
+    def learn(self, seed: int, sample: Sample) -> Findings:
         candidates, tally, entries = self._candidates, self._tally, self._candidates.entries(seed)
         numbers, sorts = candidates.numbers[entries], candidates.sorts[entries]
         flags, vetoers, is_shared = (
@@ -63,21 +70,18 @@ class Selection:
         toolchain, explained = toolchain_of(flags, vetoers != NOBODY, is_shared)
         holders, lengths = tally.holders[numbers], candidates.strings.lengths[numbers]
         is_usable = ~is_shared & (vetoers != SEVERAL) & (flags & (IN_GOODWARE | IN_BACKGROUND) == 0)
-        order = np.flatnonzero(is_usable & (is_trusted | (holders >= _PAYLOAD_HOLDERS)))
+        order = np.flatnonzero(is_usable)
         order = order[by_merit(sorts[order], lengths[order], holders[order])]
         columns = numbers, candidates.offsets[entries], lengths, sorts, holders, vetoers
-        usable = _Usable(sample, toolchain, *(column[order] for column in columns))
-        # Much of a program's code is its runtime, in a version that nothing here may have. So unless benign
-        # files vouch for the toolchain, code is evidence only for a seed with no text of its own.
-        has_text = len(usable.choose(TEXT_RULE, NOBODY)) > 0
-        recipes = RECIPES if toolchain == Toolchain.FAMILIAR or not has_text else (CORE, TEXT_RULE)
+        usable = _Usable(sample, *(column[order] for column in columns))
+        recipes = recipes_for(toolchain, has_text=len(usable.choose(TEXT_RULE, NOBODY)) > 0)
         return Findings(
             [rule for recipe in recipes if (rule := self._learn(recipe, usable))], explained, toolchain
         )
 
     def _learn(self, recipe: Recipe, usable: "_Usable") -> Rule | None:
         def rule_of(chosen: np.ndarray) -> Rule:
-            sample, scale = usable.sample, recipe.scale(len(chosen), usable.toolchain)
+            sample, scale = usable.sample, recipe.scale(len(chosen))
             strings = tuple(self._candidates.strings.take(usable.numbers[chosen]))
             return Rule(strings, scale, recipe.kind, sample.family, sample.digest[:TAG_BYTES], sample.date)
 
@@ -88,9 +92,7 @@ class Selection:
         groups, counts = np.unique(vetoers[vetoers >= 0], return_counts=True)
         for group in groups[np.argsort(-counts, kind="stable")[:_GROUPS_TRIED]].tolist():
             trial = usable.choose(recipe, group)
-            if 2 * np.count_nonzero(usable.vetoers[trial] == group) > recipe.scale(
-                len(trial), usable.toolchain
-            ):
+            if 2 * np.count_nonzero(usable.vetoers[trial] == group) > recipe.scale(len(trial)):
                 self.trials.append(rule_of(trial))
         if not len(chosen):
             return None
@@ -114,7 +116,6 @@ class _Usable:
     """A seed's candidates that no other family holds, and one group of benign files at most, by merit."""
 
     sample: Sample
-    toolchain: Toolchain
     numbers: np.ndarray
     offsets: np.ndarray
     lengths: np.ndarray
