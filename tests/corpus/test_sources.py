@@ -308,10 +308,10 @@ def test_every_layout_trains_the_same_model(tmp_path):
         root = tmp_path / layout.__name__
         sources, options = layout(root)
         reading = ReadOptions(**options, ignore_dates=True)
-        bytewall.train(
+        trained = bytewall.train(
             sources, root / "model", arch="certified", epochs=1, device="cpu", read_options=reading
         )
-        return {name: array.tobytes() for name, array in safetensors.numpy.load_file(root / "model").items()}
+        return {name: array.tobytes() for name, array in safetensors.numpy.load_file(trained.model).items()}
 
     expected = weights(folders)
     assert [layout.__name__ for layout in UNDATED[1:] + DATED if weights(layout) != expected] == []
