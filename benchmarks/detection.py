@@ -4,7 +4,6 @@ No default was chosen on these label draws, seeds or held-out packages. None of 
 """
 
 import argparse
-import hashlib
 import logging
 from dataclasses import replace
 from importlib.util import find_spec
@@ -12,8 +11,9 @@ from pathlib import Path
 
 import ember
 import numpy as np
+from build_goodware import for_wheel_tasks
 from pages import publish
-from tables import DRAWS, SEEDS, by_package
+from tables import DRAWS, SEEDS, as_one_family, by_package
 
 import bytewall
 from bytewall.corpus.loading import load_corpus
@@ -46,11 +46,15 @@ def figures(scores, samples, threshold, promised, proofs=None):
 
 def ours(splits, arch="rules", certify=True, **settings):
     detector = new_detector(arch, 0)
+    if arch == "rules":
+        settings.setdefault("goodware", for_wheel_tasks())
     chosen = trainer_of(arch).settings_class(method=detector.scorer.default_method, **settings)
     result = train_on_splits(detector, splits, chosen)
     scored = detector.score_samples(splits.test, certify=certify)
     proofs = scored.certificates if certify and detector.scorer.certifies else None
-    found = figures(scored.scores, scored.samples, detector.threshold, result.calibrated_fpr, proofs)
+    found = figures(
+        scored.scores, scored.samples, detector.threshold, result.calibrated_fpr or np.nan, proofs
+    )
     return found | {"detector": detector}
 
 
@@ -74,19 +78,6 @@ def without_families(splits):
     return Splits(*([replace(sample, family=None) for sample in part] for part in vars(splits).values()))
 
 
-def unseen_families(splits):
-    """A fifth of the malicious families are left out of training, and are the only malicious test files."""
-
-    def is_left_out(sample):
-        return sample.malicious and hashlib.sha256(sample.family.encode()).digest()[0] % 5 == 0
-
-    train, validation = (
-        [each for each in part if not is_left_out(each)] for part in (splits.train, splits.validation)
-    )
-    left_out = [sample for part in vars(splits).values() for sample in part if is_left_out(sample)]
-    return Splits(train, validation, [each for each in splits.test if not each.malicious] + left_out)
-
-
 def ten_families(splits):
     """The five largest families of each class."""
     sizes = {}
@@ -108,7 +99,7 @@ def detected(runs):
         "TPR at 1% FPR": f"{at_1:.2f}",
         "TPR": f"{tpr:.2f}",
         "False positives": f"{fpr.count}/{fpr.total}",
-        "FPR promised": f"{promised:.1%}",
+        "FPR promised": "" if np.isnan(promised) else f"{promised:.1%}",
     }
 
 
@@ -128,24 +119,22 @@ def show(name, rows):
 def many_families(draws):
     rows = {
         "rules": [ours(each) for each in draws],
-        "rules, `--fpr 0.001`": [ours(each, fpr=0.001) for each in draws],
         "rules, `--fpr 0.02`": [ours(each, fpr=0.02) for each in draws],
+        "rules, `--goodware none`": [ours(each, goodware=("none",)) for each in draws],
         "rules, without family names": [ours(without_families(each)) for each in draws],
-        "rules, unseen families": [ours(unseen_families(each)) for each in draws],
     }
     if vectors := ember_features(draws[0]):
         rows["EMBER 2024"] = [theirs(vectors, each) for each in draws]
-        rows["EMBER 2024, unseen families"] = [theirs(vectors, unseen_families(each)) for each in draws]
     show("detection-families", rows)
     return rows["rules"]
 
 
 def one_trait():
-    samples = stand_in_samples()
+    samples, second = (as_one_family(stand_in_samples(labelling)) for labelling in ("cython", "numpy"))
     rows = {
-        "rules": [ours(split(samples, seed)) for seed in SEEDS],
-        "rules, split by package": [ours(by_package(samples, seed)) for seed in SEEDS],
-        "rules, second labelling": [ours(split(stand_in_samples("numpy"), seed)) for seed in SEEDS],
+        "rules": [ours(split(samples, seed), goodware=("none",)) for seed in SEEDS],
+        "rules, split by package": [ours(by_package(samples, seed), goodware=("none",)) for seed in SEEDS],
+        "rules, second labelling": [ours(split(second, seed), goodware=("none",)) for seed in SEEDS],
     }
     show("detection-trait", rows)
     return rows["rules"]

@@ -10,6 +10,7 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
+from build_goodware import for_wheel_tasks
 from pages import publish
 
 from bytewall.attacks.target import Target
@@ -126,7 +127,20 @@ HEADLINE = {
 def samples_of(labelling, seed):
     if labelling == "families":
         return load_corpus(family_labels(DRAWS[SEEDS.index(seed)])).samples
-    return stand_in_samples(labelling)
+    return as_one_family(stand_in_samples(labelling))
+
+
+def as_one_family(samples):
+    """What `train --family` does. A trait that many programs share gets rules only if it is named so."""
+    return [replace(each, family="trait") if each.malicious else each for each in samples]
+
+
+def settings_of(row, seed):
+    """Goodware knows the stand-in traits, which are common software, so their rules do without it."""
+    if row.settings.arch != "rules":
+        return replace(row.settings, seed=seed)
+    goodware = for_wheel_tasks() if row.labelling == "families" else ("none",)
+    return replace(row.settings, seed=seed, goodware=goodware)
 
 
 def trained(folder, row, seed):
@@ -140,7 +154,7 @@ def trained(folder, row, seed):
             else new_detector(row.settings.arch, seed)
         )
         started = time.process_time()
-        train_on_splits(detector, splits, replace(row.settings, seed=seed), path)
+        train_on_splits(detector, splits, settings_of(row, seed), path)
         path.with_suffix(".seconds").write_text(str(time.process_time() - started))
     return load(path), splits
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from build_goodware import for_wheel_tasks
 from pages import publish
 
 import bytewall
@@ -44,6 +45,8 @@ class Draw:
         return path
 
     def train(self, name, rows, **options):
+        if options.get("arch") == "rules":  # an update inherits it
+            options["goodware"] = for_wheel_tasks()
         started = time.process_time()
         model = bytewall.train(self.labels(rows), self.scratch / name, **options).model
         return model, time.process_time() - started
