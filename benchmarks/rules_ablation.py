@@ -39,7 +39,7 @@ NAMED = {
     "a text rule needs 0.3 (0.15)": recipe("TEXT_RULE", share=0.3),
     "a code rule needs 0.06 (0.125)": recipe("CODE_RULE", share=0.06),
     "a code rule needs 0.3": recipe("CODE_RULE", share=0.3),
-    "a core's strings are in 0.9 of the files (0.5)": [(recipes, "_CORE_HOLDERS", 0.9)],
+    "a core's strings are in 0.9 of the files (0.6)": [(recipes, "_CORE_HOLDERS", 0.9)],
     "every known toolchain is familiar": [(toolchains, "_FAMILIAR_TEXT", -1)],
     "no toolchain is familiar": [(toolchains, "_FAMILIAR_TEXT", 2)],
     "no toolchain is unknown": [(toolchains, "_UNKNOWN_STARTUP", 2)],

@@ -19,8 +19,8 @@ def rank(content, at):
 
 
 def is_wordlike(text):
-    jumps = {each.start() for each in re.finditer(rb"[A-Z]+[a-z]*|[a-z]+|[0-9]+|[^0-9A-Za-z]+", text)}
-    return len(jumps | {at for at in range(2, len(text)) if text[at] == text[at - 2]}) - 1 <= len(text) / 3
+    jumps = len(re.findall(rb"[A-Z]+[a-z]*|[a-z]+|[0-9]+|[^0-9A-Za-z]+", text)) - 1
+    return max(jumps, 2 * sum(text[at] == text[at - 2] for at in range(2, len(text)))) <= len(text) / 2
 
 
 def plain_strings(content):
@@ -31,10 +31,11 @@ def plain_strings(content):
             start, stop = run.span()
             in_text.update(range(start, stop))
             inner = range(start + width, stop, width) if stop - start > 64 * width else ()
-            is_ended = (
-                not start or content[start - 1] < 32 or content[stop : stop + 1] in (b"", b"\0", b"\n", b"\r")
+            sides = content[max(0, start - 16) : start], content[stop : stop + 16]
+            may_be_text = (
+                inner or sides[1][:1] == b"\0" or min(sum(byte >> 7 for byte in side) for side in sides) <= 2
             )
-            is_text = is_wordlike if inner or width == 2 or is_ended else lambda text: False
+            is_text = is_wordlike if may_be_text else lambda text: False
             cuts = [start, *(at for at in inner if at >= 8 and rank(content, at - 8) < 2**59), stop]
             for first, last in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
                 if len(piece := content[first:last][: 64 * width]) < shortest:
@@ -63,7 +64,7 @@ def test_the_kernel_finds_the_plain_strings(seed):
         )
         binary = bytes(rng.choices([*range(128, 256), *range(9)], k=rng.randrange(60)))
         content += rng.choice([text.encode(), text.encode("utf-16-le"), bytes(40), binary]) + rng.choice(
-            [b"\1", b"\xff"]
+            [b"\0\1", b"\xff"]
         )
     (found,) = extract([content := content[: rng.choice([None, -1, 5])]])
     assert sorted(zip(found.offsets, found.lengths, found.sorts, strict=True)) == sorted(

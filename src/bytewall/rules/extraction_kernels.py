@@ -17,7 +17,7 @@ _SHORTEST_TEXT = 11  # bytes; with these, the matcher tests only every fourth of
 _CODE_BYTES = 16
 _CODE_SPACING = 16  # on average, one offset in so many starts a code string
 _FEWEST_DISTINCT_BYTES = 6  # in a code string; with fewer, it is padding or a table of small numbers
-_MOST_JUMPS = 1 / 3  # for each character of text; a printable run with more counts as code
+_MOST_JUMPS = 1 / 2  # for each character of text; a printable run with more counts as code
 RANK_FACTOR = np.uint64(0xD6E8FEB86659FD93)
 _EACH_BYTE = np.uint64(0x0101010101010101)
 _ODD_BYTES = np.uint64(0xFF00FF00FF00FF00)
@@ -33,7 +33,7 @@ def find_strings(content: np.ndarray, grams: np.ndarray) -> tuple[np.ndarray, ..
     count = 0
     for start, stop, width in runs:
         is_long, shortest = stop - start > LONGEST // 2 * width, _shortest(width)
-        may_be_text = is_long or width == 2 or _is_terminated(content, start, stop)
+        may_be_text = is_long or _stands_like_text(content, start, stop)
         while start < stop:
             end = _end_of_piece(grams, start, stop, width) if is_long else stop
             length = min(end - start, LONGEST // 2 * width)
@@ -128,26 +128,29 @@ def _is_alphanumeric(byte: int) -> bool:
 
 
 @jit
-def _is_terminated(content: np.ndarray, start: int, stop: int) -> bool:
-    """Text follows a control byte, such as its length, or ends in one. Compressed data seldom does."""
-    before, after = content[start - 1] if start else 0, content[stop] if stop < len(content) else 0
-    return before < 32 or after in (0, 10, 13)
+def _stands_like_text(content: np.ndarray, start: int, stop: int) -> bool:
+    """It ends in a zero, or has few high bytes on one side. In compressed data, half the bytes are high."""
+    if stop == len(content) or content[stop] == 0:
+        return True
+    return (
+        min((content[max(0, start - 16) : start] > 127).sum(), (content[stop : stop + 16] > 127).sum()) <= 2
+    )
 
 
 @jit
 def _is_wordlike(text: np.ndarray, width: int) -> bool:
-    """Compressed data and tables hold printable runs too.
+    """Tables of numbers hold printable runs too.
 
     Those jump between letters, digits and signs, or repeat every second character.
     """
-    jumps, last = 0, -1
+    jumps, echoes, last = -1, 0, -1
     for at in range(0, len(text), width):
         byte = text[at]
         is_lower, is_upper = (byte >= 97) & (byte <= 122), (byte >= 65) & (byte <= 90)
         kind = is_lower + 2 * is_upper + 3 * ((byte >= 48) & (byte <= 57))
-        is_jump = (kind != last) & ((kind != 1) | (last != 2))  # a capital may start a word
-        jumps, last = jumps + (is_jump or (at >= 2 * width and byte == text[at - 2 * width])), kind
-    return jumps - 1 <= _MOST_JUMPS * len(text) / width
+        jumps += (kind != last) & ((kind != 1) | (last != 2))  # a capital may start a word
+        echoes, last = echoes + (at >= 2 * width and byte == text[at - 2 * width]), kind
+    return max(jumps, 2 * echoes) <= _MOST_JUMPS * len(text) / width
 
 
 @inlined

@@ -27,6 +27,7 @@ _MOST_COMPARED = 1 << 17  # strings of either sort, from each of those
 
 # An entry is a probe of either kind; goodware has it; an earlier model's benign files had it.
 STARTUP_PROBE, TEXT_PROBE, IN_GOODWARE, IN_BACKGROUND = 1, 2, 4, 8
+REPEATED = 16  # the seed has several copies, all of which an attacker would have to remove
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,9 @@ def _candidates(shared: tuple[int, Goodware, Background], job: Job) -> Arrays:
     quota, goodware, background = shared
     files = dict(job.each(lambda sample: _sampled(sample, goodware, background)))
     nothing = Extracted.joined([])
-    together = np.sort(np.concatenate([nothing.keys, *(unknown.keys for unknown, _ in files.values())]))
-    recurring = filter_of(together[1:][together[1:] == together[:-1]])
+    recurring = _repeats(np.concatenate([nothing.keys, *(each[0].keys for each in files.values())]))
 
-    def entries_of(content: bytes, unknown: Extracted, text: Extracted) -> Arrays:
+    def entries_of(content: bytes, unknown: Extracted, text: Extracted, repeats: np.ndarray) -> Arrays:
         window, values = startup_code(content), np.frombuffer(content, np.uint8)
         startup = Extracted.joined(extract([content[window.start : window.stop]])).distinct()
         startup = startup[startup.sorts == CODE]
@@ -88,6 +88,7 @@ def _candidates(shared: tuple[int, Goodware, Background], job: Job) -> Arrays:
         lasts = chosen.offsets + (chosen.lengths - GRAM_BYTES) * (chosen.sorts != CODE)
         in_background = background.knows(chosen.keys) | background.has_ends_of(values, chosen.offsets, lasts)
         flags = IN_GOODWARE * goodware.knows(chosen.keys) + IN_BACKGROUND * in_background
+        flags += REPEATED * holds(repeats, chosen.keys)
         flags[: len(startup)] += STARTUP_PROBE
         flags[len(startup) : len(startup) + len(text)] += TEXT_PROBE
         return vars(chosen) | {
@@ -96,19 +97,30 @@ def _candidates(shared: tuple[int, Goodware, Background], job: Job) -> Arrays:
             "counts": np.array([len(chosen)]),
         }
 
-    parts = [entries_of(b"", nothing, nothing)] * len(job.samples)  # for a file that cannot be read
+    unread = nothing, nothing, filter_of(nothing.keys)
+    parts = [entries_of(b"", *unread)] * len(job.samples)  # for a file that cannot be read
     for index, content in job.each(Sample.read):
-        parts[index] = entries_of(content, *files.get(index, (nothing, nothing)))
+        parts[index] = entries_of(content, *files.get(index, unread))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _sampled(sample: Sample, goodware: Goodware, background: Background) -> tuple[Extracted, Extracted]:
-    """A bounded sample of the strings that are not known, and the probes of text."""
+def _sampled(
+    sample: Sample, goodware: Goodware, background: Background
+) -> tuple[Extracted, Extracted, np.ndarray]:
+    """A bounded sample of the strings that are not known, the probes of text, and a filter of repeats."""
     unknown, text = [], []
     for found in extract(sample.chunks(CHUNK_BYTES)):
         unknown.append(found[~(goodware.knows(found.keys) | background.knows(found.keys))])
         text.append(found[found.sorts == TEXT])
+    copies = Extracted.joined(unknown)
     return (
-        Extracted.joined(unknown).distinct().lowest(_MOST_COMPARED, _MOST_COMPARED),
+        copies.distinct().lowest(_MOST_COMPARED, _MOST_COMPARED),
         Extracted.joined(text).distinct().lowest(_QUOTAS[0], 0),
+        _repeats(copies.keys),
     )
+
+
+def _repeats(keys: np.ndarray) -> np.ndarray:
+    """A filter of the keys that occur more than once."""
+    ascending = np.sort(keys)
+    return filter_of(ascending[1:][ascending[1:] == ascending[:-1]])

@@ -9,7 +9,7 @@ import numpy as np
 from bytewall.rules.extraction_kernels import CODE, TEXT
 
 MOST_STRINGS = 64  # ClamAV loads no longer rule
-_CORE_HOLDERS = 0.5  # a core's strings are in this share of the files that hold the family's commonest
+_CORE_HOLDERS = 0.6  # a core's strings are in this share of the files that hold the family's commonest
 
 
 class Toolchain(IntEnum):
@@ -30,6 +30,11 @@ def _core(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
     return _commonest(
         is_text if holders.max(initial=0, where=is_text) > 1 else is_text | (holders > 1), holders
     )
+
+
+def _rarest_code(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
+    is_code = sorts == CODE
+    return is_code & (holders == holders.min(initial=1 << 30, where=is_code))
 
 
 def _commonest(usable: np.ndarray, holders: np.ndarray) -> np.ndarray:
@@ -72,9 +77,11 @@ def recipes_for(toolchain: Toolchain, has_text: bool) -> list[Recipe]:
         ]
     else:
         recipes = [replace(each, share=_NEARLY_WHOLE) for each in (CORE, TEXT_RULE)]
-    return recipes if has_text else [*recipes, replace(CODE_RULE, share=1)]
+    return recipes if has_text else [*recipes, replace(CODE_RULE, takes=_rarest_code, share=1)]
 
 
-def by_merit(sorts: np.ndarray, lengths: np.ndarray, holders: np.ndarray) -> np.ndarray:
-    """An order: the strings that most variants hold first, then whole text, then the longest."""
-    return np.lexsort((-lengths.astype(int), sorts != TEXT, -holders))
+def by_merit(
+    sorts: np.ndarray, lengths: np.ndarray, holders: np.ndarray, is_repeated: np.ndarray
+) -> np.ndarray:
+    """An order: the strings that most variants hold, then repeated ones, whole text, and the shortest."""
+    return np.lexsort((lengths, sorts != TEXT, ~is_repeated, -holders))

@@ -13,7 +13,7 @@ import numpy as np
 from bytewall.compiling import jit
 from bytewall.corpus.sample import Sample
 from bytewall.rules.extraction import keys_of
-from bytewall.rules.learning.candidates import IN_BACKGROUND, IN_GOODWARE, Candidates
+from bytewall.rules.learning.candidates import IN_BACKGROUND, IN_GOODWARE, REPEATED, Candidates
 from bytewall.rules.learning.recipes import (
     CODE_RULE,
     CORE,
@@ -71,7 +71,7 @@ class Selection:
         holders, lengths = tally.holders[numbers], candidates.strings.lengths[numbers]
         is_usable = ~is_shared & (vetoers != SEVERAL) & (flags & (IN_GOODWARE | IN_BACKGROUND) == 0)
         order = np.flatnonzero(is_usable)
-        order = order[by_merit(sorts[order], lengths[order], holders[order])]
+        order = order[by_merit(sorts[order], lengths[order], holders[order], flags[order] & REPEATED > 0)]
         columns = numbers, candidates.offsets[entries], lengths, sorts, holders, vetoers
         usable = _Usable(sample, *(column[order] for column in columns))
         recipes = recipes_for(toolchain, has_text=len(usable.choose(TEXT_RULE, NOBODY)) > 0)
