@@ -73,6 +73,14 @@ def test_a_file_of_endless_matches_keeps_its_score(monkeypatch):
     assert next(detector.scorer.read([Reading(chunks)])).score == 1.5
 
 
+def test_repeating_a_file_does_not_shrink_its_certificate(monkeypatch):
+    monkeypatch.setattr(matching, "_MOST_COPIES", 1000)
+    strings = [b"string number %d" % number for number in range(4)]
+    chunk, detector = b"".join(strings) * 100, detector_of((strings, 3))
+    readings = detector.scorer.read([Reading([chunk] * times) for times in (1, 60)], certify_at=1)
+    assert [each.certificate.radius for each in readings] == [0.1, 0.1]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_onnx_and_both_yaras_give_scans_verdicts(tmp_path, seed):
     rules, contents = random_case(seed)

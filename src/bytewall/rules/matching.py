@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 _PLAIN_BYTES = 8 << 20
 _PLAIN_FILES = 16
 _MOST_THREADS = 16
-# Past this many, a string's further copies are forgotten. That can only weaken a certificate.
-_MOST_COPIES = 1 << 20
+# Past this many copies, only one of each string is kept in each part of the file. That is enough for a proof.
+_MOST_COPIES, _PARTS = 1 << 20, 128
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Matcher:
             length, held = read, held + len(strings)
             if held > _MOST_COPIES:
                 strings, offsets = _joined(found)
-                strings, firsts = np.unique(strings, return_index=True)
-                found, held = [(strings, offsets[firsts])], 0
+                _, firsts = np.unique(strings * _PARTS + offsets * _PARTS // length, return_index=True)
+                found, held = [(strings[firsts], offsets[firsts])], 0
         if not length:
             raise BytewallError("the file is empty")
         strings, offsets = _joined(found)

@@ -12,6 +12,7 @@ from bytewall.proofs.threat import GRAM_BYTES
 SHORTEST, LONGEST = GRAM_BYTES, 128  # the lengths of a rule's strings, in bytes
 # An odd number with well-mixed bits: the top bits of a product with it depend on every byte of a gram.
 HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+_BLOCK = 1 << 16
 
 
 def grams_at_every_offset(content: np.ndarray) -> np.ndarray:
@@ -32,7 +33,10 @@ class Strings:
 
     @classmethod
     def cut_from(cls, content: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> "Strings":
-        return cls(content[ranges(offsets, lengths.astype(np.int64))], lengths)
+        # A block at a time, since the indices take eight times the memory of the bytes.
+        blocks = (slice(first, first + _BLOCK) for first in range(0, len(offsets), _BLOCK))
+        parts = [content[ranges(offsets[block], lengths[block].astype(np.int64))] for block in blocks]
+        return cls(np.concatenate([content[:0], *parts]), lengths)
 
     @classmethod
     def joined(cls, parts: Iterable["Strings"]) -> "Strings":
