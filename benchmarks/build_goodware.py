@@ -24,7 +24,7 @@ from bytewall.storage import write_atomically
 
 PACKAGES_THAT_SHARE = 2
 MOST_BYTES = 25_000_000
-_KEYS_PER_WORD = 7  # of the Bloom filter: the fewest that fit the limit
+_KEYS_PER_WORD = 7.75  # of the Bloom filter: the fewest that fit the limit
 _CAPACITY = 1 << 28  # more than there are, so that the counts are exact
 _STRING_CODE = [Path(extraction.__file__).with_name("extraction_kernels.py")]
 _EXAMPLE_CODE = [Path(traits.__file__).with_name(f"{name}.py") for name in ("examples", "kernels", "words")]

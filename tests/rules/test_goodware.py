@@ -53,10 +53,11 @@ def test_the_bundled_set_knows_the_common_runtimes_and_is_small():
         b"System.Runtime.CompilerServices",
         b"NullsoftInst",
         b"pyi-runtime-tmpdir",
+        b"Unterminated string starting at",
     ]
     bundled = Goodware.load([BUNDLED])
     assert bundled.knows(keys_of(Strings.of(known))).all()
-    assert bundled.knows(keys_of(Strings.of([b"word %06d of none" % n for n in range(9999)]))).mean() < 0.03
+    assert bundled.knows(keys_of(Strings.of([b"word %06d of none" % n for n in range(9999)]))).mean() < 0.04
     assert BUNDLED.stat().st_size <= 25_000_000
 
 

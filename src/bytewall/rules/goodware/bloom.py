@@ -12,7 +12,7 @@ _BITS_PER_KEY = 5
 def filter_of(keys: np.ndarray, keys_per_word: float = 4) -> np.ndarray:
     """All the bits of one key lie in one 64-bit word, so that a test reads memory once.
 
-    With four keys to a word, it claims 0.5% of other keys; with seven, 2.5%.
+    With four keys to a word, it claims 0.5% of other keys; with nearly eight, 3%.
     """
     words = np.zeros(int(len(keys) / keys_per_word) + 1, np.uint64)
     _add(words, keys)
