@@ -52,6 +52,7 @@ CHANGES = {
     "least steepness of 2: none": ([judge], "_LEAST_STEEPNESS", 0.2),
     "usual steepness of 6: 2": ([judge], "_USUAL_STEEPNESS", 2),
     "usual reach of 4: 12": ([judge], "_USUAL_REACH", 12),
+    "class sizes to the power 1.5: 1": ([judge], "_SIZE_POWER", 1),
     "unshared strings weigh 0.1: 1": ([likeness], "_OWN_WEIGHT", 1),
     "the same: 0.01": ([likeness], "_OWN_WEIGHT", 0.01),
     "payloads weigh 10,000: 1": ([files], "_PAYLOAD_EMPHASIS", 1),

@@ -21,6 +21,7 @@ _ROUNDS = 4  # of expectation-maximisation, for the noise between each two class
 # With a gentler slope, wrong labels among close variants could pass for different classes.
 _LEAST_STEEPNESS = 2.0
 _USUAL_REACH, _USUAL_STEEPNESS = 4.0, 6.0  # a prior on the link, which matters most on small data
+_SIZE_POWER = 1.5  # among many classes, a small one turns up afresh more rarely than its share suggests
 _LABELS_FITTED = 1000  # a limit on the work: with more labels, one tree is enough to fit the link
 _NEXT_TO_NONE = 1e-4
 
@@ -83,8 +84,7 @@ def _infer(neighbours: np.ndarray, similarities: np.ndarray, labels: np.ndarray)
     shares, random = _shares(labels), np.random.default_rng(0)
     classes, trees = len(shares), [Tree.grow(neighbours, similarities, random) for _ in range(_TREES)]
     candidates = _candidates(labels, neighbours, classes)
-    listed = shares[candidates[:, :-1]]
-    priors = np.column_stack([listed, np.maximum(1e-12, 1 - listed.sum(axis=1))])
+    priors = _priors(labels, candidates)
     fitted = trees[: 1 + _LABELS_FITTED // len(labels)]
 
     def misfit(link: np.ndarray, likelihoods: np.ndarray) -> float:
@@ -108,8 +108,8 @@ def _infer(neighbours: np.ndarray, similarities: np.ndarray, labels: np.ndarray)
         likelihoods = _refitted_noise(expected, likelihoods, candidates, classes)
     surprises = -np.log((expected * likelihoods).sum(axis=1))
     # Labels that the neighbours predict hardly better than chance cannot be judged by them.
-    if -np.log(priors[:, 0]).sum() - surprises.sum() < np.log(len(labels)):
-        return candidates, 1.0 * (candidates == labels[:, None]), -np.log(priors[:, 0])
+    if -np.log(shares[labels]).sum() - surprises.sum() < np.log(len(labels)):
+        return candidates, 1.0 * (candidates == labels[:, None]), -np.log(shares[labels])
     return candidates, _normalised(expected * likelihoods), surprises
 
 
@@ -127,6 +127,16 @@ def _minimum(function: Callable[[np.ndarray], float], start: np.ndarray, bounds:
 def _shares(labels: np.ndarray) -> np.ndarray:
     counts = 1 + np.bincount(labels, minlength=2)
     return counts / counts.sum()
+
+
+def _priors(labels: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """The chance that a fresh draw gives each candidate."""
+    weights = _shares(labels)
+    if len(weights) > NEIGHBOURS:
+        weights = weights**_SIZE_POWER / np.sum(weights**_SIZE_POWER)
+        weights[np.bincount(labels) == 1] = 1 / len(weights)  # a class of one sample has no group elsewhere
+    listed = weights[candidates[:, :-1]] / weights.sum()
+    return np.column_stack([listed, np.maximum(1e-12, 1 - listed.sum(axis=1))])
 
 
 def _candidates(labels: np.ndarray, neighbours: np.ndarray, classes: int) -> np.ndarray:
