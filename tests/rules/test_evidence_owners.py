@@ -5,9 +5,11 @@ import random
 import struct
 from functools import partial
 
+import numpy as np
 import pytest
 
 import bytewall
+from bytewall.rules.judging.doubts import Doubts
 from bytewall.rules.learning.recipes import MOST_STRINGS
 from bytewall.rules.learning.startup import startup_code
 from tests.corpus.packing import write
@@ -151,3 +153,13 @@ def test_a_rule_has_whole_strings_that_do_not_overlap_and_a_name_that_lasts(tmp_
     assert len(set(own) & set(core.strings)) >= 5
     fewer = rules.without([core.name, "no such rule"])
     assert list(fewer) == [rule for rule in rules if rule != core] and fewer.background is rules.background
+
+
+def test_a_seed_whose_label_may_be_wrong_needs_more_matches(tmp_path, monkeypatch):
+    labels = write_families(tmp_path)
+    sure = {rule.name: rule for rule in bytewall.train(labels).detector.scorer}
+    monkeypatch.setattr(
+        Doubts, "of", lambda files, *_: Doubts(np.full(len(files), 0.1), np.zeros(len(files), bool))
+    )
+    for rule in bytewall.train(labels).detector.scorer:
+        assert rule.scale == pytest.approx(min(2 * sure[rule.name].scale, len(rule.strings)), abs=0.02)

@@ -46,7 +46,10 @@ def learn(
     families, first = [], 0
     for family in seeds:
         samples = [passes.samples[number] for number in family]
-        found = [selection.learn(first + index, sample) for index, sample in enumerate(samples)]
+        found = [
+            selection.learn(first + at, sample, roles.chances[family[at]])
+            for at, sample in enumerate(samples)
+        ]
         first += len(family)
         rules += (rule for each in found for rule in each.rules)
         name = Counter(sample.family for sample in samples).most_common(1)[0][0]

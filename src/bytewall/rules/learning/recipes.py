@@ -9,6 +9,7 @@ import numpy as np
 from bytewall.rules.extraction_kernels import CODE, TEXT
 
 MOST_STRINGS = 64  # ClamAV loads no longer rule
+_DOUBT_WEIGHT = 10
 _CORE_HOLDERS = 0.6  # a core's strings are in this share of the files that hold the family's commonest
 
 
@@ -53,6 +54,11 @@ class Recipe:
 
     def scale(self, strings: int) -> float:
         return min(strings, self.least + self.share * strings)
+
+    def doubted(self, chance_wrong: float) -> "Recipe":
+        """For a seed whose label may be wrong: its rules need more, and rank below those of surer seeds."""
+        factor = 1 + round(_DOUBT_WEIGHT * float(chance_wrong), 1)
+        return replace(self, least=self.least * factor, share=self.share * factor)
 
 
 # A core detects. The larger rules prove, since a few rewritten blocks cannot cover their strings.

@@ -18,6 +18,7 @@ class Roles:
     malicious: np.ndarray
     training: np.ndarray
     trusted: np.ndarray
+    chances: np.ndarray  # that the label is wrong
     groups: np.ndarray  # a number that the file shares with its family, or with related benign files
 
     @classmethod
@@ -31,9 +32,10 @@ class Roles:
     ) -> "Roles":
         """The user has `vouched` for some labels, and an earlier model has `contradicted` others."""
         malicious = np.array([sample.malicious for sample in samples])
-        trusted = ~(Doubts.of(samples, sketches, vouched).distrusted | contradicted)
+        doubts = Doubts.of(samples, sketches, vouched)
+        trusted = ~(doubts.distrusted | contradicted)
         training = np.arange(len(samples)) < training_files
-        return cls(malicious, training, trusted, groups_of(samples, sketches, trusted))
+        return cls(malicious, training, trusted, doubts.chances, groups_of(samples, sketches, trusted))
 
     @property
     def teaching(self) -> np.ndarray:

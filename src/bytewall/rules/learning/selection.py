@@ -59,7 +59,7 @@ class Selection:
                 numbers = np.searchsorted(candidates.keys, keys).clip(max=len(candidates.keys) - 1)
                 self._record(rule.kind, numbers[candidates.keys[numbers] == keys], len(keys))
 
-    def learn(self, seed: int, sample: Sample) -> Findings:
+    def learn(self, seed: int, sample: Sample, chance_wrong: float) -> Findings:
         candidates, tally, entries = self._candidates, self._tally, self._candidates.entries(seed)
         numbers, sorts = candidates.numbers[entries], candidates.sorts[entries]
         flags, vetoers, is_shared = (
@@ -75,6 +75,7 @@ class Selection:
         columns = numbers, candidates.offsets[entries], lengths, sorts, holders, vetoers
         usable = _Usable(sample, *(column[order] for column in columns))
         recipes = recipes_for(toolchain, has_text=len(usable.choose(TEXT_RULE, NOBODY)) > 0)
+        recipes = [recipe.doubted(chance_wrong) for recipe in recipes]
         return Findings(
             [rule for recipe in recipes if (rule := self._learn(recipe, usable))], explained, toolchain
         )
