@@ -20,6 +20,7 @@ from toolchains import TOOLCHAINS, deal, task_rows, write_labels
 
 from bytewall.corpus.loading import load_corpus
 from bytewall.corpus.splits import Splits, split
+from bytewall.rules.extraction_kernels import CODE
 from bytewall.rules.learning import grouping, recipes, seeds, selection, toolchains
 from bytewall.training.train import new_detector, settings_for, train_on_splits
 
@@ -37,8 +38,8 @@ NAMED = {
     "no code rules": recipe("CODE_RULE", size=0),
     "a core needs 0.25 of its strings (0.4)": recipe("CORE", share=0.25),
     "a text rule needs 0.3 (0.15)": recipe("TEXT_RULE", share=0.3),
-    "a code rule needs 0.06 (0.125)": recipe("CODE_RULE", share=0.06),
-    "a code rule needs 0.3": recipe("CODE_RULE", share=0.3),
+    "a code rule needs 0.06 (0.15)": recipe("CODE_RULE", share=0.06),
+    "a code rule takes boilerplate too": recipe("CODE_RULE", takes=lambda sorts, _: sorts == CODE),
     "a core's strings are in 0.9 of the files (0.6)": [(recipes, "_CORE_HOLDERS", 0.9)],
     "every known toolchain is familiar": [(toolchains, "_FAMILIAR_TEXT", -1)],
     "no toolchain is familiar": [(toolchains, "_FAMILIAR_TEXT", 2)],

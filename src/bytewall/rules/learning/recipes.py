@@ -22,15 +22,29 @@ class Toolchain(IntEnum):
 
 
 def _text_core(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
-    return _commonest(sorts != CODE, holders)
+    return _commonest(sorts != CODE, holders, slack=0)
 
 
 def _core(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
-    """The text that the family rarely does without; such code too, if its variants have no text in common."""
-    is_text = sorts != CODE
-    return _commonest(
-        is_text if holders.max(initial=0, where=is_text) > 1 else is_text | (holders > 1), holders
-    )
+    """The text that the family rarely does without; such code too, if its variants have no text in common.
+
+    Without the slack, a family of a few similar files gets little but its name, which other programs mention.
+    """
+    usable = sorts != CODE
+    if holders.max(initial=0, where=usable) < 2:
+        usable |= holders > 1
+    return _commonest(usable, holders, slack=1)
+
+
+def _own_code(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
+    """Code changes faster than text, so code in more files than the seed's text is a compiler's boilerplate.
+
+    That is still taken if most of the family has it, as with a kit that the user names as one family.
+    """
+    is_code, text_holders = sorts == CODE, holders[sorts != CODE]
+    if not len(text_holders):
+        return is_code
+    return is_code & ((holders <= np.median(text_holders)) | (holders >= _CORE_HOLDERS * text_holders.max()))
 
 
 def _rarest_code(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
@@ -38,8 +52,8 @@ def _rarest_code(sorts: np.ndarray, holders: np.ndarray) -> np.ndarray:
     return is_code & (holders == holders.min(initial=1 << 30, where=is_code))
 
 
-def _commonest(usable: np.ndarray, holders: np.ndarray) -> np.ndarray:
-    return usable & (holders >= _CORE_HOLDERS * holders.max(initial=0, where=usable))
+def _commonest(usable: np.ndarray, holders: np.ndarray, slack: int) -> np.ndarray:
+    return usable & (holders + slack >= _CORE_HOLDERS * holders.max(initial=0, where=usable))
 
 
 @dataclass(frozen=True)
@@ -64,7 +78,7 @@ class Recipe:
 # A core detects. The larger rules prove, since a few rewritten blocks cannot cover their strings.
 CORE = Recipe("core", _core, size=16, least=0.25, share=0.4)
 TEXT_RULE = Recipe("text", lambda sorts, _: sorts != CODE, MOST_STRINGS, least=2, share=0.15)
-CODE_RULE = Recipe("code", lambda sorts, _: sorts == CODE, MOST_STRINGS, least=2, share=0.125)
+CODE_RULE = Recipe("code", _own_code, MOST_STRINGS, least=2, share=0.15)
 _STRICTER_CORE, _STRICTER_TEXT, _NEARLY_WHOLE = 0.65, 0.5, 0.9
 
 
