@@ -22,13 +22,13 @@ NETWORK = {"arch": "malconv", "method": "plain", "epochs": 2, "device": "cpu"}
 PARTS = ("train", "train", "train", "validation", "test")
 
 
-def write_labelled(folder, rows):
-    """Each row is content, label and split."""
+def write_labelled(folder, rows, family=""):
+    """Each row is content, label and split. `family` names the malicious files."""
     with (folder / "labels.csv").open("w", newline="") as file:
-        csv.writer(file).writerow(["path", "label", "split"])
-        for number, (content, *cells) in enumerate(rows):
+        csv.writer(file).writerow(["path", "label", "split", "family"])
+        for number, (content, label, part) in enumerate(rows):
             (folder / str(number)).write_bytes(content)
-            csv.writer(file).writerow([number, *cells])
+            csv.writer(file).writerow([number, label, part, family * (label == "malicious")])
     return folder / "labels.csv"
 
 
@@ -174,5 +174,5 @@ def test_a_model_that_flags_both_classes_alike_is_unusable(tmp_path):
     ]
     rows += [(variant(seed % 2, seed), "benign", "validation") for seed in (40, 42)]
     rows += [(variant(1, seed), ("benign", "malicious")[seed % 10 == 0], "test") for seed in range(50, 110)]
-    result = bytewall.train(write_labelled(tmp_path, rows))
+    result = bytewall.train(write_labelled(tmp_path, rows, family="odd"))
     assert result.tpr == result.fpr == 1 and "no more than chance" in result.unusable
