@@ -18,6 +18,11 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(function, nogil=True, **options)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A small kernel that is compiled into each of its callers."""
+    return jit(function, inline="always")
+
+
 @contextmanager
 def parallel_section(threads: int) -> Iterator[None]:
     """Call parallel kernels in here. Numba's fallback layer aborts the process if two threads use it."""

@@ -1,10 +1,8 @@
 """What a few intervals of limited total length can cover."""
 
-from functools import partial
-
 import numpy as np
 
-from bytewall.compiling import jit
+from bytewall.compiling import inlined, jit
 
 _GROUP = 32
 _TAKEN, _JOINED = 1, 2  # a point is covered; by the interval that covers the one before
@@ -53,7 +51,7 @@ def first_uncovered(channels: np.ndarray, reaches: np.ndarray, blocks: int) -> n
     return out
 
 
-@partial(jit, inline="always")
+@inlined
 def _highest(values: np.ndarray) -> tuple[int, float]:
     at, top = 0, values[0]
     for index in range(1, len(values)):
@@ -62,7 +60,7 @@ def _highest(values: np.ndarray) -> tuple[int, float]:
     return at, top
 
 
-@partial(jit, inline="always")
+@inlined
 def _find_widest(ascending: np.ndarray, widest: np.ndarray) -> None:
     widest[:] = 0
     for index in range(1, len(ascending)):

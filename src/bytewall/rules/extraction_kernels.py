@@ -3,11 +3,9 @@
 Goodware sets and models store these keys, so any change to what is found or how it is hashed spoils them.
 """
 
-from functools import partial
-
 import numpy as np
 
-from bytewall.compiling import jit
+from bytewall.compiling import inlined, jit
 from bytewall.proofs.threat import GRAM_BYTES
 from bytewall.rules.strings import HASH_FACTOR, LONGEST
 
@@ -21,8 +19,6 @@ _MOST_JUMPS = 1 / 2  # for each character of text; a printable run with more cou
 RANK_FACTOR = np.uint64(0xD6E8FEB86659FD93)
 _EACH_BYTE = np.uint64(0x0101010101010101)
 _ODD_BYTES = np.uint64(0xFF00FF00FF00FF00)
-
-inlined = partial(jit, inline="always")
 
 
 @jit

@@ -5,11 +5,9 @@ A window of 11 bytes holds four 8-byte grams, so testing every fourth offset of 
 test has three stages: a sieve of those grams, a filter of whole windows, and a comparison of the strings.
 """
 
-from functools import partial
-
 import numpy as np
 
-from bytewall.compiling import jit
+from bytewall.compiling import inlined, jit
 from bytewall.proofs.threat import GRAM_BYTES
 from bytewall.rules.strings import HASH_FACTOR
 
@@ -18,8 +16,6 @@ _ONE, _SIX, _LOW_SIX = np.uint64(1), np.uint64(6), np.uint64(63)
 _WIDEST_WINDOW = 12
 _ENTRY = np.dtype([("start", "i8"), ("number", "i4"), ("tag", "u2"), ("length", "u1"), ("place", "u1")])
 _RUN = 2048  # offsets that are tested at a time
-
-inlined = partial(jit, inline="always")
 
 
 @inlined

@@ -1,10 +1,8 @@
 """A Bloom filter of keys. It never misses a key that it was given, but claims a few others too."""
 
-from functools import partial
-
 import numpy as np
 
-from bytewall.compiling import jit
+from bytewall.compiling import inlined, jit
 
 _BITS_PER_KEY = 5
 
@@ -26,7 +24,7 @@ def any_holds(filters: list[np.ndarray], keys: np.ndarray) -> np.ndarray:
     return held
 
 
-@partial(jit, inline="always")
+@inlined
 def _place(words: np.ndarray, key: np.uint64) -> tuple[np.uint64, np.uint64]:
     """The key's word, and its bits there. Its lowest byte plays no part, so that it can hold a count."""
     mask, mixed = np.uint64(0), (key >> np.uint64(8)) * np.uint64(0x9FB21C651E98DF25)

@@ -3,7 +3,7 @@
 # mypy: disable-error-code="call-arg"
 # An intrinsic is called without its first parameter.
 
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numba
@@ -13,7 +13,7 @@ from numba import prange
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bytewall.compiling import jit
+from bytewall.compiling import inlined, jit
 from bytewall.networks.engine.kernels.cpu_compiling import (
     Array,
     Generated,
@@ -127,7 +127,7 @@ def spread(filters: Array, gradient: Array, offsets: Array, out: Array) -> None:
                             window[index] += factor * weights[index]
 
 
-@partial(jit, inline="always")
+@inlined
 def _nearest(point: Array, axes: Array, squares: Array) -> int:
     a, b, c, d, e, f, g, h = point[0], point[1], point[2], point[3], point[4], point[5], point[6], point[7]
     lift = a * a + b * b + c * c + d * d + e * e + f * f + g * g + h * h

@@ -20,7 +20,7 @@ from numba import prange
 from numba.extending import intrinsic
 from torch import Tensor
 
-from bytewall.compiling import jit
+from bytewall.compiling import inlined
 from bytewall.networks.engine.kernels.cpu_compiling import (
     Array,
     Generated,
@@ -138,7 +138,7 @@ def _to_responses(sums: Array, runs: int, steps: Array, offsets: Array, out: Arr
                 line[index] = np.float32(totals[index]) * steps[index] + offsets[index]
 
 
-@partial(jit, inline="always")
+@inlined
 def _aligned(count: int) -> Array:
     """An entry that straddled two cache lines would cost two reads."""
     room = np.empty(count + _WORDS, np.int16)
